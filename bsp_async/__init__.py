@@ -1,0 +1,3 @@
+from ._errors import GraphWarning
+
+__all__ = ["GraphWarning"]
