@@ -1,0 +1,403 @@
+"""The saver contract. A store supplies the abstract methods; leases and upkeep are built on them.
+
+Every async method may be called from any event loop and any thread, from several at once.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import os
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import Future
+from typing import Any, Self, cast, get_args
+
+from bsp_async._errors import ArgumentTypeError, InvalidArgumentError, nearest
+from bsp_async.checkpoint import _holder
+from bsp_async.checkpoint._keeper import Keeper, in_thread
+from bsp_async.checkpoint._lease import Lease, Turns, busy
+from bsp_async.checkpoint._rows import (
+    CheckpointRow,
+    RecordRow,
+    Stored,
+    ThreadInfo,
+    ThreadRow,
+    ThreadStatus,
+    describe,
+)
+
+__all__ = [
+    "BaseCheckpointSaver",
+    "CheckpointRow",
+    "Lease",
+    "RecordRow",
+    "Stored",
+    "ThreadInfo",
+    "ThreadRow",
+    "ThreadStatus",
+]
+
+_STATUSES = get_args(ThreadStatus)
+_PAGE = 500
+_FIRST_POLL, _LONGEST_POLL = 0.005, 0.2
+
+
+class BaseCheckpointSaver(ABC):
+    """Keeps threads: their checkpoints, their records and the lease on each.
+
+    `types` lists classes that may be saved although no schema of the graph names them.
+    A holder that stops renewing its lease is replaced after `lease_seconds`.
+    """
+
+    _leases_lapse = True  # False for a store that dies with its holders
+
+    def __init__(self, *, types: Iterable[Any] = (), lease_seconds: float = 15) -> None:
+        if isinstance(types, type | str) or not isinstance(types, Iterable):
+            raise ArgumentTypeError("types takes a list of classes: types=[Order, Customer].")
+        check_seconds("lease_seconds", lease_seconds)
+        self.types = tuple(types)
+        self.lease_seconds = float(lease_seconds)
+        self._start_leasing()
+        _savers[id(self)] = self
+
+    def _start_leasing(self) -> None:
+        self._turns = Turns()
+        self._keeper = Keeper(self.lease_seconds)
+        self._cleanups: set[Future[None]] = set()
+
+    def _after_fork(self) -> None:
+        """A child has none of its parent's threads, and must not renew its leases."""
+        self._start_leasing()
+
+    # What a store implements. Each call is atomic.
+
+    @abstractmethod
+    async def claim_thread(
+        self, lease: Lease, replacing: str | None
+    ) -> tuple[bool, ThreadRow | None]:
+        """Try to take the thread. Return whether that worked, and its row from just before.
+
+        It works if the thread is new (create it with the lease's graph and owner, and no status),
+        has no token, has lapsed, or has the token `replacing`. Then store the lease's token and
+        holder for `lease.seconds`, and clear the cancel request. If it had a token, its status
+        becomes "stopped".
+        """
+
+    @abstractmethod
+    async def renew_leases(self, leases: Sequence[Lease]) -> Mapping[str, bool]:
+        """Extend each lease whose token is still stored, and map that token to its cancel flag."""
+
+    @abstractmethod
+    async def release_thread(self, lease: Lease, status: ThreadStatus | None) -> None:
+        """If the lease's token is still stored, clear it.
+
+        A status is stored, with the time and `lease.graph` if set. With `None` these stay as they
+        are, and a thread that has no status yet is removed.
+        """
+
+    @abstractmethod
+    async def flag_cancel(self, thread_id: str, token: str) -> bool:
+        """Set the thread's cancel flag if it still has this token, and say whether it had."""
+
+    @abstractmethod
+    async def read_thread(self, thread_id: str) -> ThreadRow | None:
+        """The thread's row, or `None`."""
+
+    @abstractmethod
+    async def scan_threads(
+        self,
+        *,
+        status: ThreadStatus | None,
+        graph: str | None,
+        owner: str | None,
+        after: str | None,
+        limit: int,
+    ) -> list[ThreadRow]:
+        """The first `limit` threads past the id `after` that pass the filters, in order of id.
+
+        A thread with a token passes as both "running" and "stopped", and as nothing else.
+        """
+
+    @abstractmethod
+    async def write(self, lease: Lease, rows: Sequence[CheckpointRow | RecordRow]) -> None:
+        """Apply the rows in order, or raise `LeaseLostError` if the lease's token is not stored.
+
+        Writing the same rows twice does no harm. Also store the time and `lease.graph` if set,
+        and give the status "stopped" to a thread that has none.
+        """
+
+    @abstractmethod
+    async def replace_checkpoints(self, lease: Lease, rows: Sequence[CheckpointRow]) -> None:
+        """Make `rows` the thread's only checkpoints, and drop the records of all others.
+
+        With no rows, remove the thread too. Fenced like `write`.
+        """
+
+    @abstractmethod
+    async def load(
+        self, thread_id: str, ns: str = "", checkpoint_id: str | None = None
+    ) -> Stored | None:
+        """The newest or the named checkpoint with its chain and records, in one consistent read."""
+
+    @abstractmethod
+    async def list_checkpoints(
+        self, thread_id: str, ns: str = "", *, before: str | None = None, limit: int
+    ) -> list[CheckpointRow]:
+        """Rows of all branches whose id sorts before `before`, newest first."""
+
+    @abstractmethod
+    async def list_namespaces(self, thread_id: str) -> list[str]:
+        """Each namespace in which the thread has a checkpoint."""
+
+    def _write_now(self, lease: Lease, rows: Sequence[CheckpointRow | RecordRow]) -> bool:
+        """Do `write` with no await if the store can. False means that nothing was done."""
+        return False
+
+    # Leases.
+
+    async def acquire(
+        self,
+        thread_id: str,
+        *,
+        graph: str | None = None,
+        owner: str | None = None,
+        wait: bool = False,
+    ) -> Lease:
+        """Become the thread's one writer, creating it if need be, or raise `ThreadBusyError`.
+
+        `owner` is kept only on creation. An existing thread takes the name `graph` once this
+        lease writes or releases with a status, so a run that is turned away changes nothing.
+        """
+        _check_text("thread_id", thread_id)
+        _check_filters(graph=graph, owner=owner)
+        seconds = self.lease_seconds if self._leases_lapse else math.inf
+        lease = Lease(thread_id, seconds, graph=graph, owner=owner)
+        await self._turns.enter(lease, wait)
+        try:
+            granted = await self._claim(lease, wait)
+            if granted and self._leases_lapse:
+                self._keeper.keep(lease, self.renew_leases)
+        except BaseException as error:
+            self._give_up(lease, None, error)
+            raise
+        if not granted:
+            self._turns.leave(lease)
+            raise busy(thread_id)
+        return lease
+
+    async def _claim(self, lease: Lease, wait: bool) -> bool:
+        replacing, pause = None, _FIRST_POLL
+        while True:
+            granted, row = await self.claim_thread(lease, replacing)
+            if granted:
+                if row is not None:
+                    status = None if row.token else row.status
+                    lease.previous = describe(row, status or "stopped")
+                return True
+            if row is not None and row.token != replacing and _status(row) != "running":
+                replacing = row.token
+            elif wait:
+                await asyncio.sleep(pause)
+                pause = min(pause * 1.5, _LONGEST_POLL)
+            else:
+                return False
+
+    async def release(self, lease: Lease, status: str | None) -> None:
+        """Give the thread up, saying how the run ended. A lost lease releases nothing.
+
+        `None` restores the previous status, and removes a new thread that was never written to.
+        """
+        if status is not None and (status == "running" or status not in _STATUSES):
+            ends = nearest(status, _STATUSES[1:])
+            raise InvalidArgumentError(f"A run cannot end with the status {status!r}. {ends}")
+        ending = cast("ThreadStatus | None", status)
+        lease._unwatch()
+        self._keeper.drop(lease)
+        self._turns.start_leaving(lease)
+        try:
+            await self.release_thread(lease, ending)
+        except BaseException as error:
+            self._give_up(lease, ending, error)
+            raise
+        self._turns.leave(lease)
+
+    def _give_up(self, lease: Lease, status: ThreadStatus | None, why: BaseException) -> None:
+        """Let go of a lease that the store may or may not have on record."""
+        if isinstance(why, asyncio.CancelledError):
+            # The caller's loop may be about to close, so the release gets a loop of its own.
+            self._turns.start_leaving(lease)
+            cleanup = in_thread(self._release_late(lease, status))
+            self._cleanups.add(cleanup)
+            cleanup.add_done_callback(self._cleanups.discard)
+        else:
+            _holder.abandoned.append(lease.token)
+            self._turns.leave(lease)
+
+    async def _release_late(self, lease: Lease, status: ThreadStatus | None) -> None:
+        try:
+            await self.release_thread(lease, status)
+        except Exception:
+            _holder.abandoned.append(lease.token)
+        finally:
+            self._turns.leave(lease)
+
+    async def request_cancel(self, thread_id: str) -> bool:
+        """Ask the run that holds the thread, in any process, to stop. False if there is none."""
+        _check_text("thread_id", thread_id)
+        row = await self.read_thread(thread_id)
+        if row is None or row.token is None or _status(row) != "running":
+            return False
+        if not await self.flag_cancel(thread_id, row.token):
+            return False
+        lease = self._turns.front(thread_id)
+        if lease is not None and lease.token == row.token:
+            lease._tell("cancel")
+        return True
+
+    async def get_thread(self, thread_id: str) -> ThreadInfo | None:
+        """What is known of the thread, or `None`."""
+        _check_text("thread_id", thread_id)
+        row = await self.read_thread(thread_id)
+        return None if row is None else describe(row, _status(row))
+
+    # Upkeep.
+
+    async def alist_threads(
+        self,
+        *,
+        status: str | None = None,
+        graph: str | None = None,
+        owner: str | None = None,
+        after: str | None = None,
+        limit: int | None = None,
+    ) -> list[ThreadInfo]:
+        """Threads in order of id. For the next page, pass the last one's id as `after`."""
+        if status is not None and status not in _STATUSES:
+            raise InvalidArgumentError(f"Unknown status {status!r}. {nearest(status, _STATUSES)}")
+        _check_filters(graph=graph, owner=owner, after=after)
+        if limit is not None:
+            _check_count("limit", limit, 0)
+        wanted = cast("ThreadStatus | None", status)
+        page = min(limit or _PAGE, _PAGE)
+        found: list[ThreadInfo] = []
+        while limit is None or len(found) < limit:
+            rows = await self.scan_threads(
+                status=wanted, graph=graph, owner=owner, after=after, limit=page
+            )
+            threads = [describe(row, _status(row)) for row in rows]
+            found += [thread for thread in threads if status in (None, thread.status)]
+            if len(rows) < page:
+                break
+            after = rows[-1].thread_id
+        return found[:limit]
+
+    async def adelete_thread(self, thread_id: str) -> None:
+        """Remove the thread and all that it saved. `ThreadBusyError` while a run holds it."""
+        lease = await self.acquire(thread_id)
+        try:
+            await self.replace_checkpoints(lease, ())
+        finally:
+            await self.release(lease, None)
+
+    async def aprune(self, thread_id: str, *, keep: int = 1) -> None:
+        """Drop all but the newest `keep` checkpoints. `ThreadBusyError` while a run holds it."""
+        from bsp_async.checkpoint._prune import survivors
+
+        _check_count("keep", keep, 1)
+        lease = await self.acquire(thread_id)
+        try:
+            if rows := await survivors(self, lease, keep):
+                await self.replace_checkpoints(lease, rows)
+        finally:
+            await self.release(lease, None)
+
+    async def aclose(self) -> None:
+        """Finish pending work and free threads and connections. A later call opens them again.
+
+        A subclass calls this first, and then closes its own.
+        """
+        for cleanup in list(self._cleanups):
+            await asyncio.wrap_future(cleanup)
+        if (thread := self._keeper.rest()) is not None:
+            await asyncio.to_thread(thread.join)
+
+    def list_threads(
+        self,
+        *,
+        status: str | None = None,
+        graph: str | None = None,
+        owner: str | None = None,
+        after: str | None = None,
+        limit: int | None = None,
+    ) -> list[ThreadInfo]:
+        """`alist_threads` for sync code."""
+        work = self.alist_threads(status=status, graph=graph, owner=owner, after=after, limit=limit)
+        return in_thread(work).result()
+
+    def delete_thread(self, thread_id: str) -> None:
+        """`adelete_thread` for sync code."""
+        in_thread(self.adelete_thread(thread_id)).result()
+
+    def prune(self, thread_id: str, *, keep: int = 1) -> None:
+        """`aprune` for sync code."""
+        in_thread(self.aprune(thread_id, keep=keep)).result()
+
+    def close(self) -> None:
+        """`aclose` for sync code."""
+        in_thread(self.aclose()).result()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self.aclose()
+
+
+def _status(row: ThreadRow) -> ThreadStatus:
+    if row.token is None:
+        return row.status or "stopped"
+    return "stopped" if row.lapsed or _holder.is_dead(row.holder or "", row.token) else "running"
+
+
+def check_seconds(name: str, value: object) -> None:
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise ArgumentTypeError(f"{name} takes a number of seconds, not {type(value).__name__}.")
+    if not 0 < value < math.inf:
+        raise InvalidArgumentError(f"{name} must be finite and above 0, not {value!r}.")
+
+
+def _check_count(name: str, value: object, least: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, int):
+        raise ArgumentTypeError(f"{name} takes a whole number, not {type(value).__name__}.")
+    if value < least:
+        raise InvalidArgumentError(f"{name} must be at least {least}, not {value}.")
+
+
+def _check_text(name: str, value: object) -> None:
+    if not isinstance(value, str):
+        kind = type(value).__name__
+        raise ArgumentTypeError(f"{name} must be text, not {kind}. Pass str({name}).")
+
+
+def _check_filters(**values: object) -> None:
+    for name, value in values.items():
+        if value is not None:
+            _check_text(name, value)
+
+
+def _reset_savers() -> None:
+    for saver in list(_savers.values()):
+        saver._after_fork()
+
+
+_savers: weakref.WeakValueDictionary[int, BaseCheckpointSaver] = weakref.WeakValueDictionary()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_reset_savers)

@@ -1,0 +1,188 @@
+"""A state as encoded bytes, and the edits that lead from one to the next. No class is needed.
+
+An edit to a field is one of:
+
+    bytes                   the whole encoded value
+    None                    the field is deleted
+    [header, keep, tail]    a new msgpack header, then `keep` bytes of the old content, then `tail`
+    {key: value}            entries to set in a dict, both encoded
+
+A list, tuple, string or dict that grew keeps its content and changes only the length in its
+header, so the third form serves them all.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import msgpack
+
+Edit = bytes | list[Any] | dict[bytes, bytes] | None
+
+SMALL = 64  # a value under this many bytes is cheaper to write whole
+_ARRAY, _MAP = (0x90, 0xDC), (0x80, 0xDE)  # first bytes of the short and the 16-bit header
+_EMPTY_EXTENSION = 0xC7
+_HEADER_SIZES = {
+    **dict.fromkeys(range(0x80, 0xC0), 1),
+    **dict.fromkeys((0xC4, 0xD9), 2),
+    **dict.fromkeys((0xC5, 0xDA, 0xDC, 0xDE), 3),
+    **dict.fromkeys((0xC6, 0xDB, 0xDD, 0xDF), 5),
+}
+
+
+def header_size(data: bytes) -> int:
+    return _HEADER_SIZES.get(data[0], 0)
+
+
+def list_header(count: int) -> bytes:
+    return _header(_ARRAY, count)
+
+
+def _header(kind: tuple[int, int], count: int) -> bytes:
+    if count < 16:
+        return bytes([kind[0] + count])
+    if count < 2**16:
+        return bytes([kind[1]]) + count.to_bytes(2)
+    return bytes([kind[1] + 1]) + count.to_bytes(4)
+
+
+def _count(kind: tuple[int, int], data: bytes) -> int | None:
+    if kind[0] <= data[0] < kind[0] + 16:
+        return data[0] - kind[0]
+    if data[0] in (kind[1], kind[1] + 1):
+        return int.from_bytes(data[1 : header_size(data)])
+    return None
+
+
+class Spliced:
+    """A value that grows in place."""
+
+    __slots__ = ("content", "header")
+
+    def __init__(self, data: bytes) -> None:
+        cut = header_size(data)
+        self.header, self.content = data[:cut], bytearray(memoryview(data)[cut:])
+
+    def __bytes__(self) -> bytes:
+        return self.header + self.content
+
+    def __len__(self) -> int:
+        return len(self.header) + len(self.content)
+
+    def list_length(self) -> int | None:
+        tagged = self.content and self.content[0] == _EMPTY_EXTENSION
+        return None if tagged or not self.header else _count(_ARRAY, self.header)
+
+
+class Entries:
+    """A dict whose entries are replaced one at a time."""
+
+    __slots__ = ("items", "size")
+
+    def __init__(self, items: dict[bytes, bytes]) -> None:
+        self.items: dict[bytes, bytes] = {}
+        self.size = 0
+        self.update(items)
+
+    def update(self, items: dict[bytes, bytes]) -> None:
+        for key, value in items.items():
+            old = self.items.get(key)
+            self.size += len(value) + (len(key) if old is None else -len(old))
+            self.items[key] = value
+
+    def __bytes__(self) -> bytes:
+        pairs = [key + value for key, value in self.items.items()]
+        return _header(_MAP, len(pairs)) + b"".join(pairs)
+
+    def __len__(self) -> int:
+        return len(_header(_MAP, len(self.items))) + self.size
+
+
+def _split_dict(data: bytes) -> dict[bytes, bytes] | None:
+    count = _count(_MAP, data)
+    if count is None:
+        return None
+    reader = msgpack.Unpacker(max_buffer_size=len(data))
+    reader.feed(data)
+    reader.read_map_header()
+    items = {}
+    for _ in range(count):
+        start = reader.tell()
+        reader.skip()
+        middle = reader.tell()
+        reader.skip()
+        items[data[start:middle]] = data[middle : reader.tell()]
+    return items if len(items) == count else None  # two NaN keys encode alike
+
+
+def _shared_prefix(old: bytes, new: bytes) -> int:
+    if new.startswith(old):
+        return len(old)
+    low, high = 0, min(len(old), len(new))
+    while low < high:
+        middle = (low + high + 1) // 2
+        if new.startswith(old[low:middle], low):
+            low = middle
+        else:
+            high = middle - 1
+    return low
+
+
+def difference(old: bytes, new: bytes) -> Edit:
+    """A short edit from one encoded value to another."""
+    cut = header_size(new)
+    old_content = old[header_size(old) :]
+    keep = _shared_prefix(old_content, new[cut:])
+    tail = new[cut + keep :]
+    if keep < len(old_content) and len(tail) > 4 * SMALL:
+        before, after = _split_dict(old), _split_dict(new)
+        if before and after and list(after)[: len(before)] == list(before):
+            return {key: value for key, value in after.items() if before.get(key) != value}
+    return [new[:cut], keep, tail] if keep >= SMALL // 2 else new
+
+
+class Image:
+    """Every field of a state, encoded. `size` is their total length."""
+
+    __slots__ = ("fields", "size")
+
+    def __init__(self) -> None:
+        self.fields: dict[str, bytes | Spliced | Entries] = {}
+        self.size = 0
+
+    def spliced(self, name: str) -> Spliced:
+        held = self.fields[name]
+        if not isinstance(held, Spliced):
+            held = self.fields[name] = Spliced(bytes(held))
+        return held
+
+    def entries(self, name: str) -> Entries | None:
+        held = self.fields[name]
+        if not isinstance(held, Entries):
+            if (items := _split_dict(bytes(held))) is None:
+                return None
+            held = self.fields[name] = Entries(items)
+        return held
+
+    def apply(self, edits: dict[str, Edit]) -> None:
+        fields = self.fields
+        for name, edit in edits.items():
+            self.size -= len(fields.get(name, b""))
+            if isinstance(edit, bytes):
+                fields[name] = edit
+            elif edit is None:
+                del fields[name]
+                continue
+            elif isinstance(edit, list):
+                held = self.spliced(name)
+                held.header, keep, tail = edit
+                held.content[keep:] = tail
+            elif (entries := self.entries(name)) is not None:
+                entries.update(edit)
+            else:
+                raise ValueError("an edit to a dict, in a field that holds none")
+            self.size += len(fields[name])
+
+    def snapshot(self) -> dict[str, Any]:
+        """The edits that build this image from nothing."""
+        return {name: bytes(held) for name, held in self.fields.items()}

@@ -1,0 +1,212 @@
+"""A saver that lasts as long as its process."""
+
+from __future__ import annotations
+
+import threading
+import time
+from bisect import bisect_left, insort
+from collections.abc import Iterable, Mapping, Sequence
+from heapq import nsmallest
+from typing import Any
+
+from bsp_async.checkpoint._base import BaseCheckpointSaver
+from bsp_async.checkpoint._lease import Lease, lost
+from bsp_async.checkpoint._rows import CheckpointRow, RecordRow, Stored, ThreadRow, ThreadStatus
+
+
+class _Namespace:
+    __slots__ = ("ids", "records", "rows")
+
+    def __init__(self) -> None:
+        self.ids: list[str] = []
+        self.rows: dict[str, CheckpointRow] = {}
+        self.records: dict[str, dict[str, bytes]] = {}
+
+    def put(self, row: CheckpointRow | RecordRow) -> None:
+        if isinstance(row, CheckpointRow):
+            if not self.ids or row.id > self.ids[-1]:
+                self.ids.append(row.id)
+            elif row.id not in self.rows:
+                insort(self.ids, row.id)
+            self.rows[row.id] = row
+            if row.settles and row.parent_id is not None:
+                self.records.pop(row.parent_id, None)
+        elif row.data is None:
+            self.records.get(row.checkpoint_id, {}).pop(row.key, None)
+        else:
+            self.records.setdefault(row.checkpoint_id, {})[row.key] = row.data
+
+
+class _Thread:
+    def __init__(self, lease: Lease) -> None:
+        self.id, self.graph, self.owner = lease.thread_id, lease.graph, lease.owner
+        self.status: ThreadStatus | None = None
+        self.cancel = False
+        self.created = self.updated = time.time()
+        self.token: str | None = None
+        self.holder: str | None = None
+        self.expires = 0.0
+        self.spaces: dict[str, _Namespace] = {}
+
+    def row(self) -> ThreadRow:
+        lapsed = self.token is not None and self.expires < time.monotonic()
+        about = (self.id, self.graph, self.owner, self.status, self.cancel)
+        return ThreadRow(*about, self.created, self.updated, self.token, self.holder, lapsed)
+
+    def touch(self, lease: Lease, status: ThreadStatus) -> None:
+        self.status, self.updated = status, time.time()
+        if lease.graph is not None:
+            self.graph = lease.graph
+
+    def may_read(self, status: ThreadStatus) -> bool:
+        return status in ("running", "stopped") if self.token else status == self.status
+
+
+class InMemorySaver(BaseCheckpointSaver):
+    """Keeps threads in this process, encoded as the other savers encode them."""
+
+    _leases_lapse = False
+
+    def __init__(self, *, types: Iterable[Any] = (), lease_seconds: float = 15) -> None:
+        super().__init__(types=types, lease_seconds=lease_seconds)
+        self._lock = threading.Lock()
+        self._threads: dict[str, _Thread] = {}
+
+    def _held(self, thread_id: str, token: str) -> _Thread | None:
+        thread = self._threads.get(thread_id)
+        return thread if thread is not None and thread.token == token else None
+
+    def _space(self, thread_id: str, ns: str) -> _Namespace:
+        thread = self._threads.get(thread_id)
+        return (thread.spaces.get(ns) if thread else None) or _Namespace()
+
+    async def claim_thread(
+        self, lease: Lease, replacing: str | None
+    ) -> tuple[bool, ThreadRow | None]:
+        with self._lock:
+            thread, before = self._threads.get(lease.thread_id), None
+            if thread is None:
+                thread = self._threads[lease.thread_id] = _Thread(lease)
+            else:
+                before = thread.row()
+                if thread.token is not None:
+                    if thread.token != replacing and not before.lapsed:
+                        return False, before
+                    thread.status = "stopped"
+            thread.token, thread.holder, thread.cancel = lease.token, lease.holder, False
+            thread.expires = time.monotonic() + lease.seconds
+            return True, before
+
+    async def renew_leases(self, leases: Sequence[Lease]) -> Mapping[str, bool]:
+        held = {}
+        with self._lock:
+            for lease in leases:
+                if thread := self._held(lease.thread_id, lease.token):
+                    thread.expires = time.monotonic() + lease.seconds
+                    held[lease.token] = thread.cancel
+        return held
+
+    async def release_thread(self, lease: Lease, status: ThreadStatus | None) -> None:
+        with self._lock:
+            if thread := self._held(lease.thread_id, lease.token):
+                thread.token = thread.holder = None
+                if status is not None:
+                    thread.touch(lease, status)
+                elif thread.status is None:
+                    del self._threads[lease.thread_id]
+
+    async def flag_cancel(self, thread_id: str, token: str) -> bool:
+        with self._lock:
+            if thread := self._held(thread_id, token):
+                thread.cancel = True
+            return thread is not None
+
+    async def read_thread(self, thread_id: str) -> ThreadRow | None:
+        with self._lock:
+            thread = self._threads.get(thread_id)
+            return thread.row() if thread else None
+
+    async def scan_threads(
+        self,
+        *,
+        status: ThreadStatus | None,
+        graph: str | None,
+        owner: str | None,
+        after: str | None,
+        limit: int,
+    ) -> list[ThreadRow]:
+        with self._lock:
+            matches = (
+                thread.id
+                for thread in self._threads.values()
+                if (after is None or thread.id > after)
+                and graph in (None, thread.graph)
+                and owner in (None, thread.owner)
+                and (status is None or thread.may_read(status))
+            )
+            return [self._threads[thread_id].row() for thread_id in nsmallest(limit, matches)]
+
+    async def write(self, lease: Lease, rows: Sequence[CheckpointRow | RecordRow]) -> None:
+        self._apply(lease, rows)
+
+    def _write_now(self, lease: Lease, rows: Sequence[CheckpointRow | RecordRow]) -> bool:
+        if getattr(self.write, "__func__", None) is not _OWN_WRITE:
+            return False  # overridden or patched, and that code must see every write
+        self._apply(lease, rows)
+        return True
+
+    def _apply(self, lease: Lease, rows: Sequence[CheckpointRow | RecordRow]) -> None:
+        with self._lock:
+            thread = self._held(lease.thread_id, lease.token)
+            if thread is None:
+                raise lost(lease.thread_id)
+            thread.touch(lease, thread.status or "stopped")
+            for row in rows:
+                space = thread.spaces.get(row.ns)
+                if space is None:
+                    space = thread.spaces[row.ns] = _Namespace()
+                space.put(row)
+
+    async def replace_checkpoints(self, lease: Lease, rows: Sequence[CheckpointRow]) -> None:
+        with self._lock:
+            thread = self._held(lease.thread_id, lease.token)
+            if thread is None:
+                raise lost(lease.thread_id)
+            spaces = {row.ns: _Namespace() for row in rows}
+            for row in rows:
+                spaces[row.ns].put(row._replace(settles=False))
+                if records := self._space(lease.thread_id, row.ns).records.get(row.id):
+                    spaces[row.ns].records[row.id] = records
+            thread.spaces = spaces
+            if not rows:
+                del self._threads[lease.thread_id]
+
+    async def load(
+        self, thread_id: str, ns: str = "", checkpoint_id: str | None = None
+    ) -> Stored | None:
+        with self._lock:
+            space = self._space(thread_id, ns)
+            if not space.ids:
+                return None
+            head = space.rows.get(space.ids[-1] if checkpoint_id is None else checkpoint_id)
+            if head is None:
+                return None
+            ids = space.ids[bisect_left(space.ids, head.base_id) : bisect_left(space.ids, head.id)]
+            records = dict(space.records.get(head.id, ()))
+            return Stored.assemble(head, map(space.rows.__getitem__, ids), records)
+
+    async def list_checkpoints(
+        self, thread_id: str, ns: str = "", *, before: str | None = None, limit: int
+    ) -> list[CheckpointRow]:
+        with self._lock:
+            space = self._space(thread_id, ns)
+            end = len(space.ids) if before is None else bisect_left(space.ids, before)
+            return [space.rows[key] for key in reversed(space.ids[max(0, end - limit) : end])]
+
+    async def list_namespaces(self, thread_id: str) -> list[str]:
+        with self._lock:
+            thread = self._threads.get(thread_id)
+            return [ns for ns, space in thread.spaces.items() if space.ids] if thread else []
+
+
+_OWN_WRITE = InMemorySaver.write
