@@ -1,0 +1,113 @@
+"""A graph as a Mermaid flowchart."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+
+from bsp_async._topology import END, START, Choice, Topology
+
+_WAITING_NOTES = {"all": "join: all", "any": "join: any", "defer": "deferred"}
+
+# Mermaid reads Markdown, HTML, maths and icons inside quotes. Only letters and digits are safe,
+# with a single separator between two of them. A line with "direction TB" in it is a statement.
+_UNSAFE = re.compile(r"(?<=direction) |(?<![^\W_])[ _-]|[ _-](?![^\W_])|[^\w -]")
+
+
+class GraphDrawing:
+    """What `graph.get_graph()` returns."""
+
+    __slots__ = ("_subgraphs", "_topology")
+
+    def __init__(self, topology: Topology, subgraphs: Mapping[str, GraphDrawing]) -> None:
+        self._topology = topology
+        self._subgraphs = subgraphs
+
+    def draw_mermaid(self) -> str:
+        """Mermaid source. Routers are diamonds, and the routes that they choose among are dotted.
+
+        Nodes with `join` or `defer` are hexagons. The thick lines of a list edge meet in a circle.
+        A subgraph is drawn inside its node.
+        """
+        return "\n".join(["flowchart TD", *self._lines(prefix="", indent="    ")]) + "\n"
+
+    def _lines(self, prefix: str, indent: str) -> Iterator[str]:
+        topology = self._topology
+        # Names appear only in labels, so none can clash with a keyword or with another id.
+        ids = {name: f"{prefix}n{index}" for index, name in enumerate(topology.nodes)}
+        ids |= {START: f"{prefix}entry", END: f"{prefix}exit"}
+
+        yield f'{indent}{ids[START]}(["START"])'
+        for name in topology.nodes:
+            label = _escape(name)
+            if name in topology.waiting:
+                label += f"<br>({_WAITING_NOTES[topology.waiting[name]]})"
+            if name in self._subgraphs:
+                yield f'{indent}subgraph {ids[name]} ["{label.replace("<br>", " ")}"]'
+                yield f"{indent}    direction TB"
+                yield from self._subgraphs[name]._lines(f"{ids[name]}_", indent + "    ")
+                yield f"{indent}end"
+            elif name in topology.waiting:
+                yield f'{indent}{ids[name]}{{{{"{label}"}}}}'
+            else:
+                yield f'{indent}{ids[name]}["{label}"]'
+        if _has_edge_to_end(topology):
+            yield f'{indent}{ids[END]}(["END"])'
+        for line in _edge_lines(topology, ids, prefix):
+            yield indent + line
+
+
+def _has_edge_to_end(topology: Topology) -> bool:
+    choices = (choice for choices in topology.choices.values() for choice in choices)
+    return (
+        any(END in targets for targets in topology.edges.values())
+        or any(edge.target == END for edge in topology.list_edges)
+        or any(target == END for choice in choices for _, target in choice.targets or ())
+    )
+
+
+def _edge_lines(topology: Topology, ids: Mapping[str, str], prefix: str) -> Iterator[str]:
+    for source, targets in topology.edges.items():
+        for target in dict.fromkeys(targets):
+            yield f"{ids[source]} --> {ids[target]}"
+    for index, (sources, target) in enumerate(topology.list_edges):
+        junction = f"{prefix}all{index}"
+        yield f'{junction}(("all"))'
+        for source in dict.fromkeys(sources):
+            yield f"{ids[source]} === {junction}"
+        yield f"{junction} ==> {ids[target]}"
+    for source, choices in topology.choices.items():
+        for index, choice in enumerate(choices):
+            yield from _choice_lines(choice, ids[source], f"{ids[source]}r{index}", ids)
+
+
+def _choice_lines(
+    choice: Choice, source: str, router: str, ids: Mapping[str, str]
+) -> Iterator[str]:
+    origin = source
+    if choice.kind == "router":
+        origin = router
+        yield f'{source} --- {router}{{"{_escape(choice.name)}"}}'
+    if choice.targets is None:
+        yield f'{origin} -.-> {router}any>"any node"]'
+        return
+    for label, target in choice.targets:
+        if label != target:
+            yield f'{origin} -.->|"{_escape(label)}"| {ids[target]}'
+        elif choice.kind == "goto":
+            yield f'{origin} -.->|"goto"| {ids[target]}'
+        else:
+            yield f"{origin} -.-> {ids[target]}"
+
+
+def _escape(text: str) -> str:
+    return _UNSAFE.sub(lambda match: _encode(match[0]), text) or "#160;"
+
+
+def _encode(character: str) -> str:
+    if character == "\n":
+        return "<br>"
+    code = ord(character)
+    if code < 0x20 or 0x7F <= code < 0xA0 or 0xD800 <= code < 0xE000:  # these have no glyph
+        return _escape(repr(character)[1:-1])
+    return f"#{code};"
