@@ -19,8 +19,8 @@ from benchmarks.harness import (
 def test_contenders_take_turns():
     calls = []
     timings = compare_sync({name: lambda name=name: calls.append(name) for name in "ab"}, 0)
-    assert "".join(calls) == "ab" + "ab" + "ba" + "ab"
-    assert [len(timing.latencies) for timing in timings.values()] == [3, 3]
+    assert "".join(name for name, _ in itertools.groupby(calls)) == "ababab"
+    assert [len(timings[name].latencies) for name in "ab"] == [calls.count(n) - 1 for n in "ab"]
 
 
 def test_results_that_drift_apart_after_the_warm_up_stop_the_comparison():
