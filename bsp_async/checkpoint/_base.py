@@ -278,7 +278,7 @@ class BaseCheckpointSaver(ABC):
             raise InvalidArgumentError(f"Unknown status {status!r}. {nearest(status, _STATUSES)}")
         _check_filters(graph=graph, owner=owner, after=after)
         if limit is not None:
-            _check_count("limit", limit, 0)
+            check_count("limit", limit, 0)
         wanted = cast("ThreadStatus | None", status)
         page = min(limit or _PAGE, _PAGE)
         found: list[ThreadInfo] = []
@@ -305,7 +305,7 @@ class BaseCheckpointSaver(ABC):
         """Drop all but the newest `keep` checkpoints. `ThreadBusyError` while a run holds it."""
         from bsp_async.checkpoint._prune import survivors
 
-        _check_count("keep", keep, 1)
+        check_count("keep", keep, 1)
         lease = await self.acquire(thread_id)
         try:
             if rows := await survivors(self, lease, keep):
@@ -374,7 +374,7 @@ def check_seconds(name: str, value: object) -> None:
         raise InvalidArgumentError(f"{name} must be finite and above 0, not {value!r}.")
 
 
-def _check_count(name: str, value: object, least: int) -> None:
+def check_count(name: str, value: object, least: int) -> None:
     if isinstance(value, bool) or not isinstance(value, int):
         raise ArgumentTypeError(f"{name} takes a whole number, not {type(value).__name__}.")
     if value < least:

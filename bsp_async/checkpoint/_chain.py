@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
-from itertools import islice
+from itertools import islice, pairwise
 from time import time_ns
 from typing import Any, NamedTuple
 
@@ -206,7 +206,7 @@ def replay(rows: Sequence[CheckpointRow], contents: Sequence[Content]) -> Image:
     image = Image()
     if rows[0].id != rows[0].base_id:
         raise damaged()
-    if any(row.parent_id != parent.id for parent, row in zip(rows, rows[1:], strict=False)):
+    if any(row.parent_id != parent.id for parent, row in pairwise(rows)):
         raise damaged()
     try:
         for content in contents:

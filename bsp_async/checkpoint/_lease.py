@@ -72,7 +72,7 @@ def busy(thread_id: str) -> ThreadBusyError:
 
 
 class _Turn:
-    __slots__ = ("leaving", "lease", "ready")
+    __slots__ = ("lease", "leaving", "ready")
 
     def __init__(self, lease: Lease) -> None:
         self.lease = lease
