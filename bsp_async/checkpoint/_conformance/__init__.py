@@ -1,0 +1,18 @@
+"""The tests that every saver must pass."""
+
+from bsp_async.checkpoint._conformance.leases import LeaseChecks
+from bsp_async.checkpoint._conformance.rows import RowChecks
+from bsp_async.checkpoint._conformance.upkeep import UpkeepChecks
+
+
+class SaverConformance(LeaseChecks, RowChecks, UpkeepChecks):
+    """Subclass it under a name that pytest collects, and give it a fixture called `saver`.
+
+        class TestMySaver(SaverConformance):
+            @pytest.fixture
+            def saver(self):
+                with MySaver() as saver:
+                    yield saver
+
+    It needs no pytest plugin. Each test makes threads with random ids and leaves others alone.
+    """
