@@ -259,7 +259,7 @@ def _build_subclass(cls: Any, plain: Any, attributes: dict[str, Any]) -> Any:
     if type(plain) is not base:
         raise _changed(cls, f"was saved as a {type(plain).__name__}")
     value = base.__new__(cls, plain)
-    if base in (list, dict, set):
+    if base.__hash__ is None:  # a mutable one is filled by __init__
         base.__init__(value, plain)
     if attributes:
         vars(value).update(attributes)

@@ -13,7 +13,7 @@ from collections.abc import Iterable
 from typing import Any
 from zlib import crc32
 
-import msgpack
+import msgpack  # type: ignore[import-untyped, unused-ignore]
 
 from bsp_async._errors import SerializationError
 from bsp_async.checkpoint import _standard

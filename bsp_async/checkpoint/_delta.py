@@ -15,7 +15,7 @@ from __future__ import annotations
 
 from typing import Any
 
-import msgpack
+import msgpack  # type: ignore[import-untyped, unused-ignore]
 
 Edit = bytes | list[Any] | dict[bytes, bytes] | None
 

@@ -135,11 +135,16 @@ class Turns:
                 del self._lines[lease.thread_id]
 
 
+def _resolve(ready: asyncio.Future[None]) -> None:
+    if not ready.done():
+        ready.set_result(None)
+
+
 def _wake(turn: _Turn) -> bool:
     ready = turn.ready
     assert ready is not None
     try:
-        ready.get_loop().call_soon_threadsafe(lambda: ready.done() or ready.set_result(None))
+        ready.get_loop().call_soon_threadsafe(_resolve, ready)
     except RuntimeError:
         return False  # its loop has closed
     return True

@@ -200,11 +200,10 @@ def change_arguments(requests: Sequence[Any]) -> tuple[str, bytes]:
 
     encoded: list[tuple[Any, ...]] = []
     for request in requests:
+        fields: tuple[Any, ...] = request
         if type(request) is Write:
-            request_fields = (*request[:5], located(request.checkpoints), located(request.records))
+            fields = (*request[:5], located(request.checkpoints), located(request.records))
         elif type(request) is Replace:
-            request_fields = (*request[:2], located(request.checkpoints))
-        else:
-            request_fields = request
-        encoded.append((type(request).__name__, *request_fields))
+            fields = (*request[:2], located(request.checkpoints))
+        encoded.append((type(request).__name__, *fields))
     return json.dumps(encoded), bytes(blob)

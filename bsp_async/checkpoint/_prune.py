@@ -1,4 +1,4 @@
-"""Chooses the rows that outlive a prune. It works on bytes, so it needs none of the user's classes."""
+"""Chooses the rows that outlive a prune. It works on bytes, and needs no class of the user's."""
 
 from __future__ import annotations
 

@@ -53,7 +53,8 @@ _SCHEMA = (
 _LOAD = """
     WITH head AS (
         SELECT id, base_id FROM bsp_checkpoints
-        WHERE thread = ?1 AND ns_key = ?2 AND id BETWEEN coalesce(?3, '') AND coalesce(?3, char(127))
+        WHERE thread = ?1 AND ns_key = ?2
+            AND id BETWEEN coalesce(?3, '') AND coalesce(?3, char(127))
         ORDER BY id DESC LIMIT 1
     )
     SELECT c.id, c.parent_id, c.base_id, c.data FROM head CROSS JOIN bsp_checkpoints c
@@ -164,7 +165,8 @@ def write(db: sqlite3.Connection, requests: Sequence[Write]) -> list[bool]:
         threads = [w.thread for w in writes if w.graph == graph]
         db.execute(
             "UPDATE bsp_threads SET updated_at = ?, graph = coalesce(?, graph), "
-            f"status = coalesce(status, 'stopped') WHERE thread IN ({','.join('?' * len(threads))})",
+            "status = coalesce(status, 'stopped') "
+            f"WHERE thread IN ({','.join('?' * len(threads))})",
             [time.time(), graph, *threads],
         )
     delete = "DELETE FROM bsp_records WHERE (thread, ns_key, checkpoint_id%s) IN "

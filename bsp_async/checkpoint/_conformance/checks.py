@@ -1,4 +1,4 @@
-"""What the suite is written with. pytest explains only the asserts in test files, so it has none."""
+"""What the suite is written with. It has no `assert`, which pytest explains only in tests."""
 
 from __future__ import annotations
 
