@@ -26,12 +26,20 @@ class ArgumentTypeError(GraphError, TypeError):
     """An argument has the wrong type, is missing, or is not one that the call takes."""
 
 
+class MissingActionError(ArgumentTypeError, RuntimeError):
+    """`add_node` was given a name and no function."""
+
+
 class InvalidUpdateError(GraphError):
     """An input or a node's result cannot be applied to the state."""
 
 
 class StateValidationError(InvalidUpdateError, ValueError):
     """A value does not fit a pydantic schema. Also a `pydantic.ValidationError`."""
+
+
+class ReducerTypeError(InvalidUpdateError, TypeError):
+    """A write has a type that its field's reducer cannot merge."""
 
 
 class InvalidRouteError(InvalidUpdateError, ValueError, KeyError):

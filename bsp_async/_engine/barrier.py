@@ -1,0 +1,134 @@
+"""Barrier: merge a step's writes into the next snapshot. Pure.
+
+The last snapshot is never edited, so a barrier that fails leaves the state as it was.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from .._control import MISSING, Overwrite
+from .._errors import InvalidUpdateError, ReducerTypeError, listed
+from .._state.isolation import own
+from .._state.reducers import Reducer, WriteRejected
+from .._topology import START
+from .run import Outcome, Step, WriteBuffer
+
+Values = dict[str, Any]
+
+
+def barrier(step: Step, buffer: WriteBuffer) -> Values:
+    if not buffer.writes and step.lap:
+        return step.values
+    merged = _merge(step, buffer)
+    if step.run.program.channels.validator is None:
+        return merged
+    return _validate(step, buffer, merged, whole=True)
+
+
+def preview(step: Step, outcomes: Sequence[Outcome]) -> Values:
+    """The snapshot plus only some of the step's writes, which need not be valid on their own."""
+    buffer = WriteBuffer(outcomes)
+    if not buffer.writes and step.lap:
+        return step.values
+    merged = _merge(step, buffer)
+    if step.run.program.channels.validator is None:
+        return merged
+    if len(outcomes) == len(step.plan.tasks):
+        return _validate(step, buffer, merged, whole=True)
+    with suppress(InvalidUpdateError):
+        return _validate(step, buffer, merged, whole=False)
+    return merged
+
+
+def paused_values(step: Step, outcomes: Sequence[Outcome]) -> Values:
+    """What an unfinished step shows. A clash among its writes is for its barrier to report."""
+    with suppress(Exception):
+        return preview(step, outcomes)
+    return step.values
+
+
+def _merge(step: Step, buffer: WriteBuffer) -> Values:
+    channels = step.run.program.channels
+    merged = step.values.copy()
+    for name, writes in buffer.writes.items():
+        reducer = channels.fields[name].reducer
+        if reducer is not None:
+            merged[name] = _reduce(step, buffer, name, reducer, merged.get(name, MISSING))
+        elif len(writes) == 1:
+            value = writes[0]
+            merged[name] = own(value.value if type(value) is Overwrite else value)
+        else:
+            raise _conflict(step, buffer, name)
+    return merged
+
+
+def _reduce(step: Step, buffer: WriteBuffer, name: str, reducer: Reducer, current: Any) -> Any:
+    writes = buffer.writes[name]
+    if Overwrite in map(type, writes):
+        places = [index for index, write in enumerate(writes) if type(write) is Overwrite]
+        if len(places) == 1:
+            return own(writes[places[0]].value)
+        writers = buffer.writers(name)
+        buffer.rejected = [writers[index] for index in places]
+        raise InvalidUpdateError(
+            f"At key {name!r}: Can receive only one Overwrite per step, but "
+            f"{_who(buffer.rejected)} each wrote one in step {step.number}. Let only one do so."
+        )
+    try:
+        return reducer.fold(current, writes)
+    except WriteRejected as rejection:
+        index, error = rejection.index, rejection.__cause__
+    assert error is not None
+    buffer.rejected = [buffer.writers(name)[index]]
+    given = f"the {type(writes[index]).__name__} that {_who(buffer.rejected)} wrote"
+    if isinstance(error, TypeError):
+        raise ReducerTypeError(
+            f"At key {name!r}: its reducer cannot merge {given} in step {step.number} ({error}). "
+            "Write the type that the reducer takes: for a list, [item] rather than item."
+        ) from error
+    error.add_note(f"Raised by the reducer of {name!r}, on {given} in step {step.number}.")
+    raise error
+
+
+def _conflict(step: Step, buffer: WriteBuffer, name: str) -> InvalidUpdateError:
+    buffer.rejected = writers = buffer.writers(name)
+    kind = step.run.program.channels.fields[name].type
+    shown = kind.__name__ if type(kind) is type else str(kind).replace("typing.", "")
+    reducer = "operator.or_" if shown.lower().startswith(("dict", "set")) else "operator.add"
+    if len({outcome.task.node.name for outcome in writers}) == 1:
+        wrote = f"{_who(writers)} wrote it {len(writers)} times"
+    else:
+        wrote = f"{_who(writers)} {'both' if len(writers) == 2 else 'all'} wrote it"
+    return InvalidUpdateError(
+        f"At key {name!r}: Can receive only one value per step, but {wrote} in step "
+        f"{step.number}. Say how to merge them: {name}: Annotated[{shown}, {reducer}]"
+    )
+
+
+def _validate(step: Step, buffer: WriteBuffer, merged: Values, *, whole: bool) -> Values:
+    channels = step.run.program.channels
+    assert channels.validator is not None
+    # Defaults are trusted, as pydantic trusts them. Any write is checked, even of the same object.
+    trusted = merged.copy()
+    for name in buffer.writes:
+        del trusted[name]
+    try:
+        merged.update(channels.validator.check(merged, trusted, whole=whole))
+        return merged
+    except channels.validator.Error as error:
+        blamed = {item["loc"][0] for item in error.errors() if item["loc"]}
+        buffer.rejected = [
+            outcome
+            for outcome in buffer.outcomes
+            if any(name in blamed or not blamed for name, _ in outcome.writes)
+        ]
+        writers = _who(buffer.rejected or buffer.outcomes)
+        raise channels.validator.explain(error, writers, step.number) from None
+
+
+def _who(outcomes: Sequence[Outcome]) -> str:
+    names = list(dict.fromkeys(outcome.task.node.name for outcome in outcomes))
+    return "the input" if names == [START] else listed(names)

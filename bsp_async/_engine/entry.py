@@ -1,0 +1,77 @@
+"""A run's input, read into the writes of its first step."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from .._control import MISSING, Command, Overwrite
+from .._errors import InvalidUpdateError, UnknownKeyWarning
+from .._state.isolation import attributes, own
+from .._state.patches import Write, left_at_default
+from .._state.schema import ROOT
+from .execute.node import read_patch
+from .program import Plan, Task
+from .run import Run
+
+
+class Entry(NamedTuple):
+    writes: list[Write] | None  # None: continue the saved run
+    defaults: dict[str, Any]  # an input instance's, for the fields that have no value yet
+    command: Command[Any] | None
+
+
+def read_input(run: Run, given: Any) -> Entry:
+    if given is None:
+        return Entry(None, {}, None)
+    if isinstance(given, Command):
+        if given.resume is MISSING and given.update is None and not given.goto:
+            raise InvalidUpdateError("The input Command is empty. Give it resume, update or goto.")
+        return Entry(None, {}, given)
+    channels = run.program.channels
+    accepted = channels.input
+    if accepted.kind == "pydantic" and isinstance(given, dict):
+        given = _from_model(run, given)
+    writes = read_patch(run, given, "The input")
+    for name, _ in writes:
+        if name not in accepted.fields:
+            text = f"The input has {name!r}, which is not in {accepted.name}, so it is dropped."
+            run.warn(UnknownKeyWarning(f"{text} Add it to the input schema."))
+    defaults = {}
+    if type(given) is not dict and (fields := attributes(given)) and not channels.is_root:
+        unset = left_at_default(given, fields).intersection(accepted.fields, channels.names)
+        defaults = {name: own(fields[name]) for name in unset}
+        if not hasattr(given, "model_fields_set"):  # a dataclass may have been given its default
+            writes += [(n, defaults[n]) for n in defaults if not channels.fields[n].reducer]
+    return Entry([write for write in writes if write[0] in accepted.fields], defaults, None)
+
+
+def _from_model(run: Run, given: dict[str, Any]) -> dict[str, Any]:
+    """The input by field name, and validated here if the barrier will not use this model."""
+    channels = run.program.channels
+    model = channels.input.source
+    if channels.aliases:
+        given = {channels.aliases.get(key, key): value for key, value in given.items()}
+    if model is channels.state.source:
+        return given
+    from .._state.validation import build
+
+    known = {name: value for name, value in given.items() if name in channels.input.fields}
+    checked = build(model, known, "The input")
+    return {**given, **{name: getattr(checked, name) for name in known}}
+
+
+def seed(run: Run, given: Any) -> Entry:
+    """A subgraph's input from its parent: values to start from, which no reducer sees."""
+    channels = run.program.channels
+    if channels.is_root:
+        return Entry([(ROOT, Overwrite(given))], {}, None)
+    if type(given) is dict and channels.seeds_as_given(given):
+        return Entry([(name, Overwrite(value)) for name, value in given.items()], {}, None)
+    entry = read_input(run, {} if given is None else given)
+    writes = [(n, v if type(v) is Overwrite else Overwrite(v)) for n, v in entry.writes or ()]
+    return Entry(writes, entry.defaults, None)
+
+
+def begin(run: Run, entry: Entry, values: dict[str, Any]) -> None:
+    run.values = run.program.channels.with_defaults({**entry.defaults, **values}, for_input=True)
+    run.plan = Plan((Task(run.program.start, entry.writes),))

@@ -1,0 +1,239 @@
+"""One call of a user's function: on the loop or on a thread, with what it may ask for."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from functools import cached_property, partial
+from inspect import isawaitable, iscoroutine
+from time import monotonic
+from typing import Any
+
+from ..._control import Pause, Signal
+from ..._errors import NodeCancelledError
+from ..._runtime import CURRENT, ExecutionInfo, Runtime, StreamWriter
+from ..._threads import Job
+from ..ledger import ledger_of
+from ..program import Action, Task
+from ..run import Attempt, Run, Step, digest
+from ..tasks import Scope
+
+
+class Call:
+    """What a node, router or error handler reaches through `Runtime` while it runs."""
+
+    is_over = False
+    error: Any = None  # the `NodeError` for a handler
+    asked = 0
+    is_on_thread = False
+    started = 0  # child graphs so far
+    children: dict[Run, asyncio.Task[None]] | None = None  # those with a driver of their own
+
+    def __init__(self, attempt: Attempt, role: str = "") -> None:
+        self.attempt = attempt
+        self.role = role  # tells apart the calls of one task. Empty for the node itself.
+
+    @property
+    def context(self) -> Any:
+        return self.attempt.step.run.context
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        attempt = self.attempt
+        step, task, given = attempt.step, attempt.task, attempt.step.run.config
+        configurable = dict(given.get("configurable", ()))
+        metadata = {
+            **({"thread_id": configurable["thread_id"]} if "thread_id" in configurable else {}),
+            **given.get("metadata", {}),
+            "langgraph_step": step.number,
+            "langgraph_node": task.node.name,
+            "langgraph_triggers": task.triggers,
+            "langgraph_path": step.path_of(task),
+            "langgraph_checkpoint_ns": "|".join(
+                (*step.run.ns, f"{task.node.name}:{attempt.task_id}")
+            ),
+            **(task.node.metadata or {}),
+        }
+        return {
+            **given,
+            "tags": list(given.get("tags", ())),
+            "callbacks": attempt.callbacks or given.get("callbacks"),
+            "configurable": configurable,
+            "metadata": metadata,
+        }
+
+    @property
+    def info(self) -> ExecutionInfo:
+        attempt, run = self.attempt, self.attempt.step.run
+        run_id = run.config.get("run_id")
+        return ExecutionInfo(
+            task_id=attempt.task_id,
+            thread_id=run.thread_id,
+            run_id=None if run_id is None else str(run_id),
+            checkpoint_id=run.checkpoint_id,
+            checkpoint_ns="|".join(run.ns),
+            node_attempt=attempt.number,
+            node_first_attempt_time=attempt.step.started_at,
+        )
+
+    @property
+    def is_wanted(self) -> bool:
+        return not (self.is_over or self.attempt.scope.cancelled)
+
+    def write(self, chunk: Any, mode: str = "custom") -> None:
+        if self.attempt.beats_on_write:
+            self.heartbeat()
+        for outlet in self.attempt.step.run.outlets:
+            if mode in outlet.modes and self.is_wanted:
+                outlet.write(self.attempt, mode, chunk)
+
+    async def send(self, chunk: Any, mode: str = "custom") -> None:
+        if self.attempt.beats_on_write:
+            self.heartbeat()
+        for outlet in self.attempt.step.run.outlets:
+            if mode in outlet.modes and self.is_wanted:
+                await outlet.send(self.attempt.step.run, mode, chunk, self.attempt)
+
+    def heartbeat(self) -> None:
+        if self.attempt.last_beat is not None:
+            self.attempt.last_beat[0] = monotonic()
+
+    def ask(self, value: Any, response_schema: Any) -> Any:
+        self.asked += 1
+        return ledger_of(self.attempt).ask(
+            self.attempt, self.question_id(self.asked), value, response_schema
+        )
+
+    def question_id(self, position: int) -> str:
+        return digest(f"{self.attempt.task_id}|{self.role}|?{position}")
+
+    async def once(self, key: str, effect: Callable[[], Any]) -> Any:
+        return await ledger_of(self.attempt).once(self.attempt, key, effect)
+
+    def once_sync(self, key: str, effect: Callable[[], Any]) -> Any:
+        return ledger_of(self.attempt).once_sync(self.attempt, key, effect)
+
+    def child_id(self, index: int) -> str:
+        return digest(f"{self.attempt.task_id}|{self.role}|{index}", 8)
+
+    def child_suffix(self, index: int) -> tuple[str, ...]:
+        return (f"{self.role}{index}",) if index or self.role else ()
+
+    def arguments(self, action: Action) -> dict[str, Any]:
+        return {parameter: _EXTRAS[kind](self) for parameter, kind in action.extras}
+
+    def next_child(self) -> int:
+        self.started += 1
+        return self.started - 1
+
+    def adopt(self, child: Run, driver: asyncio.Task[None]) -> None:
+        children = self.children = self.children if self.children is not None else {}
+        children[child] = driver
+
+        def forget(_: object) -> None:
+            if driver.cancelled() or not isinstance(driver.exception(), Pause):
+                del children[child]
+
+        driver.add_done_callback(forget)
+
+    def cancel_children(self) -> None:
+        for child in self.children or ():
+            child.scope.cancel()
+
+    async def settle(self, ending: BaseException | None) -> None:
+        """No child graph outlives the call. Beside one that paused, the others get to finish."""
+        children = list((self.children or {}).items())
+        try:
+            if isinstance(ending, Pause):
+                for child, driver in children:
+                    await child.scope.join()
+                    if not driver.cancelled() and isinstance(other := driver.exception(), Pause):
+                        known = {interrupt.id for interrupt in ending.interrupts}
+                        ending.interrupts += tuple(i for i in other.interrupts if i.id not in known)
+        finally:
+            self.cancel_children()
+            await Scope.join_all([child.scope for child, _ in children])
+
+
+_EXTRAS: dict[str, Callable[[Call], Any]] = {
+    "config": lambda call: call.config,
+    "runtime": lambda call: Runtime(context=call.context, _running=call),
+    "writer": StreamWriter,
+    "store": lambda call: None,
+    "error": lambda call: call.error,
+}
+
+
+async def invoke(call: Call, action: Action, state: Any, *, on_loop: bool = False) -> Any:
+    """The function's result. One that comes after a cancellation is refused, a thread's aside."""
+    attempt = call.attempt
+    CURRENT.set(call)
+    ending: BaseException | None = None
+    try:
+        fn = partial(action.fn, **call.arguments(action)) if action.extras else action.fn
+        if action.is_async:
+            result = await fn(state)
+        else:
+            result = fn(state) if on_loop else await _on_thread(call, partial(fn, state))
+            if type(result) is dict or not isawaitable(result):
+                return result
+        while type(result) is not dict and isawaitable(result):
+            if attempt.scope.cancelled and iscoroutine(result):
+                result.close()
+                break
+            result = await result
+        if attempt.scope.cancelled:
+            raise asyncio.CancelledError
+        return result
+    except asyncio.CancelledError as error:
+        current = asyncio.current_task()
+        if attempt.scope.cancelled or (current is not None and current.cancelling()):
+            raise
+        raise stray_cancellation(attempt.step, attempt.task) from error
+    except BaseExceptionGroup as group:  # a pause from inside the node's own task group
+        if (ending := _only_signal(group)) is group:
+            raise
+        raise ending from None
+    except Pause as pause:
+        ending = pause
+        raise
+    finally:
+        call.is_over = True
+        if call.children:
+            await call.settle(ending)
+        ending = None
+
+
+async def _on_thread(call: Call, fn: Callable[[], Any]) -> Any:
+    call.is_on_thread = True
+    job = Job(fn)
+    try:
+        return await job.result()
+    except asyncio.CancelledError:
+        scope = call.attempt.scope
+        if not scope.cancelled or job.withdraw() or scope.abandoned:
+            raise
+    # A thread cannot be stopped. Its work is worth keeping, and must end before the run does.
+    call.cancel_children()
+    scope.on_abandon(job.abandon)
+    return await job.result()
+
+
+def _only_signal(group: BaseExceptionGroup[BaseException]) -> BaseException:
+    """The signal in a group that holds nothing else; otherwise the group's real failures."""
+    signals, failures = group.split(Signal)
+    if signals is None:
+        return group
+    if failures is not None:
+        return failures
+    first: BaseException = signals
+    while isinstance(first, BaseExceptionGroup):
+        first = first.exceptions[0]
+    return first
+
+
+def stray_cancellation(step: Step, task: Task) -> NodeCancelledError:
+    return NodeCancelledError(
+        f"{task.node.label} was cancelled in step {step.number}, but its run was not. If it awaits "
+        "a task or future that something else cancels, catch CancelledError around that await."
+    )

@@ -1,0 +1,170 @@
+"""One attempt at a node: lend it a state, call it, and read what it returned."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from ..._control import MISSING, Command, Overwrite, ParentCommand, Send
+from ..._errors import InvalidUpdateError, StateMutationWarning, UnknownKeyWarning, listed, nearest
+from ..._state.patches import Loan, Write, writes_of
+from ..._state.reducers import as_overwrite
+from ..._state.views import edited, fields_of, lend_value
+from ..program import Action
+from ..run import Attempt, Outcome, Run
+from .call import Call, invoke
+from .routing import follow
+
+
+async def call_node(attempt: Attempt, handler: Call | None = None) -> Outcome:
+    step, task = attempt.step, attempt.task
+    node, channels = task.node, step.run.program.channels
+    view = node.view
+    action: Action = node.action if handler is None else node.policies.handler  # type: ignore[assignment]
+    if task.origin:
+        state, original = lend_value(task.arg, view.deep)
+        handed = None
+    else:
+        state, original = view.lend(step.values, step.remaining, node.label)
+        handed = fields_of(state).copy() if view.watches_returns else _NOTHING
+
+    try:
+        result = await invoke(handler or Call(attempt), action, state)
+    except ParentCommand as handover:  # from a graph that the function called
+        result = handover.commands
+
+    outcome = None
+    if type(result) is dict and result and channels.plain_names.issuperset(result):
+        # The usual result needs no interpreting, unless a value is one of these two.
+        for name, value in result.items():
+            if type(value) is dict or (handed and value is handed.get(name, MISSING)):
+                break
+        else:
+            outcome = Outcome(task, tuple(result.items()))
+    if outcome is None:
+        loan = None if handed is None else Loan(state, handed, original, [])
+        outcome = await read_result(attempt, result, loan)
+    if changed := edited(state, original, view.deep):
+        _check_edits(attempt, changed, outcome, result is state)
+    return outcome
+
+
+_NOTHING: dict[str, Any] = {}
+
+
+def _check_edits(attempt: Attempt, changed: list[str], outcome: Outcome, is_returned: bool) -> None:
+    run = attempt.step.run
+    channels = run.program.channels
+    written = {name for name, _ in outcome.writes}.union(outcome.handed_back)
+    if channels.is_root:
+        lost = [] if written else changed
+    else:
+        lost = [name for name in changed if name in channels.names and name not in written]
+    if lost and not is_returned:
+        run.warn(
+            StateMutationWarning(
+                f"{attempt.task.node.label} changed {listed(lost)} in place and did not return "
+                f"the change, so it is lost. Return it as a patch: {{{lost[0]!r}: ...}}."
+            )
+        )
+
+
+async def read_result(attempt: Attempt, result: Any, loan: Loan | None = None) -> Outcome:
+    """The outcome of a patch, None, a `Command`, a `Send`, or a list that holds Commands."""
+    run, label = attempt.step.run, attempt.task.node.label
+    writes: list[Write] = []
+    outcome = Outcome(attempt.task, writes)
+    outcome.has_patch = False
+    is_list = isinstance(result, list | tuple) and any(isinstance(i, Command) for i in result)
+    for_parent: list[Command[Any]] = []
+    for item in result if is_list else [result]:
+        if isinstance(item, Send):
+            item = Command(goto=item)
+        if not isinstance(item, Command):
+            patch = item
+        elif _is_for_parent(attempt, item):
+            for_parent.append(Command(update=item.update, goto=item.goto))
+            continue
+        else:
+            patch = item.update
+            outcome.has_goto = outcome.has_goto or bool(item.goto)
+            await follow(attempt, outcome, item.goto, f"{label}'s goto")
+        if patch is not None:
+            outcome.has_patch = True
+            writes += read_patch(run, patch, label, loan, pairs=isinstance(item, Command))
+    if for_parent:
+        raise ParentCommand(for_parent)
+    outcome.jumps = [*outcome.goto, *outcome.sends]
+    if loan is not None:
+        outcome.handed_back = loan.handed_back
+    return outcome
+
+
+def _is_for_parent(attempt: Attempt, command: Command[Any]) -> bool:
+    label = attempt.task.node.label
+    if command.resume is not MISSING:
+        raise InvalidUpdateError(
+            f"{label} returned Command(resume=...), which only a caller can use. Pass it to "
+            "invoke() to answer a pause."
+        )
+    if command.graph not in (None, Command.PARENT):
+        raise InvalidUpdateError(
+            f"{label} returned Command(graph={command.graph!r}). Use Command.PARENT, or leave "
+            "`graph` out."
+        )
+    if command.graph is not None and attempt.step.run.parent is None:
+        raise InvalidUpdateError(
+            f"{label} returned Command(graph=Command.PARENT), but its graph has no parent. Run "
+            "this graph as a subgraph, or leave `graph` out."
+        )
+    return command.graph is not None
+
+
+def read_patch(
+    run: Run, patch: Any, label: str, loan: Loan | None = None, *, pairs: bool = False
+) -> list[Write]:
+    """A patch's writes to known fields. With `pairs` it may be a list of (key, value)."""
+    channels = run.program.channels
+    found = writes_of(channels, patch, loan, label)
+    if found is None and pairs and _is_pairs(patch):
+        found = list(patch)
+    if found is None:
+        raise InvalidUpdateError(_not_a_patch(label, patch, run))
+    writes = []
+    for name, value in found:
+        if name not in channels.names:
+            if name not in channels.managed:
+                advice = nearest(name, channels.fields)
+                text = f"{label} wrote {name!r}, which is not a state field, so it is dropped."
+                run.warn(UnknownKeyWarning(f"{text} {advice}"))
+            continue
+        if type(value) is dict:
+            value = as_overwrite(value)
+        if (prepare := channels.prepared.get(name)) is not None:
+            is_overwrite = type(value) is Overwrite
+            value = Overwrite(prepare(value.value)) if is_overwrite else prepare(value)
+        writes.append((name, value))
+    return writes
+
+
+def _is_pairs(patch: Any) -> bool:
+    return isinstance(patch, list | tuple) and all(
+        isinstance(pair, list | tuple) and len(pair) == 2 and isinstance(pair[0], str)
+        for pair in patch
+    )
+
+
+def _not_a_patch(label: str, patch: Any, run: Run) -> str:
+    example = next(iter(run.program.channels.fields), "field")
+    fix = f"Give a dict of the fields to write, such as {{{example!r}: ...}}."
+    items: Sequence[Any] = patch if isinstance(patch, list | tuple) else ()
+    if items and all(isinstance(item, Send) for item in items):
+        fix = "To fan out from a node, return Command(goto=[Send(...), ...])."
+    elif isinstance(patch, str) and patch in run.program.nodes:
+        fix = f"To route from a node, return Command(goto={patch!r})."
+    return f"{label} gave a value of type {type(patch).__name__}, which is not a patch. {fix}"
+
+
+async def call_start(attempt: Attempt) -> Outcome:
+    """START is a node like any other, whose patch is the input."""
+    return Outcome(attempt.task, attempt.task.arg)

@@ -1,0 +1,88 @@
+"""After a failure: try again, and then let the error handler stand in."""
+
+from __future__ import annotations
+
+import asyncio
+import random
+from collections.abc import Callable, Sequence
+
+from ..._control import NodeError
+from ..._errors import GraphWarning, LeaseLostError
+from ..._policies import RetryPolicy
+from ..program import Perform
+from ..run import Attempt, Outcome
+from ..tasks import inline
+from .call import Call
+from .node import call_node
+from .routing import route
+
+# Neither a retry nor a handler can mend these: a warning that `strict` raised, and a lost thread.
+_FINAL = (GraphWarning, LeaseLostError)
+_jitter = random.SystemRandom().uniform  # a seeded `random` would put replicas in step
+
+
+def with_retries(policies: Sequence[RetryPolicy], perform: Perform) -> Perform:
+    async def retried(attempt: Attempt) -> Outcome:
+        attempt.numbers = attempt.numbers or [1]
+        failures = 0
+        while True:
+            try:
+                outcome = await inline(perform(attempt), attempt.step.run.tree.pacer)
+            except Exception as error:
+                failures += 1
+                policy = next((policy for policy in policies if _covers(policy, error)), None)
+                if policy is None or failures >= policy.max_attempts or attempt.scope.cancelled:
+                    raise
+            else:
+                outcome.attempt = max(outcome.attempt, attempt.number)
+                return outcome
+            await asyncio.sleep(backoff(policy, failures))
+            attempt = attempt.another(attempt.scope)
+
+    return retried
+
+
+def backoff(policy: RetryPolicy, failures: int) -> float:
+    try:
+        wait = policy.initial_interval * float(policy.backoff_factor) ** (failures - 1)
+    except OverflowError:
+        wait = policy.max_interval
+    wait = min(wait, policy.max_interval)
+    return wait * _jitter(0.5, 1.0) if policy.jitter else wait
+
+
+def _covers(policy: RetryPolicy, error: Exception) -> bool:
+    wanted = policy.retry_on
+    if isinstance(error, _FINAL):
+        return False
+    if isinstance(wanted, type):
+        return isinstance(error, wanted)
+    return bool(wanted(error)) if callable(wanted) else isinstance(error, tuple(wanted))
+
+
+def with_handler(perform: Perform, permit: Callable[[Perform], Perform]) -> Perform:
+    async def handled(attempt: Attempt) -> Outcome:
+        attempt.numbers = attempt.numbers or [1]
+        try:
+            return await perform(attempt)
+        except Exception as error:
+            if isinstance(error, _FINAL) or attempt.scope.cancelled:
+                raise
+            failure = NodeError(attempt.task.node.name, error)
+            return await permit(lambda last: _stand_in(last, failure))(
+                attempt.another(attempt.scope)
+            )
+
+    return handled
+
+
+async def _stand_in(attempt: Attempt, failure: NodeError) -> Outcome:
+    call = Call(attempt, "handler")
+    call.error = failure
+    outcome = await call_node(attempt, call)
+    outcome.is_handled = True
+    outcome.attempt = attempt.number
+    if outcome.has_goto:
+        outcome.follows_edges = False
+        return outcome
+    return await route(attempt, outcome)

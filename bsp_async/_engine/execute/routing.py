@@ -1,0 +1,125 @@
+"""Where a task goes next: its routers, and the names and Sends that they or a `goto` give."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Mapping
+from time import perf_counter
+from typing import Any
+
+from ..._control import Command, Send
+from ..._errors import InvalidRouteError, nearest
+from ..._policies import as_timeout
+from ..._topology import END
+from ..barrier import preview
+from ..program import Action, Perform, Router, Task
+from ..run import Attempt, Outcome, digest
+from .call import Call, invoke
+
+_BATCH = 1024
+_BLOCKING = 0.005
+
+
+def with_routers(perform: Perform) -> Perform:
+    async def routed(attempt: Attempt) -> Outcome:
+        return await route(attempt, await perform(attempt))
+
+    return routed
+
+
+async def route(attempt: Attempt, outcome: Outcome) -> Outcome:
+    """Each router sees the step's snapshot plus this task's own writes, never a sibling's."""
+    step, routers = attempt.step, attempt.task.node.routers
+    if not routers:
+        return outcome
+    values = preview(step, (outcome,))
+    for router in routers:
+        state, _ = router.view.lend(values, step.remaining, router.label)
+        call, action = Call(attempt, router.role), router.action
+        if action.is_async and attempt.scope.cancelled:
+            raise asyncio.CancelledError  # the one cancellation is spent, so none would stop it
+        if action.is_async:
+            chosen = await invoke(call, action, state)
+        elif router.is_slow:
+            chosen = await invoke(call, _timed(router), state)
+        else:
+            started = perf_counter()
+            chosen = await invoke(call, action, state, on_loop=True)
+            router.is_slow = perf_counter() - started > _BLOCKING
+        await follow(attempt, outcome, chosen, router.label, router.paths)
+    return outcome
+
+
+def _timed(router: Router) -> Action:
+    """A thread costs more than most routers do, so one that turns quick goes back to the loop."""
+
+    def fn(*args: Any, **kwargs: Any) -> Any:
+        started = perf_counter()
+        chosen = router.action.fn(*args, **kwargs)
+        router.is_slow = perf_counter() - started > _BLOCKING
+        return chosen
+
+    return Action(fn, router.action.name, False, router.action.extras)
+
+
+async def follow(
+    attempt: Attempt,
+    outcome: Outcome,
+    chosen: Any,
+    chooser: str,
+    paths: Mapping[Any, str] | None = None,
+) -> None:
+    """Add the tasks for a name, a `Send`, or a list of them to the outcome."""
+    step = attempt.step
+    nodes = step.run.program.nodes
+    goto, sends, origin = list(outcome.goto), list(outcome.sends), ""
+    is_many = isinstance(chosen, list | tuple) and not (paths and _is_key(chosen, paths))
+    for count, target in enumerate(chosen if is_many else (chosen,), 1):
+        if isinstance(target, Send):
+            node = nodes.get(target.node) if isinstance(target.node, str) else None
+            if node is None:
+                raise _unknown(attempt, f"{chooser} gave a Send to", target.node, nodes)
+            origin = origin or digest(f"{step.lap}|{attempt.task.key}", 8)
+            task = Task(node, target.arg, origin, len(sends))
+            if target.timeout is not None:
+                task.timeout = as_timeout(f"The timeout of a Send to {node.name!r}", target.timeout)
+                task.node = node.with_timeout(task.timeout)
+            sends.append(task)
+            if not count % _BATCH:
+                await step.run.tree.pacer.breathe()
+            continue
+        if paths is not None:
+            if not _is_key(target, paths):
+                raise _unknown(attempt, f"{chooser} gave", target, paths)
+            target = paths[target]
+        if isinstance(target, str) and (node := nodes.get(target)) is not None:
+            goto.append(node.task)
+        elif not (isinstance(target, str) and target == END):
+            raise _unknown(attempt, f"{chooser} gave", target, [*nodes, END])
+    outcome.goto, outcome.sends = goto, sends
+
+
+def _is_key(target: Any, paths: Mapping[Any, str]) -> bool:
+    try:
+        return target in paths
+    except TypeError:
+        return False
+
+
+def _unknown(attempt: Attempt, gave: str, target: Any, valid: Any) -> InvalidRouteError:
+    where = f"in step {attempt.step.number}"
+    if isinstance(target, str | bool | int):
+        return InvalidRouteError(
+            f"{gave} {target!r} {where}, which is not one of its possible targets. "
+            f"{nearest(target, valid)}"
+        )
+    if target is None:
+        fix = "To end this branch, return END."
+    elif isinstance(target, Command):
+        fix = "Only a node can return a Command. Return the name of the target."
+    elif isinstance(target, set | frozenset):
+        fix = "A set has no order. Return a list."
+    else:
+        fix = "Return a node's name, END, a Send, or a list of them."
+    kind = "None" if target is None else f"a value of type {type(target).__name__}"
+    return InvalidRouteError(f"{gave} {kind} {where}, which names no node. {fix}")

@@ -1,0 +1,122 @@
+"""Execute: run one step's tasks at once, and gather their outcomes in plan order."""
+
+from __future__ import annotations
+
+import asyncio
+from typing import Any
+
+from ..._control import Pause, Signal, Stop
+from ..program import Task
+from ..run import Attempt, Outcome, Step, WriteBuffer
+from ..tasks import Scope, inline
+from .call import stray_cancellation
+from .layers import own_layers
+
+# Tasks that start together all run in one turn of the loop, so this bounds the turn.
+_SPAWN_BATCH = 64
+_GATHER_BATCH = 1024
+
+
+async def execute(step: Step) -> WriteBuffer:
+    run, tasks = step.run, step.plan.tasks
+    if len(tasks) > 1:
+        step.buffer = await _Fan(step).execute()
+        return step.buffer
+    # The run's driver is a task already, and nothing runs beside this one.
+    task = tasks[0]
+    perform = run.perform or task.node.perform or own_layers(task.node)
+    try:
+        outcome = await inline(perform(Attempt(step, task, run.scope)), run.tree.pacer)
+    except Exception as error:
+        _annotate(error, step, task)
+        raise
+    step.buffer = WriteBuffer((outcome,))
+    return step.buffer
+
+
+class _Fan:
+    """A step of several tasks. A failure cancels the others; a pause lets them finish."""
+
+    def __init__(self, step: Step) -> None:
+        self.step = step
+        self.outcomes: list[Any] = [None] * len(step.plan.tasks)
+        self.failures: dict[int, BaseException] = {}
+        self.pauses: dict[int, Pause | Stop] = {}
+
+    async def execute(self) -> WriteBuffer:
+        step, run = self.step, self.step.run
+        scope = self.scope = Scope(run.scope, self._finished)
+        try:
+            for index, task in enumerate(step.plan.tasks):
+                if index and not index % _SPAWN_BATCH:
+                    await asyncio.sleep(0)
+                    if scope.cancelled:
+                        break
+                perform = run.perform or task.node.perform or own_layers(task.node)
+                scope.spawn(perform(Attempt(step, task, scope)), index)
+        except BaseException:
+            await scope.stop()
+            raise
+        await scope.join()
+        del self.scope  # it refers back to us, and a cycle would wait for the collector
+        if self.failures:
+            raise self._first_failure()
+        if self.pauses:
+            raise self._pause()
+        run.tree.pacer.restart()
+        buffer = WriteBuffer(self.outcomes[:_GATHER_BATCH])
+        for start in range(_GATHER_BATCH, len(self.outcomes), _GATHER_BATCH):
+            await run.tree.pacer.breathe()
+            buffer.extend(self.outcomes[start : start + _GATHER_BATCH])
+        return buffer
+
+    def _finished(self, index: int, done: asyncio.Task[Outcome]) -> None:
+        try:
+            self.outcomes[index] = done.result()
+        except (Pause, Stop) as pause:
+            self.pauses[index] = pause
+        except BaseException as error:
+            if isinstance(error, asyncio.CancelledError):
+                if self.scope.cancelled:
+                    return
+                error = stray_cancellation(self.step, self.step.plan.tasks[index])
+            self.failures[index] = error
+            self.scope.cancel()
+
+    def _first_failure(self) -> BaseException:
+        def rank(index: int) -> tuple[bool, bool, int]:
+            error = self.failures[index]
+            # An error from a cancelled sibling's cleanup is an effect, and must not hide the cause.
+            is_effect = isinstance(error.__context__, asyncio.CancelledError)
+            return is_effect, isinstance(error, Signal), index
+
+        first, *others = sorted(self.failures, key=rank)
+        error, tasks = self.failures[first], self.step.plan.tasks
+        if isinstance(error, Exception):
+            _annotate(error, self.step, tasks[first])
+            for index in others[:10]:
+                other = self.failures[index]
+                _note(
+                    error, f"{tasks[index].node.label} also failed: {type(other).__name__}: {other}"
+                )
+            if others[10:]:
+                _note(error, f"{len(others) - 10} more tasks also failed.")
+        return error
+
+    def _pause(self) -> Pause | Stop:
+        self.step.finished = [outcome for outcome in self.outcomes if outcome is not None]
+        pauses = [self.pauses[index] for index in sorted(self.pauses)]
+        if any(isinstance(pause, Stop) for pause in pauses):
+            return Stop()
+        return Pause(tuple(i for p in pauses if isinstance(p, Pause) for i in p.interrupts))
+
+
+def _annotate(error: Exception, step: Step, task: Task) -> None:
+    where = f"in step {step.number} of graph {step.run.program.name!r}"
+    _note(error, f"{task.node.label} failed {where}.")
+
+
+def _note(error: Exception, note: str) -> None:
+    # A node may raise one exception object again and again, and a frozen one takes no notes.
+    if note not in getattr(error, "__notes__", ()):
+        vars(error).setdefault("__notes__", []).append(note)

@@ -1,0 +1,61 @@
+"""The superstep loop: execute, barrier, plan, and again.
+
+- Every task of a step sees the same snapshot. A write is first visible in the next step.
+- The order in which tasks finish never changes a committed step.
+- A step commits whole or not at all.
+
+Saving, streaming, breakpoints and the rest are hooks around this loop, never flags in it.
+"""
+
+from __future__ import annotations
+
+from time import perf_counter
+
+from .barrier import barrier
+from .execute.step import execute
+from .plan import plan, unfinished_joins
+from .run import Hook, Run
+
+
+async def supersteps(run: Run) -> None:
+    hooks, pacer = run.hooks, run.tree.pacer
+    while run.plan.tasks:
+        step = run.begin_step()
+        for hook in hooks:
+            await hook.before(step)
+
+        buffer = await execute(step)
+        values = barrier(step, buffer)
+        run.commit(step, values, plan(step, buffer))
+
+        for hook in hooks:
+            await hook.after(step, buffer)
+        if perf_counter() > pacer.deadline:
+            await pacer.breathe()
+    if run.plan.arrived:
+        run.warn(unfinished_joins(run.plan))
+
+
+async def conduct(run: Run) -> None:
+    """The loop inside its hooks. Each hook that was opened is closed, whatever happens."""
+    opened: list[Hook] = []
+    error: BaseException | None = None
+    try:
+        for hook in run.hooks:
+            opened.append(hook)
+            await hook.open(run)
+        await supersteps(run)
+    except BaseException as raised:
+        error = raised
+    for hook in reversed(opened):
+        try:
+            await hook.close(run, error)
+        except BaseException as raised:
+            if raised is not error:
+                raised.__context__ = raised.__context__ or error
+            error = raised
+    if error is not None:
+        try:
+            raise error
+        finally:
+            error = None  # or the traceback and this frame keep each other alive

@@ -1,0 +1,107 @@
+"""Plan: which tasks the last step's edges activated. Pure.
+
+The order of the tasks is the order in which their writes will merge. For each finished task in
+turn: its edges as declared, then its `goto`, then its routers. A node counts where it first
+appears. Released joins follow, then Sends.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from .._errors import UnfinishedJoinWarning, listed
+from .program import ListJoin, Plan, Program, Task
+from .run import Outcome, Step, WriteBuffer
+
+
+def plan(step: Step, buffer: WriteBuffer) -> Plan:
+    last, movers = step.plan, buffer.movers
+    if len(movers) == 1 and not (last.held or last.arrived):
+        only = movers[0]
+        follow = only.task.node.follow
+        if follow is not None and only.follows_edges and not (only.goto or only.sends):
+            return follow
+    return plan_after(step.run.program, last, movers)
+
+
+def plan_after(program: Program, last: Plan, outcomes: Sequence[Outcome]) -> Plan:
+    activated: dict[Task, None] = {}
+    sends: list[Task] = []
+    arrivals = _Arrivals(last) if program.list_joins else None
+    for outcome in outcomes:
+        if outcome.follows_edges:
+            node = outcome.task.node
+            for edge in node.edges:
+                if isinstance(edge, Task):
+                    activated[edge] = None
+                elif arrivals is not None and arrivals.completes(edge, node.name):
+                    activated[edge.target] = None
+        for task in outcome.goto:
+            activated[task] = None
+        sends += outcome.sends
+    tasks = list(activated)
+    held: Sequence[Task] = ()
+    if program.topology.waiting:
+        tasks, sends, held = _hold_and_release(program, last.held, tasks, sends)
+    if program.by_name:
+        tasks.sort(key=lambda task: task.node.name)
+    return Plan(tasks + sends, held, arrivals.partial() if arrivals else last.arrived)
+
+
+class _Arrivals:
+    """Which sources of each list edge have finished."""
+
+    def __init__(self, last: Plan) -> None:
+        self._before = last.arrived
+        self._now: dict[ListJoin, set[str]] = {}
+
+    def completes(self, join: ListJoin, source: str) -> bool:
+        if join not in self._now:
+            self._now[join] = set(self._before.get(join, ()))
+        self._now[join].add(source)
+        return len(self._now[join]) == len(join.sources)
+
+    def partial(self) -> Mapping[ListJoin, frozenset[str]]:
+        arrived = {**self._before, **{join: frozenset(seen) for join, seen in self._now.items()}}
+        return {join: seen for join, seen in arrived.items() if len(seen) < len(join.sources)}
+
+
+def _hold_and_release(
+    program: Program, held: Sequence[Task], tasks: list[Task], sends: list[Task]
+) -> tuple[list[Task], list[Task], list[Task]]:
+    """Keep back the tasks that wait, and let go of those whose wait is over."""
+    waiting = list(dict.fromkeys([*held, *filter(_waits, tasks), *filter(_waits, sends)]))
+    if not waiting:
+        return tasks, sends, waiting
+    tasks = [task for task in tasks if not _waits(task)]
+    sends = [task for task in sends if not _waits(task)]
+    joins = _names(task for task in waiting if task.node.waiting == "all")
+    if joins and program.join_rule is not None:
+        released = set(program.join_rule.release(joins, _names([*tasks, *sends])))
+    else:
+        released = set() if tasks or sends else set(_names(waiting))
+    going = [task for task in waiting if task.node.name in released]
+    return (
+        tasks + [task for task in going if not task.origin],
+        [task for task in going if task.origin] + sends,
+        [task for task in waiting if task.node.name not in released],
+    )
+
+
+def _waits(task: Task) -> bool:
+    return task.node.waits
+
+
+def _names(tasks: Iterable[Task]) -> list[str]:
+    return list(dict.fromkeys(task.node.name for task in tasks))
+
+
+def unfinished_joins(last: Plan) -> UnfinishedJoinWarning:
+    waits = "; ".join(
+        f"{join.target.node.name!r} was still waiting for {listed(sorted(join.sources - seen))}"
+        for join, seen in last.arrived.items()
+    )
+    return UnfinishedJoinWarning(
+        f"The run ended while {waits}. If a router may skip a source of a list edge, use plain "
+        'edges and add_node(..., join="all").'
+    )

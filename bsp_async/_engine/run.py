@@ -1,0 +1,296 @@
+"""A run's moving parts, from the outside in: tree, run, step, attempt, outcome."""
+
+from __future__ import annotations
+
+import asyncio
+import copy
+import os
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from hashlib import blake2b
+from time import time
+from typing import TYPE_CHECKING, Any
+
+from .._errors import GraphRecursionError, GraphWarning, listed
+from .._state.patches import Write, as_patch
+from .program import Node, Perform, Plan, Program, Task
+from .tasks import Pacer, Scope
+
+if TYPE_CHECKING:
+    from .execute.call import Call
+    from .hold import Hold
+    from .journal import Journal
+    from .ledger import Ledger
+    from .permits import Grant, Permits
+    from .stream import Outlet
+
+
+def digest(text: str, size: int = 16) -> str:
+    return blake2b(text.encode(errors="surrogatepass"), digest_size=size).hexdigest()
+
+
+def task_id(run_id: str, lap: int, key: str) -> str:
+    text = digest(f"{run_id}|{lap}|{key}")
+    return f"{text[:8]}-{text[8:12]}-{text[12:16]}-{text[16:20]}-{text[20:]}"
+
+
+class Hook:
+    """How a feature wraps a run, its steps or its attempts. The loop knows no feature by name."""
+
+    async def open(self, run: Run) -> None:
+        """Before the first step. May load the run's values and plan."""
+
+    async def before(self, step: Step) -> None:
+        """Before a step's tasks start."""
+
+    async def after(self, step: Step, buffer: WriteBuffer) -> None:
+        """After a step's barrier. The run has its new values and its next plan."""
+
+    async def close(self, run: Run, error: BaseException | None) -> None:
+        """However the run ends, once `open` has been called."""
+
+    def wrap_task(self, perform: Perform) -> Perform:
+        """Around a task: all its attempts, and its routers. Earlier hooks are further in."""
+        return perform
+
+    # Around each attempt at the node itself. None here spares a run from composing its own layers.
+    wrap_call: Callable[[Node, Perform], Perform] | None = None
+
+    def for_child(self, child: Run) -> Hook | None:
+        """The hook that a subgraph's run inherits."""
+        return None
+
+
+class Tree:
+    """What a root run shares with the runs of its subgraphs."""
+
+    def __init__(self) -> None:
+        self.loop = asyncio.get_running_loop()
+        self.pacer = Pacer()
+        self.node_permits: dict[tuple[Program, str, int], Permits] = {}
+        self.ledger: Ledger | None = None
+
+
+class Run:
+    """One execution of one graph."""
+
+    parent: Call | None = None
+    call_index = 0  # among the child graphs that the parent's call has started
+    depth = 0
+    is_persistent = False  # a child whose state carries over between calls
+    thread_id: str | None = None
+    checkpoint_id: str | None = None
+    hold: Hold | None = None
+    permits: tuple[Permits, ...] = ()
+    outlets: tuple[Outlet, ...] = ()
+    hooks: Sequence[Hook] = ()
+    perform: Perform | None = None  # None where nothing wraps the nodes' own layers
+    step: Step | None = None  # the one in progress
+    stopped_by: BaseException | None = None
+    journal: Journal | None = None
+    wrote: list[list[Any]] | None = None  # for a subgraph node: what to pass on to the parent
+
+    def __init__(
+        self,
+        program: Program,
+        tree: Tree,
+        scope: Scope,
+        config: dict[str, Any],
+        context: Any,
+        limit: int,
+    ) -> None:
+        self.program = program
+        self.tree = tree
+        self.scope = scope
+        self.config = config
+        self.context = context
+        self.limit = limit
+        self.remaining = limit
+        self.values: dict[str, Any] = {}
+        self.plan = Plan()
+        self.number = -1  # of the last committed step. The input is step 0.
+        self.lap = 0  # steps executed under this id. Unlike `number`, no state update moves it.
+
+    @cached_property
+    def id(self) -> str:
+        """Seeds the task ids. A resumed run keeps it, and a child derives it from its task."""
+        return os.urandom(8).hex() if self.parent is None else self.parent.child_id(self.call_index)
+
+    @cached_property
+    def ns(self) -> tuple[str, ...]:
+        if self.parent is None:
+            return ()
+        attempt = self.parent.attempt
+        name = attempt.task.node.name
+        part = name if self.is_persistent else f"{name}:{attempt.task_id}"
+        return (*attempt.step.run.ns, part, *self.parent.child_suffix(self.call_index))
+
+    def begin_step(self) -> Step:
+        if self.scope.cancelled:  # a sync node outlasted the cancellation
+            raise asyncio.CancelledError
+        if not self.remaining:
+            pending = list(dict.fromkeys(task.node.name for task in self.plan.tasks))
+            raise GraphRecursionError(
+                f"Graph {self.program.name!r} used its limit of {self.limit} steps with "
+                f"{listed(pending)} still pending. If it needs more, pass "
+                f'config={{"recursion_limit": {self.limit * 4}}} or compile(recursion_limit=...). '
+                "Otherwise check the condition that ends the loop."
+            )
+        step = Step(self, self.number + 1, self.lap, self.values, self.plan, self.remaining)
+        self.step = step
+        return step
+
+    def commit(self, step: Step, values: dict[str, Any], plan: Plan) -> None:
+        self.values = values
+        self.plan = plan
+        self.number = step.number
+        self.step = None
+        if self.lap:  # the input costs no step
+            self.remaining -= 1
+        self.lap += 1
+
+    def stop(self, reason: BaseException) -> None:
+        """Cancel the run from within, and have it raise `reason`."""
+        if not self.scope.cancelled:
+            self.stopped_by = reason
+            self.scope.cancel()
+
+    def warn(self, warning: GraphWarning) -> None:
+        if self.program.strict:
+            raise warning
+        warnings.warn(warning, stacklevel=2)
+
+
+class Step:
+    """One superstep: a snapshot, and the tasks that all see it."""
+
+    buffer: WriteBuffer | None = None  # once every task has finished
+    finished: Sequence[Outcome] = ()  # once it has paused: the outcomes that it did get
+    restored: dict[str, Outcome] | None = None  # on resume: saved outcomes, by task key
+    parked: Mapping[str, Any] = {}  # on resume: the unanswered interrupts of tasks that stay paused
+    quorums: dict[str, Any] | None = None
+
+    def __init__(
+        self, run: Run, number: int, lap: int, values: dict[str, Any], plan: Plan, remaining: int
+    ) -> None:
+        self.run = run
+        self.number = number
+        self.lap = lap
+        self.values = values
+        self.plan = plan
+        self.remaining = remaining
+        self.started_at = time()
+
+    @property
+    def is_input(self) -> bool:
+        return not self.lap
+
+    def id_of(self, task: Task) -> str:
+        return task_id(self.run.id, self.lap, task.key)
+
+    def path_of(self, task: Task) -> tuple[Any, ...]:
+        if not task.origin:
+            return "__pregel_pull", task.node.name
+        return "__pregel_push", self._send_places.get(task.key, task.index), False
+
+    @cached_property
+    def _send_places(self) -> dict[str, int]:
+        sent = (task for task in self.plan.tasks if task.origin)
+        return {task.key: place for place, task in enumerate(sent)}
+
+
+class Attempt:
+    """One try at one task."""
+
+    number = 1
+    numbers: list[int] | None = None  # the task's highest attempt number, once it may have several
+    grant: Grant | None = None
+    last_beat: list[float] | None = None  # set under an idle timeout
+    beats_on_write = False
+    callbacks: Any = None  # replaces the config's, for what the node calls
+
+    def __init__(self, step: Step, task: Task, scope: Scope) -> None:
+        self.step = step
+        self.task = task
+        self.scope = scope
+        self.hold = step.run.hold
+
+    @property
+    def task_id(self) -> str:
+        return self.step.id_of(self.task)
+
+    def within(self, scope: Scope) -> Attempt:
+        """The same attempt, in a task of its own that can be cancelled apart."""
+        inner = copy.copy(self)
+        inner.scope = scope
+        return inner
+
+    def another(self, scope: Scope) -> Attempt:
+        """The task's next attempt: a retry or a hedge."""
+        assert self.numbers is not None
+        self.numbers[0] += 1
+        fresh = Attempt(self.step, self.task, scope)
+        fresh.number, fresh.numbers, fresh.hold = self.numbers[0], self.numbers, self.hold
+        return fresh
+
+
+class Outcome:
+    """What a finished task wrote, and where it said to go."""
+
+    goto: Sequence[Task] = ()
+    sends: Sequence[Task] = ()
+    jumps: Sequence[Task] = ()  # those of both that came from a `Command`, not from a router
+    handed_back: Sequence[str] = ()  # fields returned but not written, perhaps edited deep inside
+    has_goto = False  # even one to END
+    serial = 0  # lookahead's name for these writes
+    has_patch = True  # False when the node returned None
+    attempt = 1
+    is_dropped = False  # by a quorum
+    is_restored = False  # from a checkpoint
+    is_handled = False  # by the node's error handler
+    follows_edges = True
+
+    def __init__(self, task: Task, writes: Sequence[Write]) -> None:
+        self.task = task
+        self.writes = writes
+
+    def patch(self, program: Program) -> Any:
+        return as_patch(program.channels, self.writes) if self.has_patch else None
+
+
+class WriteBuffer:
+    """A step's outcomes in plan order, with their writes gathered by field."""
+
+    __slots__ = ("movers", "outcomes", "rejected", "writes")
+
+    def __init__(self, outcomes: Sequence[Outcome] = ()) -> None:
+        self.outcomes: list[Outcome] = []
+        self.writes: dict[str, list[Any]] = {}
+        self.movers: list[Outcome] = []  # the outcomes that can add to the next plan
+        self.rejected: Sequence[Outcome] = ()  # those to blame for a failed barrier
+        self.extend(outcomes)
+
+    def extend(self, outcomes: Sequence[Outcome]) -> None:
+        writes = self.writes
+        last = self.movers[-1] if self.movers else None
+        for outcome in outcomes:
+            for name, value in outcome.writes:
+                if name in writes:
+                    writes[name].append(value)
+                else:
+                    writes[name] = [value]
+            # Of a thousand Sends to one node that all go the same way, the first says it all.
+            if (
+                last is None
+                or outcome.sends
+                or outcome.task.node is not last.task.node
+                or outcome.goto != last.goto
+                or outcome.follows_edges is not last.follows_edges
+            ):
+                self.movers.append(last := outcome)
+        self.outcomes += outcomes
+
+    def writers(self, field: str) -> list[Outcome]:
+        """The outcome behind each of the field's writes."""
+        return [outcome for outcome in self.outcomes for name, _ in outcome.writes if name == field]

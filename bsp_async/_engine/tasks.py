@@ -1,0 +1,192 @@
+"""The task group. Its two rules: cancel each task once, and always wait for it to end.
+
+One cancellation lets a node's `finally: await ...` finish; a second would cut it short. So every
+reason to stop (a timeout, a lost hedge, a failed sibling, the caller) goes through `Scope.cancel`.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import sys
+from collections.abc import Callable, Coroutine, Generator, Iterable
+from contextlib import AbstractContextManager, nullcontext
+from contextvars import Context, copy_context
+from time import perf_counter
+from types import coroutine
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
+
+_SLICE = 0.001
+
+
+class Scope:
+    """A group of tasks, and the flag that tells the code in them that its result is unwanted."""
+
+    cancelled = False
+    _abandoned = False
+    _on_abandon: tuple[Callable[[], object], ...] = ()
+
+    def __init__(
+        self,
+        parent: Scope | None = None,
+        on_done: Callable[[Any, asyncio.Task[Any]], None] | None = None,
+    ) -> None:
+        self.parent = parent
+        self._on_done = on_done
+        self._live: dict[asyncio.Task[Any], Any] = {}
+        self._joiners: list[asyncio.Future[None]] = []
+
+    @property
+    def abandoned(self) -> bool:
+        """Whether to leave a worker thread behind rather than wait for it."""
+        return self._abandoned or (self.parent is not None and self.parent.abandoned)
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._live)
+
+    def on_abandon(self, callback: Callable[[], object]) -> None:
+        self._on_abandon += (callback,)
+        if self.parent is not None:
+            self.parent.on_abandon(callback)
+
+    def spawn(
+        self, work: Coroutine[Any, Any, Result], tag: Any = None, context: Context | None = None
+    ) -> asyncio.Task[Result]:
+        task = asyncio.get_running_loop().create_task(work, context=context)
+        self._live[task] = tag
+        task.add_done_callback(self._finished)
+        if self.cancelled:  # an eager task can run, and cancel us, before `create_task` returns
+            task.cancel()
+        return task
+
+    def _finished(self, task: asyncio.Task[Any]) -> None:
+        tag = self._live.pop(task)
+        if self._on_done is not None:
+            self._on_done(tag, task)
+        elif not task.cancelled():
+            task.exception()  # or asyncio logs the error of a task whose result nobody wanted
+        if not self._live:
+            wake(self._joiners)
+
+    def cancel(self, *, abandon: bool = False) -> None:
+        if abandon and not self._abandoned:
+            self._abandoned = True
+            for callback in self._on_abandon:
+                callback()
+        if not self.cancelled:
+            self.cancelled = True
+            for task in self._live:
+                task.cancel()
+
+    async def join(self, *, cancellable: bool = True) -> None:
+        """Wait for every task. If cancelled meanwhile, pass that on once, and still wait."""
+        try:
+            while self._live:
+                await waiter(self._joiners)
+        except asyncio.CancelledError:
+            if cancellable:
+                self.cancel()
+            await self._outlast()
+            raise
+
+    @staticmethod
+    async def join_all(scopes: Iterable[Scope]) -> None:
+        """Wait for scopes that are already cancelled, through any cancellation of our own."""
+        interruption: asyncio.CancelledError | None = None
+        for scope in scopes:
+            try:
+                await scope.join()
+            except asyncio.CancelledError as error:
+                interruption = error
+        if interruption is not None:
+            raise interruption
+
+    async def result(self, task: asyncio.Task[Result]) -> Result:
+        """Join, and give the result even of a task that outlasted our parent's cancellation.
+
+        That is a sync node's finished work, which should be saved rather than done again.
+        """
+        try:
+            await self.join()
+        except asyncio.CancelledError:
+            if self.parent is None or not self.parent.cancelled:
+                raise
+        return task.result()
+
+    async def stop(self, *, abandon: bool = False) -> None:
+        self.cancel(abandon=abandon)
+        await self.join()
+
+    async def _outlast(self) -> None:
+        with _anyio_shield():
+            while self._live:
+                try:
+                    await waiter(self._joiners)
+                except asyncio.CancelledError:  # no shield stops `Task.cancel()`
+                    continue
+
+
+def _anyio_shield() -> AbstractContextManager[Any]:
+    # A cancelled anyio scope cancels again at every await, which would spin. There can be no
+    # such scope before anyio is imported.
+    anyio = sys.modules.get("anyio")
+    return nullcontext() if anyio is None else anyio.CancelScope(shield=True)
+
+
+def waiter(waiters: list[asyncio.Future[None]]) -> asyncio.Future[None]:
+    waiters.append(asyncio.get_running_loop().create_future())
+    return waiters[-1]
+
+
+def wake(waiters: list[asyncio.Future[None]]) -> None:
+    for future in waiters:
+        if not future.done():
+            future.set_result(None)
+    waiters.clear()
+
+
+async def to_completion(work: Coroutine[Any, Any, Result]) -> Result:
+    """Run `work` in its own task, which a cancellation waits for and does not reach."""
+    scope = Scope()
+    task = scope.spawn(work)
+    await scope.join(cancellable=False)
+    return task.result()
+
+
+class Pacer:
+    """Gives the event loop a turn after each millisecond of a run's own work."""
+
+    __slots__ = ("deadline",)
+
+    def __init__(self) -> None:
+        self.deadline = perf_counter() + _SLICE
+
+    def restart(self) -> None:
+        self.deadline = perf_counter() + _SLICE
+
+    async def breathe(self) -> None:
+        deadline = self.deadline
+        if perf_counter() > deadline:
+            await asyncio.sleep(0)
+            if self.deadline == deadline:  # subgraphs that yield together share one new slice
+                self.restart()
+
+
+@coroutine
+def inline(work: Coroutine[Any, Any, Result], pacer: Pacer) -> Generator[Any, Any, Result]:
+    """Await `work` with no task of its own, in a copied context, as a task would have it."""
+    run = copy_context().run
+    try:
+        awaited = run(work.send, None)
+        while True:
+            resume: Callable[[Any], Any]
+            try:
+                resume, value = work.send, (yield awaited)
+            except BaseException as error:
+                resume, value = work.throw, error
+            pacer.restart()
+            awaited = run(resume, value)
+    except StopIteration as end:
+        return end.value  # type: ignore[no-any-return]

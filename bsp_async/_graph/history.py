@@ -1,0 +1,180 @@
+"""Reading and editing a saved thread."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import aclosing, suppress
+from typing import TYPE_CHECKING, Any
+
+from .._control import PregelTask, StateSnapshot, Status
+from .._engine.journal import Store
+from .._engine.journal.resume import shown_values
+from .._engine.journal.saved import Saved, load
+from .._engine.journal.snapshots import address, snapshot
+from .._engine.journal.store import codec_for
+from .._engine.journal.update import Update
+from .._engine.journal.writer import Writer
+from .._engine.run import Run, Tree
+from .._engine.tasks import Scope
+from .._errors import InvalidArgumentError, NoCheckpointerError
+from .._policies import positive_int
+from ..checkpoint._chain import history
+from ..checkpoint._codec import Codec
+from .compiled import CompiledStateGraph
+from .options import Config, merge_configs, read_config, require_thread
+
+if TYPE_CHECKING:
+    from .compiled import AnyGraph
+
+
+class Thread:
+    """One namespace of one thread, as a config names it."""
+
+    def __init__(self, root: AnyGraph, config: Config) -> None:
+        if root._saver is None:
+            raise NoCheckpointerError(
+                f"Graph {root.name!r} has no checkpointer, so it keeps no threads. Use "
+                "compile(checkpointer=InMemorySaver()) or SqliteSaver(path)."
+            )
+        self.root, self.saver = root, root._saver
+        self.config = merge_configs(root._config, read_config(config))
+        self.id = require_thread(self.config)
+        self.ns: str = self.config["configurable"].get("checkpoint_ns") or ""
+        self.checkpoint_id: str | None = self.config["configurable"].get("checkpoint_id")
+        self.graph = _graph_at(root, self.ns)
+        if self.graph is None:
+            self.codec = Codec([*root._program.types, *self.saver.types], opaque=True)
+        else:
+            self.codec = codec_for(self.graph._program, self.saver)
+
+    async def state(self, *, subgraphs: bool = False) -> StateSnapshot:
+        # The status first: a run may end in between, and "done" must not come with older values.
+        info = await self.saver.get_thread(self.id)
+        loaded = await load(self.saver, self.codec, self.id, self.ns, self.checkpoint_id)
+        if loaded is None:
+            status = info.status if info and info.status == "running" else None
+            where = address(self.id, self.ns, self.checkpoint_id)
+            return StateSnapshot({}, (), where, None, None, None, (), (), status)
+        saved = loaded[0]
+        found = self._snapshot(saved, info and info.status)
+        tasks = [await self._with_child(task, subgraphs) for task in found.tasks]
+        return found._replace(tasks=tuple(tasks))
+
+    async def history(
+        self, filter: Mapping[str, Any] | None, before: Config | None, limit: int | None
+    ) -> AsyncGenerator[StateSnapshot, None]:
+        left = -1 if limit is None else limit and positive_int("limit", limit)
+        async with aclosing(self._all(before)) as snapshots:
+            while left and (found := await anext(snapshots, None)) is not None:
+                if all((found.metadata or {}).get(k) == v for k, v in (filter or {}).items()):
+                    left -= 1
+                    yield found
+
+    async def _all(self, before: Config | None) -> AsyncGenerator[StateSnapshot, None]:
+        """The newest checkpoint reads as `state` gives it. Older ones have no step in progress."""
+        until = read_config(before).get("configurable", {}).get("checkpoint_id")
+        if before is not None and until is None:
+            raise InvalidArgumentError(
+                "`before` must be a snapshot's config, with a checkpoint_id."
+            )
+        if self.checkpoint_id or until is None:
+            newest = await self.state()
+            if newest.metadata is None:
+                return
+            yield newest
+            if self.checkpoint_id:
+                return
+            until = newest.config["configurable"]["checkpoint_id"]
+        info = await self.saver.get_thread(self.id)
+        async for checkpoint in history(self.saver, self.codec, self.id, self.ns, before=until):
+            found = self._snapshot(Saved(checkpoint, {}), None)
+            tasks = tuple(self._with_known_child(task) for task in found.tasks)
+            yield found._replace(tasks=tasks, status=info and info.status)
+
+    async def update(self, values: Any, as_node: str | None, task_id: str | None) -> dict[str, Any]:
+        if self.graph is None:
+            raise InvalidArgumentError(
+                f"No subgraph of {self.root.name!r} can be found at {self.ns!r}. To edit a "
+                "subgraph's state, add it to its parent with add_node."
+            )
+        run, store, status = self._idle_run(self.graph), Store(self.saver, self.id), None
+        run.ns = tuple(filter(None, self.ns.split("|")))
+        try:
+            await store.acquire(run)
+            writer = Writer(run, store, self.ns)
+            saved = await writer.load(self.checkpoint_id)
+            if self.ns and saved is None:
+                raise InvalidArgumentError(
+                    f"Thread {self.id!r} has no subgraph state at {self.ns!r}."
+                )
+            if saved is not None and saved.has_wrote:
+                run.wrote = []
+            await Update(writer, saved, values).apply(as_node, task_id)
+            status = None if self.ns else "interrupted" if run.plan.tasks else "done"
+        finally:
+            await store.release(status)
+        return address(self.id, self.ns, run.checkpoint_id)
+
+    def _idle_run(self, graph: AnyGraph) -> Run:
+        limit = self.config.get("recursion_limit") or graph._limit or 25
+        run = Run(graph._program, Tree(), Scope(), self.config, None, limit)
+        run.thread_id = self.id
+        return run
+
+    def _snapshot(self, saved: Saved, status: Status | None) -> StateSnapshot:
+        if status == "stopped" and not saved.tasks and not self.ns:
+            status = "done"  # it died after its last checkpoint
+        if self.graph is None:
+            return snapshot(None, saved, saved.values, self.id, status)
+        program = self.graph._program
+        # A default added since is shown, as the next run will see it.
+        values = program.channels.with_defaults(saved.values, for_input=not saved.body["lap"])
+        if saved.results:
+            values = shown_values(self._idle_run(self.graph), saved, values)
+        shown = program.public.show(values)
+        if not program.channels.is_root:  # a field that the graph has lost can still be read
+            shown |= {k: v for k, v in values.items() if k not in program.channels.names}
+        return snapshot(program, saved, shown, self.id, status)
+
+    def _child_namespaces(self, task: PregelTask) -> list[str]:
+        prefix = f"{self.ns}|" if self.ns else ""
+        return [f"{prefix}{task.name}:{task.id}", f"{prefix}{task.name}"]
+
+    def _with_known_child(self, task: PregelTask) -> PregelTask:
+        child = self.graph._subgraphs.get(task.name) if self.graph else None
+        if child is None or child.checkpointer is False:
+            return task
+        ns = self._child_namespaces(task)[child.checkpointer is True]
+        return task._replace(state=address(self.id, ns))
+
+    async def _with_child(self, task: PregelTask, subgraphs: bool) -> PregelTask:
+        task = self._with_known_child(task)
+        if task.state is None and (task.interrupts or task.error):  # a graph called in the node?
+            for ns in self._child_namespaces(task):
+                if await self.saver.list_checkpoints(self.id, ns, limit=1):
+                    task = task._replace(state=address(self.id, ns))
+                    break
+        if task.state is None or not subgraphs:
+            return task
+        return task._replace(state=await Thread(self.root, task.state).state(subgraphs=True))
+
+
+def _graph_at(graph: AnyGraph | None, ns: str) -> AnyGraph | None:
+    for part in filter(None, ns.split("|")):
+        name = part.partition(":")[0]
+        if graph is not None and (name in graph._program.nodes or ":" in part):
+            graph = graph._subgraphs.get(name) or _called_by(graph, name)
+    return graph
+
+
+def _called_by(graph: AnyGraph, name: str) -> AnyGraph | None:
+    """The graph that a node's function calls, if its body names exactly one."""
+    node = graph._program.nodes.get(name)
+    with suppress(TypeError, ValueError):
+        if node is not None and node.action is not None:
+            names = inspect.getclosurevars(inspect.unwrap(node.action.fn))
+            seen = [*names.nonlocals.values(), *names.globals.values()]
+            graphs = [value for value in seen if isinstance(value, CompiledStateGraph)]
+            return graphs[0] if len(graphs) == 1 else None
+    return None

@@ -1,0 +1,93 @@
+"""All the fields of one graph, gathered from every schema that it mentions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+from .._errors import InvalidGraphError
+from .schema import ROOT, Field, Schema
+
+if TYPE_CHECKING:
+    from .validation import Validator
+
+
+class Channels:
+    def __init__(self, state: Schema, input: Schema, others: Iterable[Schema]) -> None:
+        self.state = state
+        self.input = input
+        self.schemas = [state, input, *others]
+        self.is_root = state.kind == "root"
+        self.fields = gather_fields(self.schemas)
+        self.names = frozenset(self.fields)
+        self.managed = {n for s in self.schemas for n, field in s.fields.items() if field.managed}
+        self.prepared: dict[str, Callable[[Any], Any]] = {
+            name: field.reducer.prepare
+            for name, field in self.fields.items()
+            if field.reducer and field.reducer.prepare
+        }
+        self.plain_names = self.names.difference(self.prepared, [ROOT])
+        self._seedable = self.plain_names.intersection(input.fields)
+        self.aliases: dict[str, str] = {}
+        if input.kind == "pydantic":
+            for name, info in input.source.model_fields.items():
+                if isinstance(alias := info.validation_alias, str) and alias not in self.names:
+                    self.aliases[alias] = name
+        self._starts = {name: field.start for name, field in self.fields.items() if field.start}
+        self._defaults = {
+            name: field.default
+            for schema in (state, input)
+            if schema.kind != "dict"
+            for name, field in schema.fields.items()
+            if field.default and name in self.fields
+        }
+        self.validator: Validator | None = None
+        if state.kind == "pydantic":
+            from .validation import validator_for
+
+            managed = tuple(name for name, field in state.fields.items() if field.managed)
+            self.validator = validator_for(state.source, managed, input.source is not state.source)
+
+    def seeds_as_given(self, values: dict[str, Any]) -> bool:
+        """Whether a subgraph can take these values with no reading of them."""
+        return self._seedable.issuperset(values) and self.input.kind != "pydantic"
+
+    def with_defaults(self, values: dict[str, Any], *, for_input: bool = False) -> dict[str, Any]:
+        """`values`, and a first value for each other field that has one."""
+        filled = {name: start() for name, start in self._starts.items() if name not in values}
+        # A model fills in its own as it validates the input, and may derive them from it.
+        for name, default in () if for_input and self.validator else self._defaults.items():
+            if name not in values and name not in filled:
+                filled[name] = default()
+        filled.update(values)
+        return filled
+
+
+def gather_fields(schemas: Iterable[Schema]) -> dict[str, Field]:
+    """The stored fields. The first schema to give a field a reducer decides it."""
+    fields: dict[str, Field] = {}
+    for schema in schemas:
+        for name, field in schema.fields.items():
+            if field.managed:
+                continue
+            known = fields.setdefault(name, field)
+            if field.reducer is None or known is field:
+                continue
+            if known.reducer is None:
+                fields[name] = field
+            elif not _agree(known.reducer.fn, field.reducer.fn):
+                raise InvalidGraphError(
+                    f"Field {name!r} has one reducer in {schema.name} and another elsewhere. "
+                    "Declare the same one in both, or leave it out of one."
+                )
+    if ROOT in fields and len(fields) > 1:
+        raise InvalidGraphError(
+            "A state that is a single value, such as `dict`, cannot be mixed with schemas that "
+            "have fields. Declare the state as a TypedDict."
+        )
+    return fields
+
+
+def _agree(left: Any, right: Any) -> bool:
+    # Two lambdas are never equal, even when one was copied from the other.
+    return left == right or "<lambda>" in (getattr(fn, "__name__", "") for fn in (left, right))

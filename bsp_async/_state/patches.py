@@ -1,0 +1,139 @@
+"""Turns a patch into writes, leaving out what the node only handed back."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from .._control import MISSING, Overwrite
+from .._errors import InvalidUpdateError, listed
+from .channels import Channels
+from .isolation import COPIERS, attributes, looks_same, own, same
+from .reducers import WriteRejected
+from .schema import ROOT, read_schema
+from .views import Received
+
+Write = tuple[str, Any]
+
+
+class Loan(NamedTuple):
+    """What one attempt was given."""
+
+    state: Any
+    handed: Mapping[str, Any]  # the object that each field of `state` held
+    original: Mapping[str, Any]
+    handed_back: list[str]  # filled in with the reducer fields that came back
+
+
+def writes_of(channels: Channels, patch: Any, loan: Loan | None, writer: str) -> list[Write] | None:
+    """None when `patch` is no kind of patch. Unknown keys are still in the result."""
+    if channels.is_root:
+        return [(ROOT, patch)]
+    if isinstance(patch, Mapping):
+        pairs, is_whole = list(patch.items()), loan is not None and patch is loan.state
+    elif (fields := attributes(patch)) is not None:
+        pairs, is_whole = _instance_writes(channels, patch, fields, loan, writer)
+    else:
+        return None
+    if loan is None:
+        return pairs
+    news = ((name, _new_part(channels, name, value, loan, is_whole)) for name, value in pairs)
+    return [(name, value) for name, value in news if value is not MISSING]
+
+
+def _new_part(channels: Channels, name: str, value: Any, loan: Loan, is_whole: bool) -> Any:
+    """What to write for a returned value. Reducing a field with itself would double it."""
+    if value is not loan.handed.get(name, MISSING):
+        return value
+    field = channels.fields.get(name)
+    if field is None:
+        return MISSING  # a managed field
+    # Equal numbers are often one object, so for them identity alone proves nothing.
+    if field.reducer is None or not (is_whole or COPIERS[type(value)]):
+        return value
+    loan.handed_back.append(name)
+    original = loan.original.get(name, MISSING)
+    if looks_same(value, original):
+        return MISSING
+    if field.reducer.kind == "append" and isinstance(value, list):
+        has_grown = looks_same(value[: len(original)], original)
+        return value[len(original) :] if has_grown else Overwrite(value)
+    return value
+
+
+def _instance_writes(
+    channels: Channels, patch: Any, fields: dict[str, Any], loan: Loan | None, writer: str
+) -> tuple[list[Write], bool]:
+    """The fields that the author of an instance meant, and whether it is a copy of their state."""
+    if hasattr(patch, "model_fields_set"):
+        if loan is not None and isinstance(patch.model_fields_set, Received):
+            return list(fields.items()), True
+        return [(name, fields[name]) for name in fields if name in patch.model_fields_set], False
+    unset = left_at_default(patch, fields)
+    given = [(name, value) for name, value in fields.items() if name not in unset]
+    if loan is None or type(patch) is not type(loan.state):
+        return given, False
+    declared = read_schema(type(patch)).fields
+    carried = [name for name, value in fields.items() if value is loan.handed.get(name, MISSING)]
+    if patch is loan.state or any(
+        COPIERS[type(fields[name])]
+        or (name not in unset and declared[name].default and not declared[name].reducer)
+        for name in carried
+    ):
+        return list(fields.items()), True
+    # A dataclass does not record which arguments it was given.
+    unclear = [
+        name
+        for name, field in channels.fields.items()
+        if name in fields
+        and (
+            name in carried and name not in unset
+            if field.reducer
+            else name in unset and not same(fields[name], loan.original.get(name, fields[name]))
+        )
+    ]
+    if unclear:
+        raise InvalidUpdateError(
+            f"{writer} returned a new {type(patch).__name__}, which does not tell whether it "
+            f"means to write {listed(unclear)}. Return a dict of only the fields to write."
+        )
+    return given, False
+
+
+def left_at_default(instance: Any, fields: Mapping[str, Any]) -> set[str]:
+    """The fields that an instance's author did not give, as far as can be told."""
+    if hasattr(instance, "model_fields_set"):
+        return set(fields).difference(instance.model_fields_set)
+    declared = read_schema(type(instance)).fields
+    return {
+        name
+        for name, value in fields.items()
+        if name not in declared or ((default := declared[name].default) and same(value, default()))
+    }
+
+
+def as_patch(channels: Channels, writes: Iterable[Write]) -> Any:
+    """Writes as a reader sees them: one value for each field, safe to edit."""
+    patch: dict[str, Any] = {}
+    for name, value in writes:
+        patch[name] = (
+            own(value) if name not in patch else _combine(channels, name, patch[name], value)
+        )
+    return patch.get(ROOT) if channels.is_root else patch
+
+
+def _combine(channels: Channels, name: str, first: Any, second: Any) -> Any:
+    if isinstance(first, Overwrite) or isinstance(second, Overwrite):
+        return first if isinstance(first, Overwrite) else second
+    reducer = channels.fields[name].reducer
+    if (
+        reducer
+        and type(first) is type(second) is list
+        and (reducer.kind == "append" or reducer.prepare)
+    ):
+        first.extend(second)
+        return first
+    try:
+        return reducer.fold(first, [second]) if reducer else second
+    except WriteRejected:  # the reducer's two arguments differ in type, so writes do not combine
+        return second

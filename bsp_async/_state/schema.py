@@ -1,0 +1,198 @@
+"""Reads a TypedDict, a dataclass or a pydantic model into fields."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+import typing
+from collections import abc, deque
+from collections.abc import Callable
+from copy import deepcopy
+from functools import lru_cache, partial
+from types import NoneType, UnionType
+from typing import Annotated, Any, Final, Literal, NamedTuple, get_args, get_origin
+
+from .._errors import ArgumentTypeError, InvalidGraphError, NotSupportedError
+from .._runtime import Managed
+from .isolation import is_model
+from .reducers import Reducer
+
+ROOT: Final = "__root__"  # the only field of a state that is a single value
+
+Factory = Callable[[], Any]
+
+_CONCRETE: dict[Any, type] = {
+    abc.Sequence: list,
+    abc.MutableSequence: list,
+    abc.Mapping: dict,
+    abc.MutableMapping: dict,
+    abc.Set: set,
+    abc.MutableSet: set,
+}
+_QUALIFIERS = ("Required", "NotRequired", "ReadOnly")
+
+
+class Field(NamedTuple):
+    name: str
+    type: Any  # without Annotated and NotRequired
+    reducer: Reducer | None
+    default: Factory | None  # as declared
+    start: Factory | None  # of a reducer field: its default, or else its type's empty value
+    managed: Managed | None
+
+
+class Schema(NamedTuple):
+    source: Any
+    kind: Literal["dict", "dataclass", "pydantic", "root"]
+    fields: dict[str, Field]
+
+    @property
+    def name(self) -> str:
+        return str(getattr(self.source, "__name__", self.source))
+
+
+def has_fields(source: Any) -> bool:
+    source = get_origin(source) or source
+    if not isinstance(source, type):
+        return False
+    if issubclass(source, dict):
+        return hasattr(source, "__total__") or bool(getattr(source, "__annotations__", None))
+    return dataclasses.is_dataclass(source) or is_model(source)
+
+
+def read_schema(source: Any) -> Schema:
+    try:
+        hash(source)
+    except TypeError:
+        return _read(source)
+    return _read_cached(source)
+
+
+def _read(source: Any) -> Schema:
+    if not has_fields(source):
+        return _read_root(source)
+    cls = get_origin(source) or source
+    if is_model(cls):
+        return Schema(cls, "pydantic", _model_fields(cls))
+    hints = _hints(cls)
+    if dataclasses.is_dataclass(cls):
+        defaults = {field.name: _dataclass_default(field) for field in dataclasses.fields(cls)}
+        fields = {name: _field(name, hints[name], default) for name, default in defaults.items()}
+        return Schema(cls, "dataclass", fields)
+    declared = {name: partial(deepcopy, vars(cls)[name]) for name in hints if name in vars(cls)}
+    return Schema(cls, "dict", {n: _field(n, hint, declared.get(n)) for n, hint in hints.items()})
+
+
+_read_cached = lru_cache(maxsize=512)(_read)
+
+
+def _read_root(source: Any) -> Schema:
+    is_type = isinstance(source, type) or get_origin(source) is not None or source is Any
+    if not is_type or (isinstance(source, type) and inspect.get_annotations(source)):
+        raise ArgumentTypeError(
+            "A state schema must be a TypedDict, a dataclass or a pydantic model (the class "
+            f"itself), not {source if is_type else f'a {type(source).__name__} instance'}."
+        )
+    return Schema(source, "root", {ROOT: _field(ROOT, source, None)})
+
+
+def _hints(cls: type) -> dict[str, Any]:
+    try:
+        return typing.get_type_hints(cls, localns={cls.__name__: cls}, include_extras=True)
+    except NameError as error:
+        raise InvalidGraphError(
+            f"The annotations of {cls.__name__} cannot be read: {error}. Define or import that "
+            "name at the top level of the module, outside any function or TYPE_CHECKING block."
+        ) from None
+
+
+def _dataclass_default(field: dataclasses.Field[Any]) -> Factory | None:
+    if field.default_factory is not dataclasses.MISSING:
+        return field.default_factory
+    return None if field.default is dataclasses.MISSING else lambda: field.default
+
+
+def _model_fields(cls: Any) -> dict[str, Field]:
+    if not cls.__pydantic_complete__:
+        cls.model_rebuild()
+    fields = {}
+    for name, info in cls.model_fields.items():
+        hint = Annotated[(info.annotation, *info.metadata)] if info.metadata else info.annotation
+        is_fixed = not (info.is_required() or info.default_factory_takes_validated_data)
+        default = partial(info.get_default, call_default_factory=True) if is_fixed else None
+        fields[name] = _field(name, hint, default)
+    return fields
+
+
+def _field(name: str, hint: Any, default: Factory | None) -> Field:
+    bare, notes = _unwrap(hint)
+    managed = next((note for note in notes if isinstance(note, Managed)), None)
+    fn = _find_reducer(name, notes)
+    if fn is None:
+        return Field(name, bare, None, default, None, managed)
+    # An empty value would win every `min`, and every `max` of negative numbers.
+    start = default or (None if fn in (min, max) else _empty(bare))
+    return Field(name, bare, Reducer(fn), default, start, managed)
+
+
+def _unwrap(hint: Any) -> tuple[Any, list[Any]]:
+    """A field's type, and the items of every Annotated around it."""
+    origin = get_origin(hint)
+    if origin is Annotated:
+        bare, notes = _unwrap(hint.__origin__)
+        return bare, [*notes, *hint.__metadata__]
+    if getattr(origin, "_name", None) in _QUALIFIERS:
+        return _unwrap(get_args(hint)[0])
+    if type(hint).__name__ == "TypeAliasType":
+        bare, notes = _unwrap(hint.__value__)
+        return (bare, notes) if notes else (hint, [])
+    if origin in (typing.Union, UnionType):
+        members = [member for member in get_args(hint) if member is not NoneType]
+        if len(members) == 1 and get_origin(members[0]) is Annotated:
+            return hint, _unwrap(members[0])[1]
+    return hint, []
+
+
+def _find_reducer(name: str, notes: list[Any]) -> Callable[[Any, Any], Any] | None:
+    for note in notes:
+        if str(getattr(note, "__module__", "")).startswith("langgraph."):
+            if inspect.isfunction(note):
+                continue
+            raise NotSupportedError(
+                f"Field {name!r} uses one of LangGraph's channel or managed classes, which "
+                "bsp_async does not offer. Use a reducer, as in Annotated[list, operator.add], "
+                "and import RemainingSteps and IsLastStep from bsp_async."
+            )
+    candidates = [note for note in notes if callable(note) and not isinstance(note, type)]
+    for fn in reversed(candidates):
+        if _takes_two(fn) and not inspect.iscoroutinefunction(fn):
+            return fn  # type: ignore[no-any-return]
+    if candidates:
+        raise InvalidGraphError(
+            f"The reducer of field {name!r} must be a plain function of two arguments, as in "
+            "`def merge(current, new)`."
+        )
+    return None
+
+
+def _takes_two(fn: Callable[..., Any]) -> bool:
+    try:
+        inspect.signature(fn).bind(None, None)
+    except ValueError:  # a builtin such as `max` has no signature
+        return True
+    except TypeError:
+        return False
+    return True
+
+
+def _empty(bare: Any) -> Factory | None:
+    kind = get_origin(bare) or bare
+    kind = _CONCRETE.get(kind, kind)
+    if not isinstance(kind, type) or kind in (object, UnionType):
+        return None
+    if kind not in (list, dict, set, tuple, int, float, str, bool, deque):
+        try:
+            kind()
+        except Exception:  # it has no empty value, so the first write is stored as it is
+            return None
+    return kind
