@@ -175,6 +175,14 @@ def _build_dataclass(cls: Any, fields: dict[str, Any], attributes: dict[str, Any
     for field in dataclasses.fields(cls):
         if field.name in fields:
             _set(value, field.name, fields[field.name])
+        elif (info := getattr(cls, "__pydantic_fields__", {}).get(field.name)) is not None:
+            if info.is_required():  # in a pydantic dataclass, `field.default` may be a Field()
+                raise _lacks(cls, field.name)
+            _set(
+                value,
+                field.name,
+                info.get_default(call_default_factory=True, validated_data=fields),
+            )
         elif field.default is not dataclasses.MISSING:
             _set(value, field.name, field.default)
         elif field.default_factory is not dataclasses.MISSING:
@@ -258,7 +266,7 @@ def _build_subclass(cls: Any, plain: Any, attributes: dict[str, Any]) -> Any:
     base = _builtin_base(cls)
     if type(plain) is not base:
         raise _changed(cls, f"was saved as a {type(plain).__name__}")
-    value = base.__new__(cls, plain)
+    value: Any = base.__new__(cls, plain)
     if base.__hash__ is None:  # a mutable one is filled by __init__
         base.__init__(value, plain)
     if attributes:

@@ -1,4 +1,4 @@
-"""The tables of a Postgres store, and the two functions through which they are used.
+"""The tables of a Postgres store, and the functions through which they are used.
 
 Each batch of requests is one call, so one statement and one transaction. A client that freezes
 holds no lock, nothing is kept in the session, and the server keeps the plans even behind a pooler.
@@ -68,114 +68,126 @@ BEGIN
     END LOOP;
 END $$;
 
--- A request is [kind, thread, token, ...]. Its data is a start and a length in `blob`.
-CREATE FUNCTION bsp_change_v1(requests jsonb, blob bytea, this_attempt bigint)
+-- Below, `r` is a request: [kind, thread, token, ...], with the fields of its class in _sql.py.
+-- A row's data is a start and a length in `blob`.
+
+CREATE FUNCTION bsp_insert_v1(key text, rows jsonb, blob bytea)
+RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO bsp_checkpoints
+    SELECT key, e->>0, e->>1, e->>2, e->>3, e->>4, substr(blob, (e->5)::int, (e->6)::int)
+    FROM jsonb_array_elements(rows) e ON CONFLICT DO NOTHING;
+    RETURN true;
+END $$;
+
+-- `attempt` refuses a write that was given up for lost, and arrives after a later one.
+CREATE FUNCTION bsp_write_v1(key text, mine text, r jsonb, blob bytea, this_attempt bigint)
+RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE bsp_threads SET updated_at = {NOW}, graph = coalesce(r->>3, graph),
+        status = coalesce(status, 'stopped'), attempt = this_attempt
+    WHERE thread = key AND token = mine AND attempt <= this_attempt;
+    IF NOT FOUND THEN
+        RETURN false;
+    END IF;
+    FOR i IN 0 .. jsonb_array_length(r->4) - 1 LOOP
+        DELETE FROM bsp_records
+        WHERE thread = key AND ns_key = r->4->i->>0 AND checkpoint_id = r->4->i->>1;
+    END LOOP;
+    FOR i IN 0 .. jsonb_array_length(r->5) - 1 LOOP
+        DELETE FROM bsp_records WHERE thread = key AND ns_key = r->5->i->>0
+            AND checkpoint_id = r->5->i->>1 AND record_key = r->5->i->>2;
+    END LOOP;
+    IF r->7 <> '[]' THEN
+        INSERT INTO bsp_records
+        SELECT key, e->>0, e->>1, e->>2, e->>3, substr(blob, (e->4)::int, (e->5)::int)
+        FROM jsonb_array_elements(r->7) e
+        ON CONFLICT (thread, ns_key, checkpoint_id, record_key) DO UPDATE SET data = excluded.data;
+    END IF;
+    RETURN r->6 = '[]' OR bsp_insert_v1(key, r->6, blob);
+END $$;
+
+CREATE FUNCTION bsp_replace_v1(key text, mine text, rows jsonb, blob bytea, this_attempt bigint)
+RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE bsp_threads SET attempt = this_attempt
+    WHERE thread = key AND token = mine AND attempt <= this_attempt;
+    IF NOT FOUND THEN  -- removing a thread twice, after a lost answer, is no error
+        RETURN rows = '[]' AND NOT EXISTS (SELECT FROM bsp_threads WHERE thread = key);
+    END IF;
+    DELETE FROM bsp_checkpoints WHERE thread = key;
+    DELETE FROM bsp_records WHERE thread = key
+        AND (ns_key, checkpoint_id) NOT IN (SELECT e->>0, e->>1 FROM jsonb_array_elements(rows) e);
+    DELETE FROM bsp_threads WHERE thread = key AND rows = '[]';
+    RETURN bsp_insert_v1(key, rows, blob);
+END $$;
+
+CREATE FUNCTION bsp_claim_v1(key text, mine text, r jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+    t bsp_threads; clock float8; granted boolean;
+BEGIN
+    LOOP
+        SELECT * INTO t FROM bsp_threads WHERE thread = key FOR UPDATE;
+        clock := {NOW};
+        EXIT WHEN FOUND;
+        INSERT INTO bsp_threads VALUES (key, r->>5, r->>3, r->>6, NULL, false, clock, clock,
+            mine, r->>7, clock + (r->4)::float8, 0) ON CONFLICT DO NOTHING;
+        IF FOUND THEN
+            RETURN '[true, null]';
+        END IF;
+    END LOOP;
+    IF t.token = mine THEN  -- a repeat, whose first answer was lost
+        t.token := NULL;
+    END IF;
+    granted := t.token IS NULL OR t.expires_at < clock OR t.token = coalesce(r->>8, '');
+    IF granted THEN
+        UPDATE bsp_threads SET token = mine, holder = r->>7, cancel_requested = false,
+            expires_at = clock + (r->4)::float8, attempt = 0,
+            status = CASE WHEN t.token IS NULL THEN status ELSE 'stopped' END
+        WHERE thread = key;
+    END IF;
+    IF t.token IS NULL AND t.status IS NULL THEN  -- and that first claim had made the thread
+        RETURN '[true, null]';
+    END IF;
+    RETURN jsonb_build_array(granted, jsonb_build_array(
+        t.thread_id, t.graph, t.owner, t.status, t.cancel_requested,
+        t.created_at, t.updated_at, t.token, t.holder, t.expires_at < clock));
+END $$;
+
+CREATE FUNCTION bsp_change_v1(requests jsonb, blob bytea, attempt_number bigint)
 RETURNS jsonb LANGUAGE plpgsql {_SETTINGS} AS $$
 DECLARE
-    r jsonb; x jsonb; rows jsonb; result jsonb; results jsonb[] := '{{}}';
-    kind text; key text; mine text; clock float8; held boolean;
-    t bsp_threads;
+    r jsonb; key text; mine text; result jsonb; results jsonb[] := '{{}}';
 BEGIN
     FOR n IN 0 .. jsonb_array_length(requests) - 1 LOOP
-        r := requests->n; kind := r->>0; key := r->>1; mine := r->>2;
-        clock := {NOW}; result := 'null'; rows := '[]';
-
-        IF kind = 'Write' THEN
-            -- `attempt` refuses a write that was given up for lost and arrives after a later one.
-            UPDATE bsp_threads SET updated_at = clock, graph = coalesce(r->>3, graph),
-                status = coalesce(status, 'stopped'), attempt = this_attempt
-            WHERE thread = key AND token = mine AND attempt <= this_attempt;
-            held := FOUND; result := to_jsonb(held);
-            IF held THEN
-                FOR i IN 0 .. jsonb_array_length(r->4) - 1 LOOP
-                    x := r->4->i;
-                    DELETE FROM bsp_records
-                    WHERE thread = key AND ns_key = x->>0 AND checkpoint_id = x->>1;
-                END LOOP;
-                FOR x IN SELECT jsonb_array_elements(r->5) LOOP
-                    DELETE FROM bsp_records WHERE thread = key AND ns_key = x->>0
-                        AND checkpoint_id = x->>1 AND record_key = x->>2;
-                END LOOP;
-                IF r->7 <> '[]' THEN
-                    INSERT INTO bsp_records
-                    SELECT key, e->>0, e->>1, e->>2, e->>3, substr(blob, (e->4)::int, (e->5)::int)
-                    FROM jsonb_array_elements(r->7) e
-                    ON CONFLICT (thread, ns_key, checkpoint_id, record_key)
-                    DO UPDATE SET data = excluded.data;
-                END IF;
-                rows := r->6;
-            END IF;
-
-        ELSIF kind = 'Claim' THEN
-            LOOP
-                SELECT * INTO t FROM bsp_threads WHERE thread = key FOR UPDATE;
-                EXIT WHEN FOUND;
-                INSERT INTO bsp_threads VALUES (key, r->>5, r->>3, r->>6, NULL, false, clock, clock,
-                    mine, r->>7, clock + (r->4)::float8, 0) ON CONFLICT DO NOTHING;
-                EXIT WHEN FOUND;
-            END LOOP;
-            IF t.thread IS NULL OR t.token = mine AND t.status IS NULL THEN
-                result := '[true, null]';
-            ELSE
-                IF t.token = mine THEN  -- a repeat, whose first answer was lost
-                    t.token := NULL;
-                END IF;
-                clock := {NOW};
-                held := t.token IS NULL OR t.expires_at < clock OR t.token = coalesce(r->>8, '');
-                IF held THEN
-                    UPDATE bsp_threads SET token = mine, holder = r->>7, cancel_requested = false,
-                        expires_at = clock + (r->4)::float8, attempt = 0,
-                        status = CASE WHEN t.token IS NULL THEN status ELSE 'stopped' END
-                    WHERE thread = key;
-                END IF;
-                result := jsonb_build_array(held, jsonb_build_array(
-                    t.thread_id, t.graph, t.owner, t.status, t.cancel_requested,
-                    t.created_at, t.updated_at, t.token, t.holder, t.expires_at < clock));
-            END IF;
-
-        ELSIF kind = 'Release' THEN
+        r := requests->n; key := r->>1; mine := r->>2; result := NULL;
+        CASE r->>0
+        WHEN 'Write' THEN
+            result := to_jsonb(bsp_write_v1(key, mine, r, blob, attempt_number));
+        WHEN 'Replace' THEN
+            result := to_jsonb(bsp_replace_v1(key, mine, r->3, blob, attempt_number));
+        WHEN 'Claim' THEN
+            result := bsp_claim_v1(key, mine, r);
+        WHEN 'Release' THEN
             IF r->>4 IS NULL THEN
                 DELETE FROM bsp_threads WHERE thread = key AND token = mine AND status IS NULL;
                 UPDATE bsp_threads SET token = NULL, holder = NULL, expires_at = NULL
                 WHERE thread = key AND token = mine;
             ELSE
                 UPDATE bsp_threads SET token = NULL, holder = NULL, expires_at = NULL,
-                    status = r->>4, updated_at = clock, graph = coalesce(r->>3, graph)
+                    status = r->>4, updated_at = {NOW}, graph = coalesce(r->>3, graph)
                 WHERE thread = key AND token = mine;
             END IF;
-
-        ELSIF kind = 'Renew' THEN
+        WHEN 'Renew' THEN
             -- A lease with most of its time left is not written, so most ticks only read.
-            UPDATE bsp_threads SET expires_at = clock + (r->3)::float8
-            WHERE thread = key AND token = mine AND expires_at < clock + (r->3)::float8 * 0.8;
+            UPDATE bsp_threads SET expires_at = {NOW} + (r->3)::float8
+            WHERE thread = key AND token = mine AND expires_at < {NOW} + (r->3)::float8 * 0.8;
             SELECT to_jsonb(cancel_requested) INTO result FROM bsp_threads
             WHERE thread = key AND token = mine;
-
-        ELSIF kind = 'Cancel' THEN
+        WHEN 'Cancel' THEN
             UPDATE bsp_threads SET cancel_requested = true WHERE thread = key AND token = mine;
             result := to_jsonb(FOUND);
-
-        ELSIF kind = 'Replace' THEN
-            UPDATE bsp_threads SET attempt = this_attempt
-            WHERE thread = key AND token = mine AND attempt <= this_attempt;
-            held := FOUND;
-            IF held THEN
-                rows := r->3;
-                DELETE FROM bsp_checkpoints WHERE thread = key;
-                DELETE FROM bsp_records WHERE thread = key AND (ns_key, checkpoint_id)
-                    NOT IN (SELECT e->>0, e->>1 FROM jsonb_array_elements(rows) e);
-                DELETE FROM bsp_threads WHERE thread = key AND rows = '[]';
-            END IF;
-            -- Removing a thread twice, after a lost answer, is no error.
-            result := to_jsonb(held OR r->3 = '[]'
-                AND NOT EXISTS (SELECT FROM bsp_threads WHERE thread = key));
-        END IF;
-
-        FOR i IN 0 .. jsonb_array_length(rows) - 1 LOOP
-            x := rows->i;
-            INSERT INTO bsp_checkpoints VALUES (key, x->>0, x->>1, x->>2, x->>3, x->>4,
-                substr(blob, (x->5)::int, (x->6)::int)) ON CONFLICT DO NOTHING;
-        END LOOP;
+        END CASE;
         results := array_append(results, result);
     END LOOP;
     RETURN to_jsonb(results);

@@ -3,25 +3,34 @@
 from __future__ import annotations
 
 from bsp_async.checkpoint._base import BaseCheckpointSaver
-from bsp_async.checkpoint._chain import open_row, refill, replay
+from bsp_async.checkpoint._chain import open_row, read_body, refill, replay
+from bsp_async.checkpoint._codec import Codec
 from bsp_async.checkpoint._lease import Lease, lost
 from bsp_async.checkpoint._rows import CheckpointRow
 
 
 async def survivors(saver: BaseCheckpointSaver, lease: Lease, keep: int) -> list[CheckpointRow]:
     """The newest `keep` rows of each namespace that is still needed, able to stand alone."""
-    thread_id = lease.thread_id
-    root = await saver.list_checkpoints(thread_id, "", limit=keep)
     done = lease.previous is not None and lease.previous.status == "done"
-    kept = await _cut_loose(saver, lease, root)
-    for ns in await saver.list_namespaces(thread_id):
-        if not ns:
-            continue
-        rows = await saver.list_checkpoints(thread_id, ns, limit=keep)
-        # A namespace with a task's id in it serves that one task. Once the thread is done, only
-        # history refers to it, so it goes when it is older than the history that stays.
-        if done and root and ":" in ns and (keep == 1 or rows[0].id < root[-1].id):
-            continue
+    codec = Codec(opaque=True)
+    kept: list[CheckpointRow] = []
+    dropped: set[str] = set()
+    first_laps: dict[str, int] = {}  # of each run that has a row among those kept
+    for ns in sorted(await saver.list_namespaces(lease.thread_id), key=len):  # parents first
+        rows = await saver.list_checkpoints(lease.thread_id, ns, limit=keep)
+        bodies = [read_body(codec, row) for row in rows]
+        if ":" in ns and rows:  # it serves one task, whose id that is, and goes with its step
+            if caller := bodies[0].get("caller"):
+                run, lap = caller
+                is_needed = run in first_laps and lap >= first_laps[run]
+            else:
+                is_needed = not (done and keep == 1) and ns.rpartition("|")[0] not in dropped
+            if not is_needed:
+                dropped.add(ns)
+                continue
+        for body in bodies:
+            if "run" in body:
+                first_laps[body["run"]] = min(body["lap"], first_laps.get(body["run"], body["lap"]))
         kept += await _cut_loose(saver, lease, rows)
     return kept
 

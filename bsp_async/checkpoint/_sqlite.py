@@ -45,8 +45,15 @@ class _Worker:
         self._thread: threading.Thread | None = None
         self._stopping = False
         self._db: sqlite3.Connection | None = None
+        self.refusal: str | None = None
+
+    @property
+    def is_open(self) -> bool:
+        return self._thread is not None or self.refusal is not None
 
     def submit(self, request: Any, *, urgent: bool = False) -> asyncio.Future[Any]:
+        if self.refusal is not None:
+            raise CheckpointError(self.refusal)
         job = Job(request)
         with self._changed:
             if self._thread is None:
@@ -222,6 +229,12 @@ class SqliteSaver(SqlSaver):
         self._finalizer.detach()
         self._inherited = self._reader, self._writer  # a child must not close these connections
         self._make_workers()
+        if any(worker.is_open for worker in self._inherited):
+            # SQLite would count on the parent's file locks, which a child does not inherit.
+            self._reader.refusal = self._writer.refusal = (
+                f"This process was forked while {self._path!r} was open, and writing from it could "
+                'damage the file. Call saver.close() before forking, or start it with "spawn".'
+            )
 
     async def _change(self, request: Change) -> Any:
         return await self._writer.submit(request)

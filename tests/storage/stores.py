@@ -79,12 +79,16 @@ async def fill_the_disk(address):
     await append(saver, ["after"])
 
 
-def use_then_fork(address):
+def use_then_fork(address, first):
     saver = open_saver(address)
     asyncio.run(append(saver, ["parent"]))
-    saver.close()
+    if first == "close":
+        saver.close()
     if (child := os.fork()) == 0:
-        asyncio.run(append(saver, ["child"]))
+        try:
+            asyncio.run(append(saver, ["child"]))
+        except CheckpointError as error:
+            print(error)
         os._exit(0)
     os.waitpid(child, 0)
     asyncio.run(append(saver, ["parent again"]))

@@ -196,6 +196,21 @@ def test_a_missing_swapped_or_damaged_row_is_an_error():
             Stored.assemble(d, rows, {})
 
 
+async def test_pruning_a_paused_thread_drops_the_subgraphs_of_steps_that_go():
+    saver, root = InMemorySaver(), Chain(codec, "")
+    rows = [root.add({}, {}, {"run": "now", "lap": lap}, settles=True) for lap in (1, 2, 3)]
+    callers = {"a:0": ["past", 3], "a:1": ["now", 1], "a:2": ["now", 2], "a:3": ["now", 3]}
+    callers |= {"a:1|b:1": ["a:1", 1], "a:3|b:1": ["a:3", 1], "lasting": ["past", 1], "c:1": None}
+    callers |= {"a:1|lasting": None}
+    for ns, caller in callers.items():
+        body = {"run": ns, "lap": 1, "caller": caller}
+        rows.append(Chain(codec, ns).add({}, {}, body, settles=True))
+    await saver.write(lease := await saver.acquire("t"), rows)
+    await saver.release(lease, "interrupted")
+    await saver.aprune("t", keep=2)
+    assert set(await saver.list_namespaces("t")) == {"", "a:2", "a:3", "a:3|b:1", "lasting", "c:1"}
+
+
 async def test_history_loads_each_chain_once():
     class Counting(InMemorySaver):
         loads = 0

@@ -111,11 +111,17 @@ def a_model(**defaults):
     return pydantic.create_model("Order", **{n: (int, d) for n, d in defaults.items()})
 
 
+def a_pydantic_dataclass(**defaults):
+    body = {name: pydantic.Field(default) for name, default in defaults.items()}
+    body["__annotations__"] = dict.fromkeys(defaults, int)
+    return pydantic.dataclasses.dataclass(type("Order", (), body))
+
+
 def a_named_tuple(**defaults):
     return namedtuple("Order", defaults, defaults=[d for d in defaults.values() if d is not ...])
 
 
-@pytest.mark.parametrize("define", [a_dataclass, a_model, a_named_tuple])
+@pytest.mark.parametrize("define", [a_dataclass, a_model, a_pydantic_dataclass, a_named_tuple])
 def test_a_class_may_lose_a_field_or_gain_one_with_a_default(define):
     old, new, strict = define(a=..., b=...), define(a=..., c=3), define(a=..., c=...)
     assert carry(old(a=1, b=2), [old], [new]) == new(a=1)

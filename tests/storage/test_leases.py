@@ -21,7 +21,7 @@ def watched(lease):
     return lost, cancel
 
 
-async def test_a_blocked_loop_still_renews_and_hears_of_a_cancel_and_a_takeover(address):
+async def test_a_holder_whose_loop_is_blocked_hears_of_a_cancel_and_a_takeover(address):
     async with open_saver(address, lease_seconds=0.2) as saver, open_saver(address) as other:
         lease = await saver.acquire("t")
         lost, cancel = watched(lease)

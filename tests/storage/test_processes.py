@@ -3,10 +3,12 @@
 import asyncio
 import os
 import signal
+import sqlite3
 import subprocess
 import sys
 import threading
 from collections import Counter
+from contextlib import ExitStack, closing
 
 import pytest
 
@@ -48,7 +50,11 @@ async def test_a_killed_holder_is_replaced_at_once_and_its_commits_are_kept(addr
 async def test_a_holder_frozen_past_its_lease_cannot_write_after_a_takeover(address, spawn):
     child = spawn(stores.write_when_told, address)
     assert child.stdout.readline() == "holding\n"
-    child.send_signal(signal.SIGSTOP)
+    with ExitStack() as stack:
+        if not address.startswith("postgresql:"):  # frozen mid-commit, it would lock the whole file
+            stack.enter_context(closing(sqlite3.connect(address))).execute("BEGIN IMMEDIATE")
+        child.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, child.pid, os.WSTOPPED)
     async with open_saver(address) as saver:
         await append(saver, ["new holder"], wait=True)
         child.send_signal(signal.SIGCONT)
@@ -58,7 +64,8 @@ async def test_a_holder_frozen_past_its_lease_cannot_write_after_a_takeover(addr
 
 
 def test_a_forked_child_opens_connections_of_its_own(address, spawn):
-    assert spawn(stores.use_then_fork, address).wait() == 0
+    first = "nothing" if address.startswith("postgresql:") else "close"
+    assert spawn(stores.use_then_fork, address, first).wait() == 0
     with open_saver(address) as saver:
         assert asyncio.run(read_log(saver)) == ["parent", "child", "parent again"]
 

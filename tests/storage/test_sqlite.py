@@ -87,6 +87,12 @@ async def test_a_full_disk_fails_only_the_write_that_does_not_fit(path, spawn):
         assert await read_log(saver) == ["before", "after"]
 
 
+def test_a_child_forked_with_the_file_open_is_told_to_close_it_first(path, spawn):
+    assert "before forking" in spawn(stores.use_then_fork, str(path), "nothing").communicate()[0]
+    with SqliteSaver(path) as saver:
+        assert asyncio.run(read_log(saver)) == ["parent", "parent again"]
+
+
 @pytest.fixture
 def statements(monkeypatch):
     def connect(*args):
