@@ -11,8 +11,8 @@ from typing import Any
 
 from .._control import MISSING, Overwrite
 from .._errors import InvalidUpdateError, ReducerTypeError, listed
-from .._state.isolation import own
-from .._state.reducers import Reducer, WriteRejected
+from .._state.isolation import SCALARS, own
+from .._state.reducers import Reducer, WriteRejected, add_all
 from .._topology import START
 from .run import Outcome, Step, WriteBuffer
 
@@ -20,6 +20,8 @@ Values = dict[str, Any]
 
 
 def barrier(step: Step, buffer: WriteBuffer) -> Values:
+    if buffer.merged is not None:  # the router of the step's only task has needed it already
+        return buffer.merged
     if not buffer.writes and step.lap:
         return step.values
     merged = _merge(step, buffer)
@@ -31,13 +33,13 @@ def barrier(step: Step, buffer: WriteBuffer) -> Values:
 def preview(step: Step, outcomes: Sequence[Outcome]) -> Values:
     """The snapshot plus only some of the step's writes, which need not be valid on their own."""
     buffer = WriteBuffer(outcomes)
-    if not buffer.writes and step.lap:
-        return step.values
+    if len(outcomes) == len(step.plan.tasks):
+        buffer.merged = barrier(step, buffer)
+        step.previewed = buffer
+        return buffer.merged
     merged = _merge(step, buffer)
     if step.run.program.channels.validator is None:
         return merged
-    if len(outcomes) == len(step.plan.tasks):
-        return _validate(step, buffer, merged, whole=True)
     with suppress(InvalidUpdateError):
         return _validate(step, buffer, merged, whole=False)
     return merged
@@ -56,10 +58,16 @@ def _merge(step: Step, buffer: WriteBuffer) -> Values:
     for name, writes in buffer.writes.items():
         reducer = channels.fields[name].reducer
         if reducer is not None:
-            merged[name] = _reduce(step, buffer, name, reducer, merged.get(name, MISSING))
+            current = merged.get(name, MISSING)
+            if len(writes) == 1 and type(current) is type(writes[0]) in reducer.adds_to:
+                merged[name] = reducer.add(current, writes[0])
+            else:
+                merged[name] = _reduce(step, buffer, name, reducer, current)
         elif len(writes) == 1:
             value = writes[0]
-            merged[name] = own(value.value if type(value) is Overwrite else value)
+            if type(value) not in SCALARS:
+                value = own(value.value if type(value) is Overwrite else value)
+            merged[name] = value
         else:
             raise _conflict(step, buffer, name)
     return merged
@@ -67,6 +75,8 @@ def _merge(step: Step, buffer: WriteBuffer) -> Values:
 
 def _reduce(step: Step, buffer: WriteBuffer, name: str, reducer: Reducer, current: Any) -> Any:
     writes = buffer.writes[name]
+    if reducer.is_bulk(current, writes):
+        return add_all(current, writes)
     if Overwrite in map(type, writes):
         places = [index for index, write in enumerate(writes) if type(write) is Overwrite]
         if len(places) == 1:
@@ -112,11 +122,12 @@ def _validate(step: Step, buffer: WriteBuffer, merged: Values, *, whole: bool) -
     channels = step.run.program.channels
     assert channels.validator is not None
     # Defaults are trusted, as pydantic trusts them. Any write is checked, even of the same object.
-    trusted = merged.copy()
-    for name in buffer.writes:
-        del trusted[name]
     try:
-        merged.update(channels.validator.check(merged, trusted, whole=whole))
+        if step.lap and channels.validator.checks_fields_apart:
+            merged.update(channels.validator.check_apart(merged, buffer.writes))
+        else:
+            trusted = {name: value for name, value in merged.items() if name not in buffer.writes}
+            merged.update(channels.validator.check(merged, trusted, whole=whole))
         return merged
     except channels.validator.Error as error:
         blamed = {item["loc"][0] for item in error.errors() if item["loc"]}

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from .._control import MISSING, Command, Overwrite
 from .._errors import InvalidUpdateError, UnknownKeyWarning
@@ -14,7 +15,8 @@ from .program import Plan, Task
 from .run import Run
 
 
-class Entry(NamedTuple):
+@dataclass(slots=True)
+class Entry:
     writes: list[Write] | None  # None: continue the saved run
     defaults: dict[str, Any]  # an input instance's, for the fields that have no value yet
     command: Command[Any] | None
@@ -28,6 +30,8 @@ def read_input(run: Run, given: Any) -> Entry:
             raise InvalidUpdateError("The input Command is empty. Give it resume, update or goto.")
         return Entry(None, {}, given)
     channels = run.program.channels
+    if type(given) is dict and channels.takes_as_given(given):
+        return Entry(list(given.items()), {}, None)
     accepted = channels.input
     if accepted.kind == "pydantic" and isinstance(given, dict):
         given = _from_model(run, given)
@@ -65,13 +69,16 @@ def seed(run: Run, given: Any) -> Entry:
     channels = run.program.channels
     if channels.is_root:
         return Entry([(ROOT, Overwrite(given))], {}, None)
-    if type(given) is dict and channels.seeds_as_given(given):
-        return Entry([(name, Overwrite(value)) for name, value in given.items()], {}, None)
     entry = read_input(run, {} if given is None else given)
-    writes = [(n, v if type(v) is Overwrite else Overwrite(v)) for n, v in entry.writes or ()]
-    return Entry(writes, entry.defaults, None)
+    writes = entry.writes or []
+    for place, (name, value) in enumerate(writes):
+        if channels.fields[name].reducer and type(value) is not Overwrite:
+            writes[place] = name, Overwrite(value)
+    return entry
 
 
 def begin(run: Run, entry: Entry, values: dict[str, Any]) -> None:
-    run.values = run.program.channels.with_defaults({**entry.defaults, **values}, for_input=True)
+    if entry.defaults:
+        values = {**entry.defaults, **values}
+    run.values = run.program.channels.with_defaults(values, for_input=True)
     run.plan = Plan((Task(run.program.start, entry.writes),))

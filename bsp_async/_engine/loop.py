@@ -15,6 +15,7 @@ from .barrier import barrier
 from .execute.step import execute
 from .plan import plan, unfinished_joins
 from .run import Hook, Run
+from .tasks import WIDE
 
 
 async def supersteps(run: Run) -> None:
@@ -30,7 +31,11 @@ async def supersteps(run: Run) -> None:
 
         for hook in hooks:
             await hook.after(step, buffer)
-        if perf_counter() > pacer.deadline:
+        if len(buffer.outcomes) > WIDE:
+            await pacer.breathe()
+            del step
+            await pacer.free(buffer.outcomes, *buffer.writes.values())
+        elif perf_counter() > pacer.deadline:
             await pacer.breathe()
     if run.plan.arrived:
         run.warn(unfinished_joins(run.plan))

@@ -19,8 +19,11 @@ def plan(step: Step, buffer: WriteBuffer) -> Plan:
     if len(movers) == 1 and not (last.held or last.arrived):
         only = movers[0]
         follow = only.task.node.follow
-        if follow is not None and only.follows_edges and not (only.goto or only.sends):
-            return follow
+        if follow is not None and only.follows_edges and not only.sends:
+            if not only.goto:
+                return follow
+            if len(only.goto) == 1 and not follow.tasks and not only.goto[0].node.waiting:
+                return only.goto[0].node.alone
     return plan_after(step.run.program, last, movers)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from .._control import MISSING
 from .._policies import HedgePolicy, Quorum, RetryPolicy, TimeoutPolicy
@@ -39,6 +39,7 @@ class Router:
     paths: Mapping[Any, str] | None
     label: str
     role: str
+    tasks: Mapping[Any, tuple[Task, ...]]  # what each valid answer starts
     is_slow: bool = False  # a sync router runs on the loop until it is seen to block
 
 
@@ -83,9 +84,11 @@ class Node:
     perform: Perform | None = None  # `call` inside its policies, composed on first use
     history: dict[type, Any] = field(default_factory=dict)  # what policies learn across runs
     task: Task = field(init=False)
+    alone: Plan = field(init=False)  # the plan in which only it runs
 
     def __post_init__(self) -> None:
         self.task = Task(self)
+        self.alone = Plan((self.task,))
 
     @property
     def waits(self) -> bool:
@@ -143,12 +146,16 @@ class ListJoin:
     target: Task
 
 
-class Plan(NamedTuple):
+@dataclass(slots=True)
+class Plan:
     """The next step's tasks, and the work that is waiting for a later one."""
 
     tasks: Sequence[Task] = ()
     held: Sequence[Task] = ()  # triggered `join="all"` and `defer` tasks, in trigger order
-    arrived: Mapping[ListJoin, frozenset[str]] = {}
+    arrived: Mapping[ListJoin, frozenset[str]] = field(default_factory=dict)
+
+    def _replace(self, **changes: Any) -> Plan:
+        return replace(self, **changes)
 
 
 @dataclass(eq=False, slots=True, weakref_slot=True)

@@ -65,8 +65,8 @@ class Hook:
 class Tree:
     """What a root run shares with the runs of its subgraphs."""
 
-    def __init__(self) -> None:
-        self.loop = asyncio.get_running_loop()
+    def __init__(self, loop: asyncio.AbstractEventLoop | None = None) -> None:
+        self.loop = loop or asyncio.get_running_loop()
         self.pacer = Pacer()
         self.node_permits: dict[tuple[Program, str, int], Permits] = {}
         self.ledger: Ledger | None = None
@@ -86,6 +86,7 @@ class Run:
     outlets: tuple[Outlet, ...] = ()
     hooks: Sequence[Hook] = ()
     perform: Perform | None = None  # None where nothing wraps the nodes' own layers
+    plan = Plan()
     step: Step | None = None  # the one in progress
     stopped_by: BaseException | None = None
     journal: Journal | None = None
@@ -108,7 +109,6 @@ class Run:
         self.limit = limit
         self.remaining = limit
         self.values: dict[str, Any] = {}
-        self.plan = Plan()
         self.number = -1  # of the last committed step. The input is step 0.
         self.lap = 0  # steps executed under this id. Unlike `number`, no state update moves it.
 
@@ -166,6 +166,7 @@ class Step:
     """One superstep: a snapshot, and the tasks that all see it."""
 
     buffer: WriteBuffer | None = None  # once every task has finished
+    previewed: WriteBuffer | None = None  # by the router of a step's only task
     finished: Sequence[Outcome] = ()  # once it has paused: the outcomes that it did get
     restored: dict[str, Outcome] | None = None  # on resume: saved outcomes, by task key
     parked: Mapping[str, Any] = {}  # on resume: the unanswered interrupts of tasks that stay paused
@@ -260,18 +261,18 @@ class Outcome:
 
 
 class WriteBuffer:
-    """A step's outcomes in plan order, with their writes gathered by field."""
+    """A step's outcomes in plan order, and their writes by field. It lasts only for its step."""
 
-    __slots__ = ("movers", "outcomes", "rejected", "writes")
+    rejected: Sequence[Outcome] = ()  # those to blame for a failed barrier
+    merged: dict[str, Any] | None = None
 
-    def __init__(self, outcomes: Sequence[Outcome] = ()) -> None:
-        self.outcomes: list[Outcome] = []
+    def __init__(self, outcomes: Sequence[Outcome]) -> None:
+        self.outcomes = outcomes
         self.writes: dict[str, list[Any]] = {}
         self.movers: list[Outcome] = []  # the outcomes that can add to the next plan
-        self.rejected: Sequence[Outcome] = ()  # those to blame for a failed barrier
-        self.extend(outcomes)
+        self.gather(outcomes)
 
-    def extend(self, outcomes: Sequence[Outcome]) -> None:
+    def gather(self, outcomes: Sequence[Outcome]) -> None:
         writes = self.writes
         last = self.movers[-1] if self.movers else None
         for outcome in outcomes:
@@ -289,7 +290,6 @@ class WriteBuffer:
                 or outcome.follows_edges is not last.follows_edges
             ):
                 self.movers.append(last := outcome)
-        self.outcomes += outcomes
 
     def writers(self, field: str) -> list[Outcome]:
         """The outcome behind each of the field's writes."""

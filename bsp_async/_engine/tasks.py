@@ -18,6 +18,7 @@ from typing import Any, TypeVar
 Result = TypeVar("Result")
 
 _SLICE = 0.001
+WIDE = 1024  # about as many tasks as the engine can do any one thing to within a slice
 
 
 class Scope:
@@ -33,6 +34,8 @@ class Scope:
         on_done: Callable[[Any, asyncio.Task[Any]], None] | None = None,
     ) -> None:
         self.parent = parent
+        # Asking asyncio for it costs a system call.
+        self.loop: asyncio.AbstractEventLoop = parent.loop if parent else asyncio.get_running_loop()
         self._on_done = on_done
         self._live: dict[asyncio.Task[Any], Any] = {}
         self._joiners: list[asyncio.Future[None]] = []
@@ -54,7 +57,7 @@ class Scope:
     def spawn(
         self, work: Coroutine[Any, Any, Result], tag: Any = None, context: Context | None = None
     ) -> asyncio.Task[Result]:
-        task = asyncio.get_running_loop().create_task(work, context=context)
+        task = self.loop.create_task(work, context=context)
         self._live[task] = tag
         task.add_done_callback(self._finished)
         if self.cancelled:  # an eager task can run, and cancel us, before `create_task` returns
@@ -84,7 +87,8 @@ class Scope:
         """Wait for every task. If cancelled meanwhile, pass that on once, and still wait."""
         try:
             while self._live:
-                await waiter(self._joiners)
+                self._joiners.append(ended := self.loop.create_future())
+                await ended
         except asyncio.CancelledError:
             if cancellable:
                 self.cancel()
@@ -172,6 +176,13 @@ class Pacer:
             await asyncio.sleep(0)
             if self.deadline == deadline:  # subgraphs that yield together share one new slice
                 self.restart()
+
+    async def free(self, *spent: Any) -> None:
+        """Empty a wide step's lists bit by bit: freeing them takes longer than merging did."""
+        for items in spent:
+            while items:
+                await self.breathe()
+                del items[-WIDE:]
 
 
 @coroutine

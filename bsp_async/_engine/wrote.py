@@ -24,7 +24,8 @@ def note_writes(run: Run, buffer: WriteBuffer) -> None:
         if name not in program.output.names:
             continue
         if program.channels.fields[name].reducer and Overwrite not in map(type, writes):
-            wrote += [[name, write] for write in writes]
+            for write in writes:
+                wrote.append([name, write])
         elif not any(len(row) == 1 and row[0] == name for row in wrote):
             wrote.append([name])
 

@@ -174,6 +174,9 @@ class _Compiler:
             target.joins += (name,)
             for source in edge.sources:
                 nodes[source].edges.append(join)
+        by_target: dict[Any, tuple[Task, ...]] = {END: ()}
+        if self.blueprint.routers:
+            by_target |= {name: (nodes[name].task,) for name in self.blueprint.nodes}
         for source, routers in self.blueprint.routers.items():
             node = nodes[source]
             for place, (action, paths) in enumerate(routers):
@@ -181,7 +184,8 @@ class _Compiler:
                 if not action.schema and node.action is None:  # a subgraph sees only a part
                     view = self.view(None)
                 label = f"Router {action.name!r} of {source!r}"
-                node.routers.append(Router(action, view, paths, label, f"router{place}."))
+                starts = by_target if paths is None else {k: by_target[v] for k, v in paths.items()}
+                node.routers.append(Router(action, view, paths, label, f"router{place}.", starts))
         for node in nodes.values():
             tasks = [e for e in node.edges if isinstance(e, Task) and not e.node.waits]
             if len(tasks) == len(node.edges):

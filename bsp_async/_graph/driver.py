@@ -136,7 +136,7 @@ class AsyncStream:
         buffer = self._buffer = Buffer(self._limit)
         self._is_over = True  # unless it starts
         self.driver = self._start(
-            lambda call: Outlet(buffer, *self._shape, call and call.attempt.hold)
+            lambda call: Outlet(buffer, *self._shape, call.attempt.hold if call else None)
         )
         self._is_over = False
         _streaming.add(self.driver.task)

@@ -73,7 +73,9 @@ def check_same_saver(child: AnyGraph, own: object, parents: object) -> None:
 def root_run(graph: AnyGraph, given: Any, options: Options, outlet: Outlet | None = None) -> Run:
     config = merge_configs(graph._config, options.config)
     limit = config.get("recursion_limit") or graph._limit or _DEFAULT_LIMIT
-    run = Run(graph._program, Tree(), Scope(), config, _context(graph, options.context), limit)
+    context = None if options.context is None else _context(graph, options.context)
+    scope = Scope()
+    run = Run(graph._program, Tree(scope.loop), scope, config, context, limit)
     if config:
         run.thread_id = thread_of(config)
         if "max_concurrency" in config:
@@ -106,7 +108,7 @@ def child_run(
         inherited = {**config, "callbacks": attempt.callbacks} if attempt.callbacks else config
         config = merge_configs(merge_configs(graph._config, inherited), options.config)
     context = above.context if options.context is None else _context(graph, options.context)
-    scope = attempt.scope if is_node else Scope(attempt.scope)
+    scope = attempt.scope if is_node else Scope(attempt.scope if is_attached else None)
     limit = config.get("recursion_limit") or graph._limit or above.limit
     run = Run(graph._program, above.tree if is_attached else Tree(), scope, config, context, limit)
     run.parent, run.call_index, run.depth = call, call.next_child(), above.depth + 1
@@ -160,7 +162,8 @@ def _add_hooks(
     hooks += options.hooks
     breakpoints = _breakpoints(graph, options)
     lookahead = Lookahead(run, breakpoints) if run.program.has_lookahead else None
-    hooks += filter(None, (lookahead, breakpoints))
+    if lookahead or breakpoints:
+        hooks += filter(None, (lookahead, breakpoints))
     run.hooks = hooks
     if run.permits or (hooks and hooks != [_NOTE_WRITES]):
         run.outlets = tuple([hook.outlet for hook in hooks if isinstance(hook, Events)])
@@ -215,7 +218,7 @@ def _require_no_saver(graph: AnyGraph, entry: Entry, options: Options) -> None:
 
 def _context(graph: AnyGraph, given: Any) -> Any:
     schema: Any = graph._context_schema
-    if given is None or schema is None or not isinstance(given, Mapping):
+    if schema is None or not isinstance(given, Mapping):
         return given
     if is_model(schema):
         from .._state.validation import build

@@ -27,7 +27,8 @@ class Channels:
             if field.reducer and field.reducer.prepare
         }
         self.plain_names = self.names.difference(self.prepared, [ROOT])
-        self._seedable = self.plain_names.intersection(input.fields)
+        has_own_model = input.kind == "pydantic" and input.source is not state.source
+        self._direct = self.plain_names.intersection(() if has_own_model else input.fields)
         self.aliases: dict[str, str] = {}
         if input.kind == "pydantic":
             for name, info in input.source.model_fields.items():
@@ -48,9 +49,10 @@ class Channels:
             managed = tuple(name for name, field in state.fields.items() if field.managed)
             self.validator = validator_for(state.source, managed, input.source is not state.source)
 
-    def seeds_as_given(self, values: dict[str, Any]) -> bool:
-        """Whether a subgraph can take these values with no reading of them."""
-        return self._seedable.issuperset(values) and self.input.kind != "pydantic"
+    def takes_as_given(self, values: dict[str, Any]) -> bool:
+        """Whether an input's items are its writes, with nothing to interpret or leave out."""
+        is_known = bool(values) and self._direct.issuperset(values)
+        return is_known and dict not in map(type, values.values())
 
     def with_defaults(self, values: dict[str, Any], *, for_input: bool = False) -> dict[str, Any]:
         """`values`, and a first value for each other field that has one."""

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 _CONTAINERS = (list, dict, set, deque, bytearray)
-_SCALARS = frozenset({type(None), bool, int, float, str, bytes})
+SCALARS = frozenset({type(None), bool, int, float, str, bytes})
 
 
 class _Copiers(dict[type, Callable[[Any], Any] | None]):
@@ -35,7 +35,7 @@ def own_items(values: dict[Any, Any]) -> dict[Any, Any]:
     """A copy of the dict and of each container directly in it."""
     owned = values.copy()
     for name, value in values.items():
-        if (copier := COPIERS[type(value)]) is not None:
+        if type(value) not in SCALARS and (copier := COPIERS[type(value)]) is not None:
             owned[name] = copier(value)
     return owned
 
@@ -70,7 +70,7 @@ def own_record(value: Any, fields: dict[str, Any], copier: Callable[[Any], Any] 
 def own_nested(value: Any, records: bool = False, seen: dict[int, Any] | None = None) -> Any:
     """A copy of containers at every depth; with `records`, of dataclasses and models too."""
     kind = type(value)
-    if kind in _SCALARS:
+    if kind in SCALARS:
         return value
     seen = {} if seen is None else seen
     if id(value) in seen:
@@ -79,7 +79,7 @@ def own_nested(value: Any, records: bool = False, seen: dict[int, Any] | None = 
         owned = seen[id(value)] = copier(value)
         if isinstance(value, dict | list | deque):
             is_dict = isinstance(value, dict)
-            kinds = set(map(type, value.values() if isinstance(value, dict) else value)) - _SCALARS
+            kinds = set(map(type, value.values() if isinstance(value, dict) else value)) - SCALARS
             if kinds and (records or any(COPIERS[item] for item in kinds)):
                 for key, item in value.items() if is_dict else enumerate(value):  # type: ignore[union-attr]
                     owned[key] = own_nested(item, records, seen)
@@ -100,7 +100,7 @@ def same(left: Any, right: Any, seen: set[tuple[int, int]] | None = None) -> boo
     kind = type(left)
     if kind is not type(right):
         return False
-    if kind in _SCALARS:
+    if kind in SCALARS:
         return repr(left) == repr(right) if kind is float else bool(left == right)
     seen = set() if seen is None else seen
     if (id(left), id(right)) in seen:

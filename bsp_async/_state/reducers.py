@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from dis import get_instructions
-from functools import lru_cache
+from functools import lru_cache, reduce
 from types import CodeType, FunctionType
 from typing import Any, Literal
 
@@ -16,6 +16,7 @@ from .isolation import COPIERS, attributes, own, own_nested, own_record
 
 _APPENDS = (operator.add, operator.concat, operator.iadd, operator.iconcat)
 _MERGES = (operator.or_, operator.ior)
+_ADDS_TO: dict[str, tuple[type, ...]] = {"append": (list,), "merge": (dict, set), "other": ()}
 _PURE = (operator.add, operator.concat, operator.or_, operator.and_, operator.mul, max, min)
 
 
@@ -37,7 +38,7 @@ class Traits:
 
 
 class Reducer:
-    __slots__ = ("fn", "is_pure", "kind", "prepare")
+    __slots__ = ("add", "adds_to", "fn", "is_pure", "kind", "prepare")
 
     def __init__(self, fn: Callable[[Any, Any], Any]) -> None:
         traits = getattr(fn, "_traits", None)
@@ -46,6 +47,9 @@ class Reducer:
         self.kind: Literal["append", "merge", "other"] = (
             "append" if fn in _APPENDS else "merge" if fn in _MERGES else "other"
         )
+        # The types on which it is plain `+` or `|`, whether or not it is the in-place form.
+        self.adds_to = _ADDS_TO[self.kind]
+        self.add = operator.or_ if self.kind == "merge" else operator.add
         self.is_pure = (
             fn in _PURE
             or self.prepare is not None
@@ -55,12 +59,7 @@ class Reducer:
     def fold(self, current: Any, writes: Sequence[Any]) -> Any:
         """`current` is MISSING for a field with no value yet, which takes its first write as is."""
         if self.is_bulk(current, writes):
-            # One pass: calling `operator.add` once per write would be quadratic.
-            merged = current.copy()
-            grow = merged.extend if type(merged) is list else merged.update
-            for write in writes:
-                grow(write)
-            return merged
+            return add_all(current, writes)
         if not self.is_pure:
             current = _expendable(current)
         for index, write in enumerate(writes):
@@ -77,9 +76,14 @@ class Reducer:
     def is_bulk(self, current: Any, writes: Sequence[Any]) -> bool:
         """Whether these writes only add items to a list, dict or set."""
         kind = type(current)
-        if self.kind != ("append" if kind is list else "merge" if kind in (dict, set) else None):
+        if kind not in self.adds_to:
             return False
         return type(writes[0]) is kind if len(writes) == 1 else set(map(type, writes)) == {kind}
+
+
+def add_all(current: Any, writes: Sequence[Any]) -> Any:
+    """In one pass: calling `operator.add` once per write would be quadratic."""
+    return reduce(operator.iadd if type(current) is list else operator.ior, writes, current.copy())
 
 
 def as_overwrite(value: dict[Any, Any]) -> Any:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from functools import cached_property, lru_cache
 from typing import Any
@@ -94,6 +94,8 @@ class Validator:
         self._may_edit = bool(decorators.model_validators or model.__pydantic_post_init__)
         # Whether one field's value can depend on another's.
         self.links_fields = self._may_edit or "with-info" in repr(model.__pydantic_core_schema__)
+        is_frozen = model.model_config.get("frozen") or any(f.frozen for f in fields.values())
+        self.checks_fields_apart = not (self.links_fields or is_frozen or self._may_lack)
 
     @cached_property
     def _fields_only(self) -> type[BaseModel]:
@@ -108,6 +110,17 @@ class Validator:
         metaclass: Any = type(self.model)
         derived: type[BaseModel] = metaclass(self.model.__name__, (self.model,), namespace)
         return derived
+
+    def check_apart(self, values: dict[str, Any], written: Iterable[str]) -> dict[str, Any]:
+        """Just the written fields, coerced, at a cost that does not grow with the model."""
+        scratch = self.model.__new__(self.model)
+        extra = {} if self.model.model_config.get("extra") == "allow" else None
+        object.__setattr__(scratch, "__pydantic_fields_set__", set())
+        object.__setattr__(scratch, "__pydantic_extra__", extra)
+        for name in written:
+            if name in self.names:
+                self.model.__pydantic_validator__.validate_assignment(scratch, name, values[name])
+        return vars(scratch)
 
     def check(
         self, values: dict[str, Any], trusted: Mapping[str, Any], *, whole: bool

@@ -23,10 +23,12 @@ async def call_node(attempt: Attempt, handler: Call | None = None) -> Outcome:
     action: Action = node.action if handler is None else node.policies.handler  # type: ignore[assignment]
     if task.origin:
         state, original = lend_value(task.arg, view.deep)
-        handed = None
+        handed: dict[str, Any] | None = None
     else:
         state, original = view.lend(step.values, step.remaining, node.label)
-        handed = fields_of(state).copy() if view.watches_returns else _NOTHING
+        handed = _NOTHING
+        if view.watches_returns:
+            handed = (state if type(state) is dict else fields_of(state)).copy()
 
     try:
         result = await invoke(handler or Call(attempt), action, state)
@@ -44,7 +46,11 @@ async def call_node(attempt: Attempt, handler: Call | None = None) -> Outcome:
     if outcome is None:
         loan = None if handed is None else Loan(state, handed, original, [])
         outcome = await read_result(attempt, result, loan)
-    if changed := edited(state, original, view.deep):
+    try:
+        is_untouched = type(state) is dict and not view.deep and state == original
+    except Exception:
+        is_untouched = False
+    if not is_untouched and (changed := edited(state, original, view.deep)):
         _check_edits(attempt, changed, outcome, result is state)
     return outcome
 

@@ -14,9 +14,9 @@ from ..._topology import END
 from ..barrier import preview
 from ..program import Action, Perform, Router, Task
 from ..run import Attempt, Outcome, digest
+from ..tasks import WIDE
 from .call import Call, invoke
 
-_BATCH = 1024
 _BLOCKING = 0.005
 
 
@@ -36,9 +36,9 @@ async def route(attempt: Attempt, outcome: Outcome) -> Outcome:
     for router in routers:
         state, _ = router.view.lend(values, step.remaining, router.label)
         call, action = Call(attempt, router.role), router.action
-        if action.is_async and attempt.scope.cancelled:
-            raise asyncio.CancelledError  # the one cancellation is spent, so none would stop it
         if action.is_async:
+            if attempt.scope.cancelled:
+                raise asyncio.CancelledError  # the one cancellation is spent: none would stop it
             chosen = await invoke(call, action, state)
         elif router.is_slow:
             chosen = await invoke(call, _timed(router), state)
@@ -46,7 +46,10 @@ async def route(attempt: Attempt, outcome: Outcome) -> Outcome:
             started = perf_counter()
             chosen = await invoke(call, action, state, on_loop=True)
             router.is_slow = perf_counter() - started > _BLOCKING
-        await follow(attempt, outcome, chosen, router.label, router.paths)
+        if type(chosen) is str and chosen in router.tasks:
+            outcome.goto = (*outcome.goto, *router.tasks[chosen])
+        else:
+            await follow(attempt, outcome, chosen, router.label, router.paths)
     return outcome
 
 
@@ -85,7 +88,7 @@ async def follow(
                 task.timeout = as_timeout(f"The timeout of a Send to {node.name!r}", target.timeout)
                 task.node = node.with_timeout(task.timeout)
             sends.append(task)
-            if not count % _BATCH:
+            if not count % WIDE:
                 await step.run.tree.pacer.breathe()
             continue
         if paths is not None:
@@ -96,7 +99,7 @@ async def follow(
             goto.append(node.task)
         elif not (isinstance(target, str) and target == END):
             raise _unknown(attempt, f"{chooser} gave", target, [*nodes, END])
-    outcome.goto, outcome.sends = goto, sends
+    outcome.goto, outcome.sends = tuple(goto), sends
 
 
 def _is_key(target: Any, paths: Mapping[Any, str]) -> bool:

@@ -8,13 +8,12 @@ from typing import Any
 from ..._control import Pause, Signal, Stop
 from ..program import Task
 from ..run import Attempt, Outcome, Step, WriteBuffer
-from ..tasks import Scope, inline
+from ..tasks import WIDE, Scope, inline
 from .call import stray_cancellation
 from .layers import own_layers
 
 # Tasks that start together all run in one turn of the loop, so this bounds the turn.
 _SPAWN_BATCH = 64
-_GATHER_BATCH = 1024
 
 
 async def execute(step: Step) -> WriteBuffer:
@@ -30,8 +29,11 @@ async def execute(step: Step) -> WriteBuffer:
     except Exception as error:
         _annotate(error, step, task)
         raise
-    step.buffer = WriteBuffer((outcome,))
-    return step.buffer
+    buffer = step.previewed
+    if buffer is None or buffer.outcomes[0] is not outcome:
+        buffer = WriteBuffer((outcome,))
+    step.buffer = buffer
+    return buffer
 
 
 class _Fan:
@@ -64,10 +66,13 @@ class _Fan:
         if self.pauses:
             raise self._pause()
         run.tree.pacer.restart()
-        buffer = WriteBuffer(self.outcomes[:_GATHER_BATCH])
-        for start in range(_GATHER_BATCH, len(self.outcomes), _GATHER_BATCH):
+        buffer = WriteBuffer(self.outcomes[:WIDE])
+        for start in range(WIDE, len(self.outcomes), WIDE):
             await run.tree.pacer.breathe()
-            buffer.extend(self.outcomes[start : start + _GATHER_BATCH])
+            buffer.gather(self.outcomes[start : start + WIDE])
+        buffer.outcomes = self.outcomes
+        if len(self.outcomes) > WIDE:
+            await asyncio.sleep(0)  # the barrier cannot yield, so it gets a turn to itself
         return buffer
 
     def _finished(self, index: int, done: asyncio.Task[Outcome]) -> None:
