@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from hashlib import blake2b
 from time import time
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from .._errors import GraphRecursionError, GraphWarning, listed
 from .._state.patches import Write, as_patch
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from .hold import Hold
     from .journal import Journal
     from .ledger import Ledger
+    from .observing import Observing
     from .permits import Grant, Permits
     from .stream import Outlet
 
@@ -90,6 +91,7 @@ class Run:
     step: Step | None = None  # the one in progress
     stopped_by: BaseException | None = None
     journal: Journal | None = None
+    observing: Observing | None = None
     wrote: list[list[Any]] | None = None  # for a subgraph node: what to pass on to the parent
 
     def __init__(
@@ -205,6 +207,7 @@ class Attempt:
     """One try at one task."""
 
     number = 1
+    kind: Literal["first", "retry", "hedge", "handler"] = "first"
     numbers: list[int] | None = None  # the task's highest attempt number, once it may have several
     grant: Grant | None = None
     last_beat: list[float] | None = None  # set under an idle timeout

@@ -155,11 +155,13 @@ def _add_hooks(
     if options.print_modes:
         hooks.append(Events(Outlet(Printer(), options.print_modes, True, False, False, None, None)))
     hooks += inherited
-    if graph._observers or options.observers:
+    hooks += options.hooks
+    above = run.parent.attempt.step.run.observing if run.parent else None
+    if above or graph._observers or options.observers:
         from .._engine.observing import Observing
 
-        hooks.append(Observing([*graph._observers, *options.observers]))
-    hooks += options.hooks
+        run.observing = Observing([*graph._observers, *options.observers], above)
+        hooks = [run.observing.outermost, *hooks, run.observing]
     breakpoints = _breakpoints(graph, options)
     lookahead = Lookahead(run, breakpoints) if run.program.has_lookahead else None
     if lookahead or breakpoints:

@@ -114,7 +114,7 @@ class Validator:
     def check_apart(self, values: dict[str, Any], written: Iterable[str]) -> dict[str, Any]:
         """Just the written fields, coerced, at a cost that does not grow with the model."""
         scratch = self.model.__new__(self.model)
-        extra = {} if self.model.model_config.get("extra") == "allow" else None
+        extra: Any = {} if self.model.model_config.get("extra") == "allow" else None
         object.__setattr__(scratch, "__pydantic_fields_set__", set())
         object.__setattr__(scratch, "__pydantic_extra__", extra)
         for name in written:
