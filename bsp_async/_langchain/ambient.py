@@ -1,0 +1,69 @@
+"""The config that a runnable finds when its caller passes none.
+
+LangChain keeps it in a context variable. A run sets that once, to a view of whichever node is
+running, so a node that calls no runnable pays nothing.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+from .._runtime import CURRENT
+
+Result = TypeVar("Result")
+
+
+class _RunningConfig(Mapping[str, Any]):
+    def copy(self) -> dict[str, Any]:
+        return dict(_running_config())
+
+    def __getitem__(self, key: str) -> Any:
+        return _running_config()[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_running_config())
+
+    def __len__(self) -> int:
+        return len(_running_config())
+
+
+def _running_config() -> dict[str, Any]:
+    running = CURRENT.get()
+    return {} if running is None else running.config
+
+
+_RUNNING_CONFIG = _RunningConfig()
+
+
+def _variable() -> ContextVar[Any] | None:
+    module = sys.modules.get("langchain_core.runnables.config")
+    return getattr(module, "var_child_runnable_config", None)
+
+
+def sharing_config(spawn: Callable[[Any], Result], work: Any) -> Result:
+    """Start a run's driver, so that runnables inside its nodes find the node's config."""
+    if (variable := _variable()) is None:
+        return spawn(work)
+    token = variable.set(_RUNNING_CONFIG)
+    try:
+        return spawn(work)
+    finally:
+        variable.reset(token)
+
+
+def callers_config() -> dict[str, Any] | None:
+    """What a graph inherits from the runnable that calls it, such as a tool."""
+    variable = _variable()
+    if variable is None or type(config := variable.get()) is not dict:
+        return None
+    inherited = {key: config[key] for key in ("callbacks", "tags", "metadata") if config.get(key)}
+    # A thread is never inherited: a graph with a saver must be told which one to write to.
+    configurable = {
+        key: value
+        for key, value in config.get("configurable", {}).items()
+        if not str(key).startswith(("__", "checkpoint_", "thread_id"))
+    }
+    return {**inherited, "configurable": configurable} if configurable else inherited

@@ -1,0 +1,85 @@
+"""The `messages` stream mode: each message once, as a model's tokens or else from a patch."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from .._control import Overwrite
+from .._engine.execute.call import Call
+from .._engine.hold import Hold, holding
+from .._engine.program import Perform
+from .._engine.run import Attempt, Hook, Outcome, Run
+from .._messages import holds_dicts, id_of, is_message_object
+from .._state.views import fields_of
+
+NO_STREAM = frozenset({"nostream", "langsmith:nostream"})
+_HIDDEN = "langsmith:hidden"
+
+
+class MessagesMode(Hook):
+    """One serves a run and all its subgraphs, so that no level repeats another."""
+
+    tokens: Any = None  # the callback handler, once there is a LangChain to call it
+
+    def __init__(self) -> None:
+        # The message is kept for those known only by their address, which must stay theirs.
+        self._shown: dict[Any, tuple[Hold | None, Any]] = {}
+
+    def for_child(self, child: Run) -> Hook:
+        return self
+
+    def note(self, message: Any, attempt: Attempt) -> None:
+        key = id_of(message)
+        self._shown[key or id(message)] = attempt.hold, None if key else message
+
+    def is_shown(self, message: Any) -> bool:
+        if (entry := self._shown.get(id_of(message) or id(message))) is None:
+            return False
+        early = holding(entry[0], early=True)
+        return early is None or not early.decided.done()  # or else its output was thrown away
+
+    def wrap_task(self, perform: Perform) -> Perform:
+        async def scanned(attempt: Attempt) -> Outcome:
+            outcome = await perform(attempt)
+            if not (attempt.step.is_input or outcome.is_restored):
+                await self._show_new(attempt, outcome)
+            return outcome
+
+        return scanned
+
+    async def _show_new(self, attempt: Attempt, outcome: Outcome) -> None:
+        run = attempt.step.run
+        written = [m for name, value in outcome.writes for m in _messages_in(run, name, value)]
+        if all(map(self.is_shown, written)) or _HIDDEN in run.config.get("tags", ()):
+            return
+        given = {id_of(message) or id(message) for message in _given(attempt)}
+        call = Call(attempt)
+        for message in written:
+            if not (self.is_shown(message) or (id_of(message) or id(message)) in given):
+                self.note(message, attempt)
+                metadata = with_tags(call.config["metadata"], call.config["tags"])
+                shown = message.copy() if isinstance(message, dict) else message
+                await call.send((shown, metadata), "messages")
+
+
+def with_tags(metadata: dict[str, Any], tags: list[str]) -> dict[str, Any]:
+    chosen = [tag for tag in tags if not tag.startswith("seq:step:")]
+    return {**metadata, "tags": chosen} if chosen else dict(metadata)
+
+
+def _given(attempt: Attempt) -> Iterator[Any]:
+    run, task = attempt.step.run, attempt.task
+    sent = [*fields_of(task.arg).items(), ("", task.arg)] if task.origin else []
+    for name, value in [*attempt.step.values.items(), *sent]:
+        yield from _messages_in(run, name, value)
+
+
+def _messages_in(run: Run, name: str, value: Any) -> list[Any]:
+    """Message objects in any field, and dicts in a conversation that is made of them."""
+    if type(value) is Overwrite:
+        value = value.value
+    items = value if isinstance(value, list | tuple) else (value,)
+    field = run.program.channels.fields.get(name)
+    takes_dicts = bool(field and field.reducer and holds_dicts(field.reducer.fn))
+    return [m for m in items if is_message_object(m) or (takes_dicts and isinstance(m, dict))]
