@@ -1,5 +1,7 @@
 """An asyncio-native Bulk-Synchronous-Parallel runtime for stateful graphs."""
 
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
 from ._control import (
     Command,
     GraphOutput,
@@ -44,6 +46,8 @@ from ._errors import (
 from ._graph.builder import StateGraph
 from ._graph.compiled import CompiledStateGraph
 from ._graph.driver import AsyncStream
+from ._messages import REMOVE_ALL_MESSAGES, MessagesState, add_messages
+from ._not_offered import missing_name as _missing_name
 from ._policies import HedgePolicy, Quorum, RetryPolicy, TimeoutPolicy
 from ._runtime import (
     ExecutionInfo,
@@ -60,6 +64,7 @@ from ._topology import END, START
 
 __all__ = [
     "END",
+    "REMOVE_ALL_MESSAGES",
     "START",
     "ArgumentTypeError",
     "AsyncStream",
@@ -82,6 +87,7 @@ __all__ = [
     "InvalidUpdateError",
     "IsLastStep",
     "LeaseLostError",
+    "MessagesState",
     "MissingActionError",
     "NoCheckpointerError",
     "NodeCancelledError",
@@ -110,8 +116,14 @@ __all__ = [
     "UnevenJoinWarning",
     "UnfinishedJoinWarning",
     "UnknownKeyWarning",
+    "add_messages",
     "get_config",
     "get_runtime",
     "get_stream_writer",
     "interrupt",
 ]
+
+if not _TYPE_CHECKING:  # or a type checker would accept any name
+
+    def __getattr__(name: str) -> object:
+        raise _missing_name(__name__, name)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -82,6 +83,18 @@ class GraphOutput(Generic[Value]):
 
     value: Value
     interrupts: tuple[Interrupt, ...] = ()
+
+    def __getitem__(self, key: str) -> Any:
+        return self._as_v1()[key]
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._as_v1()
+
+    def _as_v1(self) -> dict[str, Any]:
+        text = "Read a GraphOutput through .value and .interrupts, not by key."
+        warnings.warn(text, DeprecationWarning, stacklevel=3)
+        fields = self.value if isinstance(self.value, dict) else getattr(self.value, "__dict__", {})
+        return {**fields, INTERRUPT: self.interrupts} if self.interrupts else fields
 
 
 class PregelTask(NamedTuple):

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Annotated, Any, Generic, Protocol, TypeVar, overload
 
 from ._errors import OutsideRunError
+from ._not_offered import ExplainsMissing
 
 Context = TypeVar("Context")
 Result = TypeVar("Result")
@@ -78,7 +79,7 @@ class StreamWriter:
             await self._running.send(chunk)
 
 
-class Runtime(Generic[Context]):
+class Runtime(ExplainsMissing, Generic[Context]):
     """A node's handle on its run. `Runtime(context=...)` makes one for a node's unit test."""
 
     __slots__ = ("_running", "context")

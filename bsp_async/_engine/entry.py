@@ -72,8 +72,9 @@ def seed(run: Run, given: Any) -> Entry:
     entry = read_input(run, {} if given is None else given)
     writes = entry.writes or []
     for place, (name, value) in enumerate(writes):
-        if channels.fields[name].reducer and type(value) is not Overwrite:
-            writes[place] = name, Overwrite(value)
+        if (reducer := channels.fields[name].reducer) and type(value) is not Overwrite:
+            whole = Overwrite(value)
+            writes[place] = name, reducer.prepare(whole) if reducer.prepare else whole
     return entry
 
 

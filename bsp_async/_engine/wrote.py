@@ -41,11 +41,11 @@ def writes_for_parent(child: Run, parent: Channels) -> list[Write]:
                 writes += write
     result: list[Write] = []
     for name, writes in replayed.items():
+        prepare = parent.prepared.get(name)
         if writes is not None:
-            result += [(name, write) for write in writes]
+            result += [(name, prepare(write) if prepare else write) for write in writes]
         elif parent.fields[name].reducer and child.program.channels.fields[name].reducer:
             result.append((name, Overwrite(child.values[name])))
         else:
-            prepare = parent.prepared.get(name)
             result.append((name, prepare(child.values[name]) if prepare else child.values[name]))
     return result

@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple, get_args, get_origin
 from .._control import Command, NodeError
 from .._engine.program import Action
 from .._errors import ArgumentTypeError, nearest
+from .._not_offered import refuse_langgraph
 from .._runtime import Runtime, StreamWriter
 from .._state.schema import has_fields
 
@@ -35,6 +36,7 @@ def name_of(fn: Any) -> str:
 
 def read_action(fn: Any, label: str, *, is_handler: bool = False) -> Action:
     if type(fn) is not FunctionType and hasattr(fn, "ainvoke") and not isinstance(fn, type):
+        refuse_langgraph(fn, f"{label} is")
         return Action(fn.ainvoke, name_of(fn), True, (("config", "config"),))  # a runnable
     if not callable(fn):
         fix = (

@@ -11,6 +11,7 @@ from typing_extensions import TypeVar
 from .._control import Command, StateSnapshot
 from .._engine.program import Program
 from .._errors import ArgumentTypeError, InvalidArgumentError
+from .._not_offered import RefusesSettings
 from .._policies import one_of
 from .batch import as_completed, in_order
 from .driver import AsyncStream, Driver, read_in_sync, wait_for
@@ -58,7 +59,7 @@ class RunOptions(TypedDict, total=False):
     debug: bool | None
 
 
-class CompiledStateGraph(Generic[State, Context, Input, Output]):
+class CompiledStateGraph(RefusesSettings, Generic[State, Context, Input, Output]):
     """Made by `StateGraph.compile`. It never changes, and serves any number of runs at once."""
 
     def __init__(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping
 
+from bsp_async._not_offered import ExplainsMissing
 from bsp_async._topology import END, START, Choice, Topology
 
 _WAITING_NOTES = {"all": "join: all", "any": "join: any", "defer": "deferred"}
@@ -14,7 +15,7 @@ _WAITING_NOTES = {"all": "join: all", "any": "join: any", "defer": "deferred"}
 _UNSAFE = re.compile(r"(?<=direction) |(?<![^\W_])[ _-]|[ _-](?![^\W_])|[^\w -]")
 
 
-class GraphDrawing:
+class GraphDrawing(ExplainsMissing):
     """What `graph.get_graph()` returns."""
 
     __slots__ = ("_subgraphs", "_topology")

@@ -20,6 +20,7 @@ from .._engine.loop import conduct
 from .._engine.run import Run
 from .._engine.stream import Buffer, Outlet
 from .._errors import InvalidUpdateError, RunCancelledError
+from .._langchain.ambient import callers_config, sharing_config
 from .._portal import borrowed_loop, run_on, running_loop
 from .._runtime import CURRENT
 from .launch import calling_node, child_run, root_run
@@ -43,13 +44,15 @@ class Driver:
         outlet_for: Callable[[Call | None], Outlet] | None = None,
     ) -> None:
         self.options = options
+        if inherited := callers_config():
+            options.config = merge_configs(merge_configs(inherited, graph._config), options.config)
         call = calling_node(graph, options)
         outlet = outlet_for and outlet_for(call)
         if call is None:
             self.run = root_run(graph, given, options, outlet)
         else:
             self.run = child_run(graph, given, options, call, outlet)
-        self.task = self.run.scope.spawn(conduct(self.run))
+        self.task = sharing_config(self.run.scope.spawn, conduct(self.run))
         if call is not None and self.run.tree is call.attempt.step.run.tree:
             call.adopt(self.run, self.task)
 

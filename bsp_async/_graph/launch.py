@@ -27,6 +27,7 @@ from .._errors import (
     NoCheckpointerError,
     nearest,
 )
+from .._langchain.wiring import bridge
 from .._runtime import CURRENT
 from .._state.isolation import is_model
 from .options import Options, merge_configs, require_thread, thread_of
@@ -86,7 +87,7 @@ def root_run(graph: AnyGraph, given: Any, options: Options, outlet: Outlet | Non
     else:
         _require_no_saver(graph, entry, options)
         begin(run, entry, {})
-    _add_hooks(graph, run, options, outlet, [], [])
+    _add_hooks(graph, run, given, options, outlet, [], [])
     return run
 
 
@@ -135,13 +136,14 @@ def child_run(
     if is_attached and above.journal is not None and graph.checkpointer is not False:
         run.journal = type(above.journal)(run, above.journal.store, entry, None)
     inherited_hooks = [hook for source in above.hooks if (hook := source.for_child(run))]
-    _add_hooks(graph, run, options, outlet, first, inherited_hooks)
+    _add_hooks(graph, run, given, options, outlet, first, inherited_hooks)
     return run
 
 
 def _add_hooks(
     graph: AnyGraph,
     run: Run,
+    given: Any,
     options: Options,
     outlet: Outlet | None,
     hooks: list[Hook],
@@ -156,6 +158,8 @@ def _add_hooks(
         hooks.append(Events(Outlet(Printer(), options.print_modes, True, False, False, None, None)))
     hooks += inherited
     hooks += options.hooks
+    if outlet or inherited or options.print_modes or options.hooks or "callbacks" in run.config:
+        bridge(run, hooks, given)
     above = run.parent.attempt.step.run.observing if run.parent else None
     if above or graph._observers or options.observers:
         from .._engine.observing import Observing

@@ -16,6 +16,7 @@ from .._errors import (
     NotSupportedError,
     nearest,
 )
+from .._langchain.wiring import merge_callbacks
 from .._policies import one_of, positive_int
 
 Config = Mapping[str, Any]
@@ -134,9 +135,10 @@ def merge_configs(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
     for key in ("configurable", "metadata"):
         if key in base and key in over:
             merged[key] = {**base[key], **over[key]}
-    for key in ("tags", "callbacks"):
-        if isinstance(base.get(key), list) and isinstance(over.get(key), list):
-            merged[key] = base[key] + [item for item in over[key] if item not in base[key]]
+    if "tags" in base and "tags" in over:
+        merged["tags"] = base["tags"] + [tag for tag in over["tags"] if tag not in base["tags"]]
+    if "callbacks" in base and "callbacks" in over:
+        merged["callbacks"] = merge_callbacks(base["callbacks"], over["callbacks"])
     return merged
 
 

@@ -31,7 +31,8 @@ class WriteRejected(Exception):
 class Traits:
     """What one of our own reducers declares about itself, as its `_traits` attribute.
 
-    It never edits its arguments. `prepare` runs once on each write, as the node returns it.
+    It never edits its arguments. `prepare` runs once on each write, as the node returns it,
+    an `Overwrite` included.
     """
 
     prepare: Callable[[Any], Any]

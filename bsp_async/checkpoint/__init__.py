@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from bsp_async._not_offered import missing_name as _missing_name
 from bsp_async.checkpoint._base import BaseCheckpointSaver
 from bsp_async.checkpoint._lease import Lease
 from bsp_async.checkpoint._memory import InMemorySaver
@@ -40,5 +41,5 @@ _LAZY = {"PostgresSaver": "_postgres", "SaverConformance": "_conformance", "Sqli
 
 def __getattr__(name: str) -> Any:
     if name not in _LAZY:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        raise _missing_name(__name__, name)
     return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)

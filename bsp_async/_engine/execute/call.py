@@ -55,7 +55,8 @@ class Call:
             **(task.node.metadata or {}),
         }
         return {
-            **given,
+            # A runnable that is given this config must not take the graph's id and name.
+            **{key: value for key, value in given.items() if key not in ("run_id", "run_name")},
             "tags": list(given.get("tags", ())),
             "callbacks": attempt.callbacks or given.get("callbacks"),
             "configurable": configurable,

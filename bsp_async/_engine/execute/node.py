@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ..._control import MISSING, Command, Overwrite, ParentCommand, Send
+from ..._control import MISSING, Command, ParentCommand, Send
 from ..._errors import InvalidUpdateError, StateMutationWarning, UnknownKeyWarning, listed, nearest
+from ..._not_offered import refuse_langgraph
 from ..._state.patches import Loan, Write, writes_of
 from ..._state.reducers import as_overwrite
 from ..._state.views import edited, fields_of, lend_value
@@ -131,6 +132,8 @@ def read_patch(
 ) -> list[Write]:
     """A patch's writes to known fields. With `pairs` it may be a list of (key, value)."""
     channels = run.program.channels
+    if type(patch) is not dict:
+        refuse_langgraph(patch, f"{label} gave")
     found = writes_of(channels, patch, loan, label)
     if found is None and pairs and _is_pairs(patch):
         found = list(patch)
@@ -147,8 +150,7 @@ def read_patch(
         if type(value) is dict:
             value = as_overwrite(value)
         if (prepare := channels.prepared.get(name)) is not None:
-            is_overwrite = type(value) is Overwrite
-            value = Overwrite(prepare(value.value)) if is_overwrite else prepare(value)
+            value = prepare(value)
         writes.append((name, value))
     return writes
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from ..._control import Command, Send
 from ..._errors import InvalidRouteError, nearest
+from ..._not_offered import refuse_langgraph
 from ..._policies import as_timeout
 from ..._topology import END
 from ..barrier import preview
@@ -110,6 +111,7 @@ def _is_key(target: Any, paths: Mapping[Any, str]) -> bool:
 
 
 def _unknown(attempt: Attempt, gave: str, target: Any, valid: Any) -> InvalidRouteError:
+    refuse_langgraph(target, gave)
     where = f"in step {attempt.step.number}"
     if isinstance(target, str | bool | int):
         return InvalidRouteError(
