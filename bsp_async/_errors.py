@@ -154,6 +154,9 @@ def nearest(name: object, valid: Iterable[object]) -> str:
     from difflib import get_close_matches
 
     by_text = {str(option): option for option in valid}
+    constant = str(name).upper()
+    if constant in ("START", "END") and f"__{constant.lower()}__" in by_text:
+        return f"Use the constant {constant}, imported from bsp_async."
     if close := get_close_matches(str(name), by_text, n=1, cutoff=0.5):
         return f"Did you mean {by_text[close[0]]!r}?"
     return f"Choose from {listed(list(by_text.values()), 'or')}." if by_text else "There are none."

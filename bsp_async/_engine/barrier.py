@@ -5,8 +5,10 @@ The last snapshot is never edited, so a barrier that fails leaves the state as i
 
 from __future__ import annotations
 
+from bisect import bisect
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import accumulate
 from typing import Any
 
 from .._control import MISSING, Overwrite
@@ -130,14 +132,28 @@ def _validate(step: Step, buffer: WriteBuffer, merged: Values, *, whole: bool) -
             merged.update(channels.validator.check(merged, trusted, whole=whole))
         return merged
     except channels.validator.Error as error:
-        blamed = {item["loc"][0] for item in error.errors() if item["loc"]}
-        buffer.rejected = [
-            outcome
-            for outcome in buffer.outcomes
-            if any(name in blamed or not blamed for name, _ in outcome.writes)
-        ]
+        places = [item["loc"] for item in error.errors()]
+        blamed = {outcome: None for place in places for outcome in _behind(step, buffer, place)}
+        buffer.rejected = list(blamed)
         writers = _who(buffer.rejected or buffer.outcomes)
         raise channels.validator.explain(error, writers, step.number) from None
+
+
+def _behind(step: Step, buffer: WriteBuffer, place: tuple[Any, ...]) -> list[Outcome]:
+    """The outcomes that may have put a bad value at `(field, index or key, ...)`."""
+    if not place:
+        return [outcome for outcome in buffer.outcomes if outcome.writes]
+    name, writers = place[0], buffer.writers(place[0])
+    if len(writers) < 2 or len(place) < 2:
+        return writers
+    reducer, before = step.run.program.channels.fields[name].reducer, step.values.get(name)
+    writes = buffer.writes[name]
+    if reducer is None or not reducer.is_bulk(before, writes):
+        return writers
+    if isinstance(before, list) and isinstance(place[1], int):
+        ends = list(accumulate(map(len, writes), initial=len(before)))
+        return [writers[max(bisect(ends, place[1]) - 1, 0)]]
+    return [w for w, write in zip(writers, writes, strict=True) if place[1] in write] or writers
 
 
 def _who(outcomes: Sequence[Outcome]) -> str:

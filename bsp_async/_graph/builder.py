@@ -195,6 +195,11 @@ class StateGraph(Generic[State, Context, Input, Output]):
 
     def add_sequence(self, nodes: Iterable[_Node[State] | tuple[str, _Node[State]]]) -> Self:
         """Add nodes, and an edge from each to the next."""
+        if not isinstance(nodes, Iterable) or str in map(type, nodes := list(nodes)):
+            raise ArgumentTypeError(
+                "add_sequence takes a list of functions or of (name, function) pairs. To link "
+                "nodes that are already added, use add_edge."
+            )
         pairs = [node if isinstance(node, tuple) else (name_of(node), node) for node in nodes]
         if not pairs:
             raise InvalidGraphError("add_sequence needs at least one node.")

@@ -38,9 +38,8 @@ class Blueprint:
 
     def require(self, name: str, named_by: str, besides: str | None = None) -> None:
         if name not in self.nodes and name != besides:
-            raise InvalidGraphError(
-                f"{named_by} names {name!r}, which is not a node. {nearest(name, self.nodes)}"
-            )
+            advice = nearest(name, [*self.nodes, besides] if besides else self.nodes)
+            raise InvalidGraphError(f"{named_by} names {name!r}, which is not a node. {advice}")
 
 
 def build_program(blueprint: Blueprint, name: str, by_name: bool, strict: bool) -> Program:

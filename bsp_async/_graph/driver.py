@@ -133,6 +133,9 @@ class AsyncStream:
             except asyncio.CancelledError:
                 await self.aclose()
                 raise
+            if self._is_over:  # another task has closed it
+                await self.aclose()
+                raise StopAsyncIteration
         return chunk
 
     def _begin(self) -> Driver:

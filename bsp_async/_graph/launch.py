@@ -237,4 +237,7 @@ def _context(graph: AnyGraph, given: Any) -> Any:
         raise ArgumentTypeError(
             f"The context has no field {unknown[0]!r}. {nearest(unknown[0], names)}"
         )
-    return graph._context_schema(**given)  # type: ignore[misc]
+    try:
+        return graph._context_schema(**given)  # type: ignore[misc]
+    except TypeError as error:
+        raise ArgumentTypeError(f"The context does not fit its schema: {error}.") from error

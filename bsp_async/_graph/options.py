@@ -63,6 +63,8 @@ def reject_unknown(what: str, known: Any, unknown: Mapping[str, Any]) -> None:
     for name, value in unknown.items():
         if name not in _NOT_OFFERED:
             advice = nearest(name, _keywords(known) if callable(known) else sorted(known))
+            if not callable(known) and name in (*_KEYS, "thread_id"):
+                advice = f"Pass it in the config: config={{{name!r}: ...}}."
             raise ArgumentTypeError(f"{what} has no option {name!r}. {advice}")
         if value is not None:
             raise NotSupportedError(f"{name}=: bsp_async does not offer {_NOT_OFFERED[name]}.")

@@ -30,7 +30,7 @@ def writes_of(channels: Channels, patch: Any, loan: Loan | None, writer: str) ->
     if channels.is_root:
         return [(ROOT, patch)]
     if isinstance(patch, Mapping):
-        pairs, is_whole = list(patch.items()), loan is not None and patch is loan.state
+        pairs, is_whole = list(patch.items()), loan is not None and _is_copy(patch, loan)
     elif (fields := attributes(patch)) is not None:
         pairs, is_whole = _instance_writes(channels, patch, fields, loan, writer)
     else:
@@ -39,6 +39,17 @@ def writes_of(channels: Channels, patch: Any, loan: Loan | None, writer: str) ->
         return pairs
     news = ((name, _new_part(channels, name, value, loan, is_whole)) for name, value in pairs)
     return [(name, value) for name, value in news if value is not MISSING]
+
+
+def _is_copy(patch: Mapping[str, Any], loan: Loan) -> bool:
+    """The state itself, or `{**state, ...}`: every field, with a container just as it was lent."""
+    return patch is loan.state or (
+        patch.keys() >= loan.handed.keys()
+        and any(
+            COPIERS[type(lent)] and patch[name] is lent and looks_same(lent, loan.original[name])
+            for name, lent in loan.handed.items()
+        )
+    )
 
 
 def _new_part(channels: Channels, name: str, value: Any, loan: Loan, is_whole: bool) -> Any:

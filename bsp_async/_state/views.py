@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._control import MISSING
@@ -139,10 +139,14 @@ def fields_of(state: Any) -> Values:
     return state if isinstance(state, dict) else attributes(state) or {}
 
 
-def edited(state: Any, original: Values, deep: bool) -> list[str]:
+def edited(state: Any, original: Values, deep: bool) -> Sequence[str]:
     """The fields of a lent state object that no longer match their originals."""
-    if not deep and looks_same(getattr(state, "__dict__", state), original):
-        return []
+    try:
+        held = state if type(state) is dict else getattr(state, "__dict__", None)
+        if not deep and held == original:
+            return ()
+    except Exception:  # some field does not compare: find out which
+        pass
     now = fields_of(state)
     matches: Callable[[Any, Any], bool] = same if deep else looks_same
     return [

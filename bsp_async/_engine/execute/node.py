@@ -8,6 +8,7 @@ from typing import Any
 from ..._control import MISSING, Command, ParentCommand, Send
 from ..._errors import InvalidUpdateError, StateMutationWarning, UnknownKeyWarning, listed, nearest
 from ..._not_offered import refuse_langgraph
+from ..._state.isolation import SCALARS, own
 from ..._state.patches import Loan, Write, writes_of
 from ..._state.reducers import as_overwrite
 from ..._state.views import edited, fields_of, lend_value
@@ -38,20 +39,21 @@ async def call_node(attempt: Attempt, handler: Call | None = None) -> Outcome:
 
     outcome = None
     if type(result) is dict and result and channels.plain_names.issuperset(result):
-        # The usual result needs no interpreting, unless a value is one of these two.
-        for name, value in result.items():
-            if type(value) is dict or (handed and value is handed.get(name, MISSING)):
-                break
+        # The usual result needs no interpreting. This is `read_result`, for just that case.
+        writes = []
+        for write in result.items():
+            name, value = write
+            if type(value) not in SCALARS:
+                if type(value) is dict or (handed and value is handed.get(name)):
+                    break
+                write = name, own(value)
+            writes.append(write)
         else:
-            outcome = Outcome(task, tuple(result.items()))
+            outcome = None if result is state else Outcome(task, writes)
     if outcome is None:
         loan = None if handed is None else Loan(state, handed, original, [])
         outcome = await read_result(attempt, result, loan)
-    try:
-        is_untouched = type(state) is dict and not view.deep and state == original
-    except Exception:
-        is_untouched = False
-    if not is_untouched and (changed := edited(state, original, view.deep)):
+    if changed := edited(state, original, view.deep):
         _check_edits(attempt, changed, outcome, result is state)
     return outcome
 
@@ -59,12 +61,14 @@ async def call_node(attempt: Attempt, handler: Call | None = None) -> Outcome:
 _NOTHING: dict[str, Any] = {}
 
 
-def _check_edits(attempt: Attempt, changed: list[str], outcome: Outcome, is_returned: bool) -> None:
+def _check_edits(
+    attempt: Attempt, changed: Sequence[str], outcome: Outcome, is_returned: bool
+) -> None:
     run = attempt.step.run
     channels = run.program.channels
     written = {name for name, _ in outcome.writes}.union(outcome.handed_back)
     if channels.is_root:
-        lost = [] if written else changed
+        lost = () if written else changed
     else:
         lost = [name for name in changed if name in channels.names and name not in written]
     if lost and not is_returned:
@@ -95,7 +99,8 @@ async def read_result(attempt: Attempt, result: Any, loan: Loan | None = None) -
         else:
             patch = item.update
             outcome.has_goto = outcome.has_goto or bool(item.goto)
-            await follow(attempt, outcome, item.goto, f"{label}'s goto")
+            if item.goto is not None:
+                await follow(attempt, outcome, item.goto, f"{label}'s goto")
         if patch is not None:
             outcome.has_patch = True
             writes += read_patch(run, patch, label, loan, pairs=isinstance(item, Command))
@@ -151,7 +156,7 @@ def read_patch(
             value = as_overwrite(value)
         if (prepare := channels.prepared.get(name)) is not None:
             value = prepare(value)
-        writes.append((name, value))
+        writes.append((name, own(value)))  # its author may go on to reuse it
     return writes
 
 

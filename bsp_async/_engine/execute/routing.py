@@ -8,9 +8,10 @@ from time import perf_counter
 from typing import Any
 
 from ..._control import Command, Send
-from ..._errors import InvalidRouteError, nearest
+from ..._errors import InvalidRouteError, StateMutationWarning, listed, nearest
 from ..._not_offered import refuse_langgraph
 from ..._policies import as_timeout
+from ..._state.views import edited
 from ..._topology import END
 from ..barrier import preview
 from ..program import Action, Perform, Router, Task
@@ -35,7 +36,7 @@ async def route(attempt: Attempt, outcome: Outcome) -> Outcome:
         return outcome
     values = preview(step, (outcome,))
     for router in routers:
-        state, _ = router.view.lend(values, step.remaining, router.label)
+        state, original = router.view.lend(values, step.remaining, router.label)
         call, action = Call(attempt, router.role), router.action
         if action.is_async:
             if attempt.scope.cancelled:
@@ -47,6 +48,9 @@ async def route(attempt: Attempt, outcome: Outcome) -> Outcome:
             started = perf_counter()
             chosen = await invoke(call, action, state, on_loop=True)
             router.is_slow = perf_counter() - started > _BLOCKING
+        if changed := edited(state, original, router.view.deep):
+            text = f"{router.label} changed {listed(changed)} in place, but a router cannot write."
+            step.run.warn(StateMutationWarning(f"{text} Make the change in a node."))
         if type(chosen) is str and chosen in router.tasks:
             outcome.goto = (*outcome.goto, *router.tasks[chosen])
         else:

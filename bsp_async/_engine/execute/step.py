@@ -43,6 +43,7 @@ class _Fan:
         self.step = step
         self.outcomes: list[Any] = [None] * len(step.plan.tasks)
         self.failures: dict[int, BaseException] = {}
+        self.effects: set[int] = set()  # failures in the cleanup of tasks that we cancelled
         self.pauses: dict[int, Pause | Stop] = {}
 
     async def execute(self) -> WriteBuffer:
@@ -85,15 +86,14 @@ class _Fan:
                 if self.scope.cancelled:
                     return
                 error = stray_cancellation(self.step, self.step.plan.tasks[index])
+            elif done.cancelling() and isinstance(error.__context__, asyncio.CancelledError):
+                self.effects.add(index)
             self.failures[index] = error
             self.scope.cancel()
 
     def _first_failure(self) -> BaseException:
         def rank(index: int) -> tuple[bool, bool, int]:
-            error = self.failures[index]
-            # An error from a cancelled sibling's cleanup is an effect, and must not hide the cause.
-            is_effect = isinstance(error.__context__, asyncio.CancelledError)
-            return is_effect, isinstance(error, Signal), index
+            return index in self.effects, isinstance(self.failures[index], Signal), index
 
         first, *others = sorted(self.failures, key=rank)
         error, tasks = self.failures[first], self.step.plan.tasks
