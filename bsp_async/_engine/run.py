@@ -1,4 +1,8 @@
-"""A run's moving parts, from the outside in: tree, run, step, attempt, outcome."""
+"""A run's moving parts, from the outside in: tree, run, step, attempt, outcome.
+
+What every step reads is set in `__init__`, where Python looks it up fastest. What only a feature
+uses has a default on the class, which costs nothing until then.
+"""
 
 from __future__ import annotations
 
@@ -25,6 +29,9 @@ if TYPE_CHECKING:
     from .observing import Observing
     from .permits import Grant, Permits
     from .stream import Outlet
+
+
+_NO_PLAN = Plan()
 
 
 def digest(text: str, size: int = 16) -> str:
@@ -82,13 +89,9 @@ class Run:
     is_persistent = False  # a child whose state carries over between calls
     thread_id: str | None = None
     checkpoint_id: str | None = None
-    hold: Hold | None = None
     permits: tuple[Permits, ...] = ()
     outlets: tuple[Outlet, ...] = ()
     hooks: Sequence[Hook] = ()
-    perform: Perform | None = None  # None where nothing wraps the nodes' own layers
-    plan = Plan()
-    step: Step | None = None  # the one in progress
     stopped_by: BaseException | None = None
     journal: Journal | None = None
     observing: Observing | None = None
@@ -111,6 +114,10 @@ class Run:
         self.limit = limit
         self.remaining = limit
         self.values: dict[str, Any] = {}
+        self.plan = _NO_PLAN
+        self.step: Step | None = None  # the one in progress
+        self.hold: Hold | None = None
+        self.perform: Perform | None = None  # None where nothing wraps the nodes' own layers
         self.number = -1  # of the last committed step. The input is step 0.
         self.lap = 0  # steps executed under this id. Unlike `number`, no state update moves it.
 
@@ -167,8 +174,6 @@ class Run:
 class Step:
     """One superstep: a snapshot, and the tasks that all see it."""
 
-    buffer: WriteBuffer | None = None  # once every task has finished
-    previewed: WriteBuffer | None = None  # by the router of a step's only task
     finished: Sequence[Outcome] = ()  # once it has paused: the outcomes that it did get
     restored: dict[str, Outcome] | None = None  # on resume: saved outcomes, by task key
     parked: Mapping[str, Any] = {}  # on resume: the unanswered interrupts of tasks that stay paused
@@ -184,6 +189,8 @@ class Step:
         self.plan = plan
         self.remaining = remaining
         self.started_at = time()
+        self.buffer: WriteBuffer | None = None  # once every task has finished
+        self.previewed: WriteBuffer | None = None  # by the router of a step's only task
 
     @property
     def is_input(self) -> bool:
@@ -242,9 +249,7 @@ class Attempt:
 class Outcome:
     """What a finished task wrote, and where it said to go."""
 
-    goto: Sequence[Task] = ()
-    sends: Sequence[Task] = ()
-    jumps: Sequence[Task] = ()  # those of both that came from a `Command`, not from a router
+    jumps: Sequence[Task] = ()  # the `goto` and `sends` that a `Command` gave, not a router
     handed_back: Sequence[str] = ()  # fields returned but not written, perhaps edited deep inside
     has_goto = False  # even one to END
     serial = 0  # lookahead's name for these writes
@@ -253,11 +258,13 @@ class Outcome:
     is_dropped = False  # by a quorum
     is_restored = False  # from a checkpoint
     is_handled = False  # by the node's error handler
-    follows_edges = True
 
     def __init__(self, task: Task, writes: Sequence[Write]) -> None:
         self.task = task
         self.writes = writes
+        self.goto: Sequence[Task] = ()
+        self.sends: Sequence[Task] = ()
+        self.follows_edges = True
 
     def patch(self, program: Program) -> Any:
         return as_patch(program.channels, self.writes) if self.has_patch else None
@@ -267,12 +274,12 @@ class WriteBuffer:
     """A step's outcomes in plan order, and their writes by field. It lasts only for its step."""
 
     rejected: Sequence[Outcome] = ()  # those to blame for a failed barrier
-    merged: dict[str, Any] | None = None
 
     def __init__(self, outcomes: Sequence[Outcome]) -> None:
         self.outcomes = outcomes
         self.writes: dict[str, list[Any]] = {}
         self.movers: list[Outcome] = []  # the outcomes that can add to the next plan
+        self.merged: dict[str, Any] | None = None
         self.gather(outcomes)
 
     def gather(self, outcomes: Sequence[Outcome]) -> None:

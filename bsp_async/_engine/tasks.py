@@ -24,7 +24,6 @@ WIDE = 1024  # about as many tasks as the engine can do any one thing to within 
 class Scope:
     """A group of tasks, and the flag that tells the code in them that its result is unwanted."""
 
-    cancelled = False
     _abandoned = False
     _on_abandon: tuple[Callable[[], object], ...] = ()
 
@@ -34,6 +33,7 @@ class Scope:
         on_done: Callable[[Any, asyncio.Task[Any]], None] | None = None,
     ) -> None:
         self.parent = parent
+        self.cancelled = False
         # Asking asyncio for it costs a system call.
         self.loop: asyncio.AbstractEventLoop = parent.loop if parent else asyncio.get_running_loop()
         self._on_done = on_done

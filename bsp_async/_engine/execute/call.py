@@ -18,20 +18,22 @@ from ..program import Action, Task
 from ..run import Attempt, Run, Step, digest
 from ..tasks import Scope
 
+_USUAL = frozenset({dict, str, list, type(None)})  # results that need no slow `isawaitable`
+
 
 class Call:
     """What a node, router or error handler reaches through `Runtime` while it runs."""
 
-    is_over = False
     error: Any = None  # the `NodeError` for a handler
     asked = 0
     is_on_thread = False
     started = 0  # child graphs so far
-    children: dict[Run, asyncio.Task[None]] | None = None  # those with a driver of their own
 
     def __init__(self, attempt: Attempt, role: str = "") -> None:
         self.attempt = attempt
         self.role = role  # tells apart the calls of one task. Empty for the node itself.
+        self.is_over = False
+        self.children: dict[Run, asyncio.Task[None]] | None = None  # those with their own driver
 
     @property
     def context(self) -> Any:
@@ -176,9 +178,9 @@ async def invoke(call: Call, action: Action, state: Any, *, on_loop: bool = Fals
             result = await fn(state)
         else:
             result = fn(state) if on_loop else await _on_thread(call, partial(fn, state))
-            if type(result) is dict or not isawaitable(result):
+            if type(result) in _USUAL or not isawaitable(result):
                 return result
-        while type(result) is not dict and isawaitable(result):
+        while type(result) not in _USUAL and isawaitable(result):
             if attempt.scope.cancelled and iscoroutine(result):
                 result.close()
                 break
