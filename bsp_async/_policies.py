@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import errno
 import math
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any, Literal, NamedTuple, Self
@@ -14,19 +15,24 @@ from ._errors import ArgumentTypeError, InvalidArgumentError, nearest
 RetryOn = type[Exception] | Sequence[type[Exception]] | Callable[[Exception], bool]
 
 # These libraries' network errors derive from neither ConnectionError nor TimeoutError.
+_HTTPX = ("TimeoutException", "NetworkError", "RemoteProtocolError")
 _NETWORK_ERRORS = {
-    "httpx": ("TimeoutException", "NetworkError", "RemoteProtocolError"),
+    "httpx": _HTTPX,
+    "httpx2": _HTTPX,
     "requests": ("ConnectionError", "Timeout"),
     "aiohttp": ("ClientConnectionError",),
     "openai": ("APIConnectionError",),
     "anthropic": ("APIConnectionError",),
     "socket": ("gaierror",),
 }
+_UNREACHABLE = (errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTUNREACH)
 
 
 def is_transient(error: Exception) -> bool:
     """Connection errors, timeouts, and HTTP 408, 429 and 5xx."""
     if isinstance(error, ConnectionError | TimeoutError):
+        return True
+    if isinstance(error, OSError) and error.errno in _UNREACHABLE:
         return True
     for holder in (error, getattr(error, "response", None)):
         for name in ("status_code", "status"):
@@ -73,6 +79,8 @@ class RetryPolicy(_RetryFields):
                 "RetryPolicy's retry_on must be an exception class, a tuple of them, or a "
                 f"function that takes the error, not {retry_on!r}."
             )
+        if not isinstance(jitter, bool):
+            raise ArgumentTypeError(f"RetryPolicy's jitter must be True or False, not {jitter!r}.")
         return super().__new__(
             cls,
             seconds("RetryPolicy's initial_interval", initial_interval, zero=True),
@@ -82,6 +90,10 @@ class RetryPolicy(_RetryFields):
             jitter,
             retry_on,
         )
+
+    @classmethod
+    def _make(cls, iterable: Iterable[Any]) -> Self:  # type: ignore[override]
+        return cls(*iterable)  # so that `_replace` is checked too
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

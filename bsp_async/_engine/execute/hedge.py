@@ -9,7 +9,8 @@ from time import monotonic
 from typing import NamedTuple, cast
 
 from ..._policies import HedgePolicy
-from ..hold import Hold
+from ..hold import Hold, unhindered_since
+from ..permits import has_room
 from ..program import Node, Perform
 from ..run import Attempt, Outcome
 from ..tasks import Scope, waiter, wake
@@ -17,6 +18,7 @@ from ..tasks import Scope, waiter, wake
 _WINDOW = 1000  # recent calls that the quantile looks at
 _ENOUGH = 20  # calls before it means anything, and between two workings of it
 _MOST_SAVED = 10  # hedges that a calm spell can save up for a burst
+_SOONEST_AGAIN = 0.005
 
 
 class _Record:
@@ -26,13 +28,17 @@ class _Record:
         self.policy = policy
         self.delay = cast(float | None, policy.after)
         self._latencies: deque[float] = deque(maxlen=_WINDOW)
-        self._count = 0
+        self._unranked = 0
+        self._running = 0
         self._credit = 0.0
         self._lock = threading.Lock()  # runs on several loops share a compiled graph
 
-    def earn(self) -> None:
+    def begin(self) -> None:
         with self._lock:
-            self._credit = min(self._credit + self.policy.budget, _MOST_SAVED)
+            self._running += 1
+            # The calls of a wide fan-out all begin before any is slow, and each earns its share.
+            if self._credit < max(_MOST_SAVED, self.policy.budget * self._running):
+                self._credit += self.policy.budget
 
     def spend(self) -> bool:
         """Any credit buys a hedge, and the debt is paid off before the next."""
@@ -41,14 +47,24 @@ class _Record:
                 self._credit -= 1
             return can_afford
 
-    def observe(self, seconds: float) -> None:
-        if self.policy.after is None:
-            with self._lock:
+    def end(self, seconds: float | None) -> None:
+        """`seconds` is None for a call that did not succeed."""
+        with self._lock:
+            self._running -= 1
+            if not self._running:
+                self._credit = min(self._credit, _MOST_SAVED)
+            if seconds is not None and self.policy.after is None:
                 self._latencies.append(seconds)
-                self._count += 1
-                if not self._count % _ENOUGH:
-                    ranked = sorted(self._latencies)
+                self._unranked += 1
+                if self._unranked >= _ENOUGH and self._is_fair_sample():
+                    ranked, self._unranked = sorted(self._latencies), 0
                     self.delay = ranked[int(self.policy.quantile * (len(ranked) - 1))]
+
+    def _is_fair_sample(self) -> bool:
+        """The first calls to end are the fastest, so the first estimate waits for most of them."""
+        ended = len(self._latencies)
+        enough = min(self.policy.quantile * (ended + self._running), _WINDOW)
+        return self.delay is not None or ended >= enough
 
 
 class _Runner(NamedTuple):
@@ -58,15 +74,18 @@ class _Runner(NamedTuple):
 
 
 def with_hedge(node: Node, policy: HedgePolicy, first: Perform, second: Perform) -> Perform:
-    record: _Record = node.history.setdefault(_Record, _Record(policy))
+    record: _Record = node.history.get(_Record) or node.history.setdefault(_Record, _Record(policy))
 
     async def hedged(attempt: Attempt) -> Outcome:
         attempt.numbers = attempt.numbers or [1]
-        record.earn()
-        started = monotonic()
-        outcome = await _Race(attempt, record, second).run(first)
-        record.observe(monotonic() - started)
-        return outcome
+        race, seconds = _Race(attempt, record, second), None
+        record.begin()
+        try:
+            outcome = await race.run(first)
+            seconds = race.elapsed()
+            return outcome
+        finally:
+            record.end(seconds)
 
     return hedged
 
@@ -76,13 +95,17 @@ class _Race:
         self.attempt = attempt
         self.record = record
         self.second = second
+        self.started = monotonic()
         self.runners: list[_Runner] = []
-        self.timer: asyncio.TimerHandle | None = None
         self.waiters: list[asyncio.Future[None]] = []
+
+    def elapsed(self) -> float:
+        started = unhindered_since(self.attempt.hold, self.started)
+        return monotonic() - started
 
     async def run(self, first: Perform) -> Outcome:
         self._start(first, self.attempt.within(self._scope()))
-        self._arm()
+        self._check_in(_SOONEST_AGAIN if self.record.delay is None else self.record.delay)
         try:
             while self._winner() is None and not all(r.task.done() for r in self.runners):
                 await waiter(self.waiters)
@@ -92,27 +115,37 @@ class _Race:
         finally:
             chosen = await self._finish()
         outcome = chosen.task.result()
-        outcome.attempt = chosen.attempt.number
+        outcome.attempt = self.attempt.number = chosen.attempt.number  # the routers are its own
         return outcome
 
     def _scope(self) -> Scope:
-        return Scope(self.attempt.scope, lambda *_: wake(self.waiters))
+        waiters = self.waiters  # and not `self`, which would leave a cycle to the collector
+        return Scope(self.attempt.scope, lambda *_: wake(waiters))
 
     def _start(self, perform: Perform, attempt: Attempt) -> None:
         attempt.hold = hold = Hold(self.attempt.hold)
         self.runners.append(_Runner(attempt, attempt.scope.spawn(perform(attempt)), hold))
 
-    def _arm(self) -> None:
-        if (delay := self.record.delay) is not None:
-            self.timer = asyncio.get_running_loop().call_later(max(delay, 0.001), self._hedge)
+    def _check_in(self, seconds: float) -> None:
+        # uvloop counts in milliseconds, and would run a shorter wait at once.
+        self.timer = self.attempt.scope.loop.call_later(max(seconds, 0.001), self._check)
 
-    def _hedge(self) -> None:
-        if self.runners[0].task.done() or self.attempt.scope.cancelled:
+    def _check(self) -> None:
+        attempt, delay, elapsed = self.attempt, self.record.delay, self.elapsed()
+        if self.runners[0].task.done() or attempt.scope.cancelled:
             return
-        if self.record.spend():
-            self._start(self.second, self.attempt.another(self._scope()))
-        else:
-            self._arm()  # so the budget goes to the calls that stay slow
+        if delay is not None and elapsed < delay:
+            self._check_in(delay - elapsed)
+        elif (
+            delay is not None
+            and has_room(attempt.step.run, attempt.task.node)
+            and self.record.spend()
+        ):
+            second = attempt.another(self._scope())
+            second.kind = "hedge"
+            self._start(self.second, second)
+        else:  # a call that stays slow gets its hedge once there is an estimate, room and credit
+            self._check_in(max(elapsed / 4, _SOONEST_AGAIN))
 
     def _winner(self) -> _Runner | None:
         """The first to succeed. A pause or a `Command.PARENT` is a success too."""
@@ -123,18 +156,19 @@ class _Race:
         return None
 
     async def _finish(self) -> _Runner:
-        if self.timer is not None:
-            self.timer.cancel()
+        self.timer.cancel()
         first, winner = self.runners[0], self._winner()
         for runner in self.runners:
             if runner is not winner:
+                # With no winner the run was cancelled, which waits for the first attempt's thread.
                 runner.attempt.scope.cancel(abandon=winner is not None or runner is not first)
         try:
             await Scope.join_all([runner.attempt.scope for runner in self.runners])
         finally:
-            (winner or first).hold.release()
             for runner in self.runners:
-                runner.hold.discard()
                 if not runner.task.cancelled():
                     runner.task.exception()  # or asyncio logs the loser's error
+                if runner is not (winner or first):
+                    runner.hold.discard()
+            (winner or first).hold.release()
         return winner or first

@@ -7,40 +7,45 @@ from math import ceil
 from typing import cast
 
 from ..._control import Pause, Stop
-from ..._errors import GraphWarning, InvalidArgumentError
+from ..._errors import InvalidArgumentError
 from ..._policies import Quorum
 from ..program import Perform, Task
 from ..run import Attempt, Outcome, Step
 from ..tasks import Scope, waiter, wake
+from .retry import FINAL
 
 
 def with_quorum(quorum: Quorum, perform: Perform) -> Perform:
-    async def counted(attempt: Attempt) -> Outcome:
-        step, task = attempt.step, attempt.task
-        tally = _tally(step, task, quorum)
+    async def contend(attempt: Attempt, tally: _Tally) -> Outcome:
+        if (questions := attempt.step.parked.get(attempt.task.key)) is not None:
+            raise Pause(questions)
+        outcome = await perform(attempt)
         if tally.is_closed:
-            return _dropped(task)
+            raise asyncio.CancelledError
+        # Counted in this very turn, before the next in line can use the permit that it has freed.
+        tally.succeed(attempt.scope)
+        return outcome
+
+    async def counted(attempt: Attempt) -> Outcome:
+        tally = _tally(attempt.step, attempt.task.node.name, quorum)
+        if tally.is_closed:
+            return _dropped(attempt.task)
         scope = Scope(attempt.scope)
         tally.running[scope] = None
         try:
-            outcome = await scope.result(scope.spawn(perform(attempt.within(scope))))
+            return await scope.result(scope.spawn(contend(attempt.within(scope), tally)))
         except (Exception, asyncio.CancelledError, Pause, Stop) as error:
-            del tally.running[scope]
-            if attempt.scope.cancelled or isinstance(error, GraphWarning):
-                raise
-            if isinstance(error, asyncio.CancelledError) and not tally.is_closed:
+            is_stray = isinstance(error, asyncio.CancelledError) and not tally.is_closed
+            if attempt.scope.cancelled or is_stray or isinstance(error, FINAL):
                 raise
             # Whether this one is missed depends on how the others fare.
             if await tally.miss(failed=isinstance(error, Exception)):
-                return _dropped(task)
+                return _dropped(attempt.task)
             if isinstance(error, Exception) and tally.is_reachable:
                 raise Pause() from None  # paused tasks may yet make up the count
             raise
-        del tally.running[scope]
-        if scope.abandoned:
-            return _dropped(task)
-        tally.succeed()
-        return outcome
+        finally:
+            tally.leave(scope)
 
     return counted
 
@@ -51,16 +56,16 @@ def _dropped(task: Task) -> Outcome:
     return outcome
 
 
-def _tally(step: Step, task: Task, quorum: Quorum) -> _Tally:
+def _tally(step: Step, name: str, quorum: Quorum) -> _Tally:
     step.quorums = step.quorums or {}
-    if task.node.name not in step.quorums:
-        step.quorums[task.node.name] = _Tally(step, task.node.name, quorum)
-    tally: _Tally = step.quorums[task.node.name]
+    if name not in step.quorums:
+        step.quorums[name] = _Tally(step, name, quorum)
+    tally: _Tally = step.quorums[name]
     return tally
 
 
 class _Tally:
-    """How one node's tasks in one step are doing."""
+    """How one node's tasks in one step are doing, with those that a past run saved."""
 
     def __init__(self, step: Step, name: str, quorum: Quorum) -> None:
         keys = [task.key for task in step.plan.tasks if task.node.name == name]
@@ -74,10 +79,10 @@ class _Tally:
         restored = step.restored or {}
         saved = [restored[key] for key in keys if key in restored]
         self.grace = cast(float, quorum.grace)
-        self.succeeded = sum(not outcome.is_dropped for outcome in saved)
-        self.failed = 0
-        self.settled = len(saved) + sum(key in step.parked for key in keys)
-        self.is_closed = self.is_met or any(outcome.is_dropped for outcome in saved)
+        self.lost = sum(outcome.is_dropped for outcome in saved)
+        self.succeeded = len(saved) - self.lost
+        self.settled = len(saved)
+        self.is_closed = self.is_met
         self.running: dict[Scope, None] = {}
         self._timer: asyncio.TimerHandle | None = None
         self._waiters: list[asyncio.Future[None]] = []
@@ -88,32 +93,37 @@ class _Tally:
 
     @property
     def is_reachable(self) -> bool:
-        return self.total - self.failed >= self.needed
+        return self.total - self.lost >= self.needed
 
-    def succeed(self) -> None:
+    def succeed(self, scope: Scope) -> None:
+        del self.running[scope]
         self.succeeded += 1
         if self.succeeded == self.needed:
             if self.grace:
-                self._timer = asyncio.get_running_loop().call_later(self.grace, self._close)
+                self._timer = scope.loop.call_later(self.grace, self._close)
             else:
                 self._close()
         self._settle()
 
     async def miss(self, *, failed: bool) -> bool:
         """Wait until the quorum is decided, and say whether it was met."""
-        self.failed += failed
+        self.lost += failed
         self._settle()
         while not self._is_decided():
             await waiter(self._waiters)
-        return self.is_met or self.is_closed
+        return self.is_met
+
+    def leave(self, scope: Scope) -> None:
+        self.running.pop(scope, None)
+        is_over = self.settled == self.total or (scope.cancelled and not self.running)
+        if is_over and self._timer is not None:
+            self._timer.cancel()
 
     def _is_decided(self) -> bool:
         return self.is_met or self.settled == self.total or not self.is_reachable
 
     def _settle(self) -> None:
         self.settled += 1
-        if self.settled == self.total and self._timer is not None:
-            self._timer.cancel()
         if self._is_decided():
             wake(self._waiters)
 

@@ -5,10 +5,12 @@ from __future__ import annotations
 import asyncio
 import random
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from ..._control import NodeError
 from ..._errors import GraphWarning, LeaseLostError
 from ..._policies import RetryPolicy
+from ..permits import under_run_limit
 from ..program import Perform
 from ..run import Attempt, Outcome
 from ..tasks import inline
@@ -16,8 +18,8 @@ from .call import Call
 from .node import call_node
 from .routing import route
 
-# Neither a retry nor a handler can mend these: a warning that `strict` raised, and a lost thread.
-_FINAL = (GraphWarning, LeaseLostError)
+# No retry, handler or quorum can mend these: a warning that `strict` raised, and a lost thread.
+FINAL = (GraphWarning, LeaseLostError)
 _jitter = random.SystemRandom().uniform  # a seeded `random` would put replicas in step
 
 
@@ -38,6 +40,7 @@ def with_retries(policies: Sequence[RetryPolicy], perform: Perform) -> Perform:
                 return outcome
             await asyncio.sleep(backoff(policy, failures))
             attempt = attempt.another(attempt.scope)
+            attempt.kind = "retry"
 
     return retried
 
@@ -46,40 +49,44 @@ def backoff(policy: RetryPolicy, failures: int) -> float:
     try:
         wait = policy.initial_interval * float(policy.backoff_factor) ** (failures - 1)
     except OverflowError:
-        wait = policy.max_interval
+        wait = policy.max_interval if policy.initial_interval else 0
     wait = min(wait, policy.max_interval)
     return wait * _jitter(0.5, 1.0) if policy.jitter else wait
 
 
 def _covers(policy: RetryPolicy, error: Exception) -> bool:
     wanted = policy.retry_on
-    if isinstance(error, _FINAL):
+    if isinstance(error, FINAL):
         return False
     if isinstance(wanted, type):
         return isinstance(error, wanted)
     return bool(wanted(error)) if callable(wanted) else isinstance(error, tuple(wanted))
 
 
-def with_handler(perform: Perform, permit: Callable[[Perform], Perform]) -> Perform:
+def with_handler(perform: Perform, hooked: Callable[[Perform], Perform]) -> Perform:
     async def handled(attempt: Attempt) -> Outcome:
         attempt.numbers = attempt.numbers or [1]
         try:
             return await perform(attempt)
         except Exception as error:
-            if isinstance(error, _FINAL) or attempt.scope.cancelled:
+            if isinstance(error, FINAL) or attempt.scope.cancelled:
                 raise
-            failure = NodeError(attempt.task.node.name, error)
-            return await permit(lambda last: _stand_in(last, failure))(
-                attempt.another(attempt.scope)
-            )
+            last = attempt.another(attempt.scope)
+            last.kind = "handler"
+            handler = hooked(partial(_call_handler, NodeError(attempt.task.node.name, error)))
+            return await under_run_limit(last, partial(_stand_in, handler))
 
     return handled
 
 
-async def _stand_in(attempt: Attempt, failure: NodeError) -> Outcome:
+async def _call_handler(failure: NodeError, attempt: Attempt) -> Outcome:
     call = Call(attempt, "handler")
     call.error = failure
-    outcome = await call_node(attempt, call)
+    return await call_node(attempt, call)
+
+
+async def _stand_in(handler: Perform, attempt: Attempt) -> Outcome:
+    outcome = await handler(attempt)
     outcome.is_handled = True
     outcome.attempt = attempt.number
     if outcome.has_goto:

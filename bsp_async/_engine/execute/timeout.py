@@ -8,8 +8,9 @@ from time import monotonic
 from typing import cast
 
 from ..._control import Signal
-from ..._errors import NodeTimeoutError
+from ..._errors import GraphWarning, NodeTimeoutError
 from ..._policies import TimeoutPolicy
+from ..hold import unhindered_since
 from ..program import Perform
 from ..run import Attempt, Outcome
 from ..tasks import Scope
@@ -31,12 +32,14 @@ def with_timeout(default: TimeoutPolicy, perform: Perform) -> Perform:
         try:
             outcome = await scope.result(scope.spawn(timed()))
         except (Exception, asyncio.CancelledError, Signal) as error:
-            if clock.expired is None or attempt.scope.cancelled:
+            if clock.expired is None or attempt.scope.cancelled or isinstance(error, GraphWarning):
                 raise
-            raise clock.expired from error  # whose traceback shows where the node was waiting
-        if clock.expired is not None:
-            raise clock.expired
-        return outcome
+            clock.expired.__cause__ = error  # whose traceback shows where the node was waiting
+        else:
+            if clock.expired is None:
+                return outcome
+        # Raised out here: with a cancellation as its context, it would pass for a sibling's doing.
+        raise asyncio.CancelledError if attempt.scope.cancelled else clock.expired
 
     return bounded
 
@@ -70,14 +73,14 @@ class _Clock:
         self.timer = asyncio.get_running_loop().call_later(max(seconds, 0.001), self._tick)
 
     def _time_left(self) -> float:
-        now = monotonic()
-        run_left = self.started + (self.run_timeout or inf) - now
-        idle_left = self.last_beat[0] + (self.idle_timeout or inf) - now
+        started, now = unhindered_since(self.attempt.hold, self.started), monotonic()
+        run_left = started + (self.run_timeout or inf) - now
+        idle_left = max(started, self.last_beat[0]) + (self.idle_timeout or inf) - now
         if min(run_left, idle_left) <= 0 and self.expired is None:
             self.expired = NodeTimeoutError(
                 self.attempt.task.node.name,
                 "run" if run_left <= idle_left else "idle",
-                now - self.started,
+                now - started,
                 self.run_timeout,
                 self.idle_timeout,
                 self.attempt.step.number,

@@ -1,0 +1,38 @@
+"""A subgraph that starts early names a parent checkpoint that is not the one it will follow.
+
+Adoption tells which that is. What the subgraph has written by then is still held back, and is
+put right before anyone sees it.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+
+from ...checkpoint import CheckpointRow, RecordRow
+from ...checkpoint._chain import open_row, refill
+from ...checkpoint._codec import pack_plain, unpack_plain
+from ..hold import Hold, holding
+
+
+def correct_on_adoption(parents: dict[str, str | None], hold: Hold | None) -> None:
+    """Edits the dict in place, since held stream chunks share it."""
+
+    def correct(early: Hold) -> None:
+        parents.update(early.parents)
+
+    while (early := holding(hold, early=True)) is not None:
+        early.defer(partial(correct, early))
+        hold = early.parent
+
+
+def corrected(rows: list[CheckpointRow | RecordRow], hold: Hold) -> list[CheckpointRow | RecordRow]:
+    if not hold.parents:
+        return rows
+    return [_corrected(row, hold) if isinstance(row, CheckpointRow) else row for row in rows]
+
+
+def _corrected(row: CheckpointRow, hold: Hold) -> CheckpointRow:
+    content = open_row(row)
+    body = unpack_plain(content.body)
+    body["parents"].update(hold.parents)
+    return refill(row, content._replace(body=pack_plain(body)))
