@@ -1,0 +1,123 @@
+"""A recorded run as plain text: a row for each superstep."""
+
+from __future__ import annotations
+
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator
+
+from ._paths import critical_path, lookahead_room
+from ._records import RunRecord, StepRecord
+from ._text import counted, cut, duration, node_name, printable, tally
+
+Row = tuple[str, ...]
+
+_HEADER = ("step", "time", "tasks", "straggler", "idle", "notes")
+_ALIGNED_RIGHT = (1, 4)
+_STEPS_AT_EACH_END = 20
+_SUBGRAPHS_A_STEP = 3
+
+
+def table(run: RunRecord) -> str:
+    now = run.latest
+    thread = "" if run.thread_id is None else f" on thread {run.thread_id!r}"
+    took, tasks = run.until(now) - run.start, sum(len(step.tasks) for step in run.steps)
+    lines = [
+        f"{printable(run.graph)}{thread}: {run.status} after {duration(took)}, "
+        f"{counted(len(run.steps), 'step')}, {counted(tasks, 'task')}"
+    ]
+    if run.steps:
+        path, room = critical_path(run, now), lookahead_room(run, now)
+        names = [node_name(task.node) for task in path.tasks]
+        if len(names) > 9:
+            names[4:-4] = [f"({len(names) - 8} more)"]
+        lines += _aligned([_HEADER, *_rows(run, now, "")])
+        lines.append(f"Critical path: {' -> '.join(names)} ({duration(path.seconds)})")
+        lines.append(f"Lookahead could save at most {duration(room)} ({room / (took or 1):.0%}).")
+    if run.error is not None:
+        lines.append(printable(cut(run.error, 300)))
+    return "\n".join(lines)
+
+
+def _rows(run: RunRecord, now: float, indent: str) -> Iterator[Row]:
+    seen: set[str] = set()
+    shown, skipped = _worth_showing(run.steps, now), 0
+    for step in run.steps:
+        if step in shown:
+            if skipped:
+                yield f"{indent}...", "", f"{indent}({counted(skipped, 'step')})", "", "", ""
+            skipped = 0
+            yield _row(step, now, indent, seen)
+            yield from _subgraph_rows(step, now, indent + "  ")
+        else:
+            skipped += 1
+        seen.update(task.node for task in step.tasks)
+
+
+def _worth_showing(steps: list[StepRecord], now: float) -> set[StepRecord]:
+    slowest = sorted(steps, key=lambda step: step.start - step.until(now))
+    most = _STEPS_AT_EACH_END
+    return {*steps[:most], *slowest[:most], *steps[-most:]}
+
+
+def _subgraph_rows(step: StepRecord, now: float, indent: str) -> Iterator[Row]:
+    calls = [(task, child) for task in step.tasks for child in task.children]
+    calls.sort(key=lambda call: call[1].start - call[1].until(now))
+    for task, child in calls[:_SUBGRAPHS_A_STEP]:
+        took = duration(child.until(now) - child.start)
+        yield "", took, f"{indent}inside {node_name(task.node)}:", "", "", ""
+        yield from _rows(child, now, indent)
+    if rest := calls[_SUBGRAPHS_A_STEP:]:
+        yield "", "", f"{indent}({counted(len(rest), 'quicker subgraph run')})", "", "", ""
+
+
+def _row(step: StepRecord, now: float, indent: str, seen: set[str]) -> Row:
+    straggler = step.straggler(now)
+    return (
+        f"{indent}{step.number}",
+        duration(step.until(now) - step.start),
+        indent + tally(task.node for task in step.tasks),
+        node_name(straggler.node) if straggler else "",
+        duration(max(step.waits(now), default=0.0)) if straggler else "",
+        "; ".join(_notes(step, seen)),
+    )
+
+
+def _notes(step: StepRecord, seen: set[str]) -> Iterator[str]:
+    again = [task for task in step.tasks if task.node in seen and task.triggers]
+    if again:
+        causes = dict.fromkeys(trigger.node for task in again for trigger in task.triggers)
+        yield f"{tally(dict.fromkeys(task.node for task in again))} again, after {tally(causes)}"
+    extras = Counter(
+        "discarded" if task.is_discarded(a) else "early" if a.info.is_early else a.info.kind
+        for task in step.tasks
+        for a in task.attempts
+    )
+    for kind, *words in (
+        ("retry", "retry", "retries"),
+        ("hedge", "hedge"),
+        ("handler", "handled error"),
+        ("early", "early start"),
+        ("discarded", "discarded early start"),
+    ):
+        if extras[kind]:
+            yield counted(extras[kind], *words)
+    for status in ("failed", "interrupted", "dropped", "cancelled", "restored", "running"):
+        if nodes := [task.node for task in step.tasks if task.status == status]:
+            yield f"{'paused' if status == 'interrupted' else status}: {tally(nodes)}"
+
+
+def _aligned(rows: list[Row]) -> Iterator[str]:
+    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        cells = []
+        for place, (cell, width) in enumerate(zip(row, widths, strict=True)):
+            gap = " " * (width - _width(cell))
+            cells.append(gap + cell if place in _ALIGNED_RIGHT else cell + gap)
+        yield "  ".join(cells).rstrip()
+
+
+def _width(text: str) -> int:
+    return sum(
+        2 if unicodedata.east_asian_width(c) in "WF" else not unicodedata.combining(c) for c in text
+    )
