@@ -27,6 +27,7 @@ class Job:
         self._claim = threading.Lock()
         self._ended: asyncio.Future[None] | None = None
         self._is_done = False
+        self._on_end: Callable[[], None] | None = None
         self._value: Any = None
         self._error: BaseException | None = None
         _pool.submit(self)
@@ -42,8 +43,16 @@ class Job:
         with suppress(RuntimeError):  # the loop closed while an abandoned call ran on
             self._loop.call_soon_threadsafe(self._end)
 
+    def when_done(self, callback: Callable[[], None]) -> None:
+        if self._is_done:
+            callback()
+        else:
+            self._on_end = callback
+
     def _end(self) -> None:
         self._is_done = True
+        if self._on_end is not None:
+            self._on_end()
         if self._ended is not None and not self._ended.done():
             self._ended.set_result(None)
 

@@ -134,7 +134,10 @@ class Outlet:
         if not (self.is_v2 or self.subgraphs):
             return (mode, data) if self.names_mode else data
         if self.is_v2:
-            return {"type": mode, "ns": run.ns, "data": data, **(extra or {})}
+            chunk = {"type": mode, "ns": run.ns, "data": data, **(extra or {})}
+            if outer := _outer_attempts(run):
+                chunk["outer_attempts"] = outer
+            return chunk
         return (run.ns, mode, data) if self.names_mode else (run.ns, data)
 
     def origin(self, attempt: Attempt, number: int) -> dict[str, Any] | None:
@@ -148,7 +151,7 @@ class Outlet:
         run, buffer = attempt.step.run, self.buffer
         chunk = self.shape(run, mode, data, self.origin(attempt, attempt.number))
         if (early := self.holding(run, attempt)) is not None:
-            if early.revoke is not None and len(early.effects) == buffer.limit:
+            if early.revoke is not None and len(early.effects) >= buffer.limit:
                 run.tree.loop.call_soon_threadsafe(early.revoke)  # rather than hold without bound
             self._forward(early, chunk)
         elif running_loop() is None:
@@ -189,3 +192,14 @@ class Outlet:
     def holding(self, run: Run, attempt: Attempt | None = None) -> Hold | None:
         """The early attempt whose output this reader must not see yet."""
         return holding(run.hold if attempt is None else attempt.hold, early=True, within=self.hold)
+
+
+def _outer_attempts(run: Run) -> dict[str, int]:
+    """By task id, the attempts that a subgraph runs under, where there may be others."""
+    found = {}
+    while run.parent is not None:
+        attempt = run.parent.attempt
+        if attempt.task.node.policies.retry or attempt.task.node.policies.hedge:
+            found[attempt.task_id] = attempt.number
+        run = attempt.step.run
+    return found

@@ -84,22 +84,25 @@ class Call:
         return not (self.is_over or self.attempt.scope.cancelled)
 
     def write(self, chunk: Any, mode: str = "custom") -> None:
-        if self.attempt.beats_on_write:
-            self.heartbeat()
+        self.heartbeat(is_write=True)
         for outlet in self.attempt.step.run.outlets:
             if mode in outlet.modes and self.is_wanted:
                 outlet.write(self.attempt, mode, chunk)
 
     async def send(self, chunk: Any, mode: str = "custom") -> None:
-        if self.attempt.beats_on_write:
-            self.heartbeat()
+        self.heartbeat(is_write=True)
         for outlet in self.attempt.step.run.outlets:
             if mode in outlet.modes and self.is_wanted:
                 await outlet.send(self.attempt.step.run, mode, chunk, self.attempt)
 
-    def heartbeat(self) -> None:
-        if self.attempt.last_beat is not None:
-            self.attempt.last_beat[0] = monotonic()
+    def heartbeat(self, *, is_write: bool = False) -> None:
+        """A sign of life from a subgraph's node is one from the nodes that wait for it, too."""
+        call: Call | None = self
+        while call is not None:
+            attempt = call.attempt
+            if attempt.last_beat is not None and (attempt.beats_on_write or not is_write):
+                attempt.last_beat[0] = monotonic()
+            call = attempt.step.run.parent
 
     def ask(self, value: Any, response_schema: Any) -> Any:
         self.asked += 1
@@ -213,8 +216,12 @@ async def _on_thread(call: Call, fn: Callable[[], Any]) -> Any:
     try:
         return await job.result()
     except asyncio.CancelledError:
-        scope = call.attempt.scope
-        if not scope.cancelled or job.withdraw() or scope.abandoned:
+        scope, grant = call.attempt.scope, call.attempt.grant
+        if not scope.cancelled or job.withdraw():
+            raise
+        if grant is not None:
+            job.when_done(grant.keep())
+        if scope.abandoned:
             raise
     # A thread cannot be stopped. Its work is worth keeping, and must end before the run does.
     call.cancel_children()
