@@ -1,0 +1,204 @@
+"""Reads and checks a request to run the graph."""
+
+from __future__ import annotations
+
+import inspect
+import typing
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, Required
+
+from pydantic import AfterValidator, Field, StrictBool, TypeAdapter, ValidationError
+from pydantic_core import from_json
+from starlette.requests import ClientDisconnect, Request
+
+from .._control import MISSING, Interrupt
+from .._graph.compiled import AnyGraph
+from .._state import answers
+from .._state.reducers import Reducer
+from .._state.schema import ROOT
+from ._problems import Problem, from_validation, invalid, invalid_fields
+from ._types import CLOSED, Translator, declared, record
+
+MAX_DEPTH = 64
+
+_Message = str | dict[str, Any] | tuple[str, str]
+
+
+@dataclass(frozen=True, slots=True)
+class Order:
+    """What a client asks for. There is no place in it for config, a step budget or a `goto`."""
+
+    input: Any = None
+    resume: Any = MISSING
+    stream_mode: str | list[str] | None = None
+    on_busy: str = "reject"
+    on_disconnect: str | None = None
+    background: bool = False
+
+
+class OrderReader:
+    def __init__(self, graph: AnyGraph, title: str, modes: Collection[str], limit: int) -> None:
+        self._limit = limit
+        self._modes = modes
+        channels = graph._program.channels
+        schema = channels.input
+        shown_input = _input_type(graph, title)
+        checked_input = shown_input
+        if schema.kind == "pydantic":  # the run validates it, and a validator should run only once
+            names = [*declared(schema), *channels.aliases]
+            checked_input = record(f"{title}Input", dict.fromkeys(names, Any), CLOSED)
+        mode: Any = Literal[tuple(modes)]
+        options = {
+            "stream_mode": mode | Annotated[list[mode], Field(min_length=1)] | None,
+            "on_busy": Literal["reject", "wait"],
+            "on_disconnect": Literal["continue", "cancel"] | None,
+            "background": StrictBool,
+        }
+        self.new_run = record(f"{title}Run", {"input": Required[shown_input], **options}, CLOSED)
+        self.thread_run = record(
+            f"{title}ThreadRun",
+            {"input": shown_input | None, "resume": Any, **options},
+            CLOSED,
+            "Send `input` or `resume`. With neither, the thread's unfinished work is continued.",
+        )
+        fields = {"input": checked_input, "resume": Any, **options, "stream_mode": Any}
+        self._validate = TypeAdapter(record("Order", fields, CLOSED)).validator.validate_python
+
+    async def read(self, request: Request) -> Order:
+        data = _parse(await self._bytes(request), request.headers.get("content-type", ""))
+        if data.get("input", MISSING) is None:
+            del data["input"]
+        try:
+            order = Order(**self._validate(data))
+        except ValidationError as error:
+            raise from_validation(error) from None
+        if order.input is not None and order.resume is not MISSING:
+            raise invalid("resume", "Send either input or resume, not both")
+        if order.background and order.on_disconnect == "cancel":
+            raise invalid("on_disconnect", "A background run has no connection to lose")
+        if order.stream_mode is not None:
+            self._check_modes(order.stream_mode)
+        return order
+
+    def _check_modes(self, given: Any) -> None:
+        modes = given if isinstance(given, list) else [given]
+        if not modes or not all(isinstance(mode, str) and mode in self._modes for mode in modes):
+            offered = ", ".join(self._modes)
+            raise invalid("stream_mode", f"Name one of this server's modes, or a list: {offered}")
+
+    async def _bytes(self, request: Request) -> bytes:
+        length = request.headers.get("content-length", "")
+        size, parts = 0, []
+        if not (length.isdecimal() and int(length) > self._limit):
+            try:
+                async for part in request.stream():
+                    if (size := size + len(part)) > self._limit:
+                        break
+                    parts.append(part)
+                else:
+                    return b"".join(parts)
+            except ClientDisconnect:
+                raise invalid("body", "The connection closed before the body had ended") from None
+        raise Problem("body_too_large", f"The body is over the limit of {self._limit} bytes.")
+
+
+def _parse(raw: bytes, content_type: str) -> dict[str, Any]:
+    if not raw:
+        return {}
+    # A page on another site can send other types, with the user's cookies and no preflight.
+    kind = content_type.partition(";")[0].strip().lower()
+    if kind != "application/json" and not (
+        kind.startswith("application/") and kind.endswith("+json")
+    ):
+        raise Problem("unsupported_media_type")
+    too_deep = f"JSON may be nested at most {MAX_DEPTH} levels deep"
+    try:
+        data = from_json(raw, allow_inf_nan=False)
+    except ValueError as error:
+        is_deep = "recursion limit" in str(error)
+        raise invalid("body", too_deep if is_deep else f"Invalid JSON: {error}") from None
+    if not isinstance(data, dict):
+        raise invalid("body", 'The body must be a JSON object, as in {"input": {...}}')
+    if raw.count(b"[") + raw.count(b"{") > MAX_DEPTH and _is_too_deep(data):
+        raise invalid("body", too_deep)
+    return data
+
+
+def _is_too_deep(data: dict[str, Any]) -> bool:
+    level: list[Any] = [data]
+    for _ in range(MAX_DEPTH):
+        level = [
+            item
+            for outer in level
+            for item in (outer.values() if type(outer) is dict else outer)
+            if type(item) in (dict, list)
+        ]
+    return bool(level)
+
+
+def _input_type(graph: AnyGraph, title: str) -> Any:
+    """The input schema. A field whose type cannot come as JSON is not in it."""
+    channels = graph._program.channels
+    schema, translator = channels.input, Translator()
+    if schema.kind == "pydantic" and translator.usable(schema.source, "validation"):
+        return schema.source
+    fields = {}
+    for name, hint in declared(schema).items():
+        reducer = channels.fields[name].reducer
+        usable = translator.usable(_write_type(reducer, hint), "validation")
+        if usable is not None:
+            is_needed = schema.kind == "dataclass" and not (reducer or schema.fields[name].default)
+            fields[name] = Required[usable] if is_needed else usable
+    return fields.get(ROOT, Any) if channels.is_root else record(f"{title}Input", fields, CLOSED)
+
+
+def _write_type(reducer: Reducer | None, hint: Any) -> Any:
+    """An input is a write, and a reducer may take another type than its field has."""
+    if reducer is None:
+        return hint
+    if reducer.prepare is not None:
+        return Annotated[list[_Message] | _Message, AfterValidator(_checked_by(reducer.prepare))]
+    if not inspect.isfunction(reducer.fn):
+        return hint
+    try:
+        hints = typing.get_type_hints(reducer.fn, include_extras=True)
+    except NameError:
+        return hint
+    current, new, *_ = [*map(hints.get, inspect.signature(reducer.fn).parameters), None, None]
+    return hint if new is None or new == current else new
+
+
+def _checked_by(prepare: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    def check(value: Any) -> Any:
+        try:
+            prepare(value)
+        except Exception:
+            raise ValueError('a message is text, or an object with "role" and "content"') from None
+        return value
+
+    return check
+
+
+def check_answer(resume: Any, asked: Collection[Interrupt]) -> None:
+    """Hold an answer to its published schema now, while a stream or a 202 can still be a 422."""
+    by_id = {question.id: question for question in asked}
+    if isinstance(resume, dict) and resume and all(map(_looks_like_id, resume)):
+        pairs = [(by_id[key], resume[key], f"resume.{key}") for key in resume if key in by_id]
+    elif len(by_id) > 1:
+        raise invalid("resume", 'Several questions are open. Send {"<interrupt id>": answer}')
+    else:
+        pairs = [(question, resume, "resume") for question in asked]
+    faults = []
+    for question, answer, field in pairs:
+        try:
+            if question.response_schema is not None:
+                answers.validate(question.response_schema, answer, "The run")
+        except ValidationError as error:
+            faults += [(".".join(map(str, (field, *e["loc"]))), e["msg"]) for e in error.errors()]
+    if faults:
+        raise invalid_fields(faults)
+
+
+def _looks_like_id(key: str) -> bool:
+    return len(key) == 32 and not key.strip("0123456789abcdef")

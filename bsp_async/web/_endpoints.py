@@ -1,0 +1,210 @@
+"""What each route does."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import quote
+from uuid import uuid4
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from .._control import MISSING
+from .._errors import RunCancelledError
+from .._runner import Run
+from ._body import Order, OrderReader
+from ._exposure import encode
+from ._follow import Follower
+from ._problems import Problem, invalid, log, refusal
+from ._server import disconnect
+from ._service import Service
+from ._sse import FrameResponse
+from ._threads import Thread
+
+OWNER, CONTEXT = "bsp_async.owner", "bsp_async.context"  # keys in a request's scope
+MAX_ID_LENGTH = 256
+DEFAULT_PAGE, MAX_PAGE = 20, 100
+
+_SHUTDOWN_MARGIN = 6  # a stream outlasts its run's deadline, to say how the run ended
+
+
+@dataclass(frozen=True, slots=True)
+class Endpoints:
+    service: Service
+    orders: OrderReader
+    ping: float
+    send_timeout: float
+
+    async def create_run(self, request: Request) -> Response:
+        owner = self._owner(request)
+        order = await self.orders.read(request)
+        if order.resume is not MISSING:
+            raise invalid("resume", "Resume a run on its thread: POST /threads/{id}/runs")
+        if order.input is None:
+            raise invalid("input", "Field required")
+        outlives = order.background or order.on_disconnect == "continue"
+        graph = self.service.graph
+        if graph._saver is not None:
+            return await self._run(request, order, Thread(graph, str(uuid4()), owner), outlives)
+        if order.background:
+            raise invalid("background", "This graph has no checkpointer to keep the result")
+        return await self._run(request, order, None, False)
+
+    async def create_thread_run(self, request: Request) -> Response:
+        thread = self._thread(request)
+        order = await self.orders.read(request)
+        await self.service.check(thread, order)
+        return await self._run(request, order, thread, True)
+
+    async def get_thread(self, request: Request) -> Response:
+        thread = self._thread(request)
+        state = await thread.state()
+        shown = self.service.exposure.snapshot(state)
+        return _json({"thread_id": thread.id, "status": state.status, **shown})
+
+    async def get_history(self, request: Request) -> Response:
+        thread = self._thread(request)
+        given = request.query_params.get("limit", str(DEFAULT_PAGE))
+        if not (given.isdecimal() and len(given) < 9 and 1 <= int(given) <= MAX_PAGE):
+            raise invalid("limit", f"The limit is a whole number from 1 to {MAX_PAGE}")
+        limit, before = int(given), request.query_params.get("before") or None
+        if before is not None and not (before.isascii() and before.isprintable()):
+            raise invalid("before", "Pass the next_before of the previous page")
+        found = await thread.history(before, limit + 1)
+        page = [self.service.exposure.snapshot(snapshot) for snapshot in found[:limit]]
+        more = page[-1]["checkpoint_id"] if len(found) > limit else None
+        return _json({"checkpoints": page, "next_before": more})
+
+    async def delete_thread(self, request: Request) -> Response:
+        thread = self._thread(request)
+        await thread.delete()
+        self.service.recent.forget(thread.key)
+        return Response(status_code=204)
+
+    async def get_events(self, request: Request) -> Response:
+        thread = self._thread(request)
+        # A browser's EventSource sets the header by itself, but cannot on its first request.
+        last_id = request.headers.get("last-event-id") or request.query_params.get("after", "")
+        frames = await self._follower().attach(
+            thread, lambda: self.service.recent.get(thread.key), last_id
+        )
+        return Response(status_code=204) if frames is None else self._stream(frames)
+
+    async def cancel_run(self, request: Request) -> Response:
+        thread = self._thread(request)
+        status = await thread.cancel()
+        return _json(
+            {"thread_id": thread.id, "status": status}, 202 if status == "running" else 200
+        )
+
+    async def _run(
+        self, request: Request, order: Order, thread: Thread | None, is_kept: bool
+    ) -> Response:
+        streams = not order.background and _wants_events(request.headers.get("accept", ""))
+        context = request.scope.get(CONTEXT)
+        served = self.service.start(order, thread, context, is_kept=is_kept, is_read=streams)
+        run = served.run
+        assert run is not None
+        cancels = order.on_disconnect == "cancel" or not (is_kept or order.on_disconnect)
+        await _attend(run, request if cancels else None, to_end=not (streams or order.background))
+        if not (streams or order.background):
+            if served.problem is not None:
+                return served.problem.response()
+            return Response(served.answer, media_type="application/json")
+        headers = {"Location": _location(request, thread)} if thread and is_kept else None
+        if streams:
+            frames = self._follower().live(served, thread)
+            return self._stream(frames, headers, run.cancel if cancels else None)
+        return _json({"thread_id": served.thread_id, "status": "running"}, 202, headers)
+
+    def _stream(
+        self,
+        frames: AsyncIterator[bytes],
+        headers: dict[str, str] | None = None,
+        on_close: Callable[[], object] | None = None,
+    ) -> Response:
+        return FrameResponse(
+            frames,
+            ping=self.ping,
+            send_timeout=self.send_timeout,
+            grace=self.service.runner._timeout + _SHUTDOWN_MARGIN,
+            on_close=on_close,
+            headers=headers,
+        )
+
+    def _follower(self) -> Follower:
+        service = self.service
+        return Follower(service.exposure, service.is_recovering, lambda: service.runner._is_closed)
+
+    def _thread(self, request: Request) -> Thread:
+        thread = Thread(self.service.graph, request.path_params["thread_id"], self._owner(request))
+        if len(thread.id) > MAX_ID_LENGTH or not thread.id.isprintable():
+            raise invalid("thread_id", f"An id has at most {MAX_ID_LENGTH} printable characters")
+        return thread
+
+    def _owner(self, request: Request) -> str | None:
+        if not self.service.has_owners:
+            return None
+        owner = request.scope[OWNER]
+        if owner is None or owner == "":
+            raise Problem("unauthenticated")
+        # Any other object's text could be the same for two callers, or differ between requests.
+        if isinstance(owner, str) or type(owner) is int or type(owner).__name__ == "UUID":
+            return str(owner)
+        raise TypeError(
+            f"The owner= dependency returned a {type(owner).__name__}. Return the caller's id: "
+            "text, an int or a UUID."
+        )
+
+
+async def _attend(run: Run, cancelling: Request | None, *, to_end: bool) -> None:
+    """Wait for the run's start or end. A disconnect of `cancelling` meanwhile cancels it."""
+    watcher = None
+    if cancelling is not None:
+        watcher = asyncio.create_task(_cancel_on_disconnect(cancelling, run))
+    try:
+        try:
+            await run.started()
+        except RunCancelledError:
+            raise Problem("cancelled") from None
+        except Exception as error:
+            if (problem := refusal(error)) is None:
+                log.error("%s failed.", run._label, exc_info=error)
+            raise problem or Problem("run_failed") from None
+        if to_end:
+            await run.wait()
+    except asyncio.CancelledError:
+        if watcher is not None:
+            run.cancel()
+        raise
+    finally:
+        if watcher is not None:
+            watcher.cancel()
+
+
+async def _cancel_on_disconnect(request: Request, run: Run) -> None:
+    await disconnect(request.receive)
+    run.cancel()
+
+
+def _wants_events(accept: str) -> bool:
+    if "text/event-stream" not in accept.lower():
+        return False
+    weights = {}
+    for choice in accept.lower().split(","):
+        kind, *parameters = (part.strip() for part in choice.split(";"))
+        weight = next((text[2:] for text in parameters if text.startswith("q=")), "1")
+        weights[kind] = float(weight) if weight.replace(".", "", 1).isdecimal() else 1.0
+    return 0 < weights.get("text/event-stream", 0) >= weights.get("application/json", 0)
+
+
+def _location(request: Request, thread: Thread) -> str:
+    base = request.scope["path"].removesuffix("/runs")
+    return quote(base if "thread_id" in request.path_params else f"{base}/threads/{thread.id}")
+
+
+def _json(data: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:
+    return Response(encode(data), status, headers, "application/json")

@@ -1,0 +1,99 @@
+"""Errors as a client sees them: a stable code, and nothing of the server's state."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import to_json
+from starlette.responses import Response
+
+from .._errors import (
+    EmptyInputError,
+    InvalidResumeError,
+    InvalidUpdateError,
+    SerializationError,
+    StateValidationError,
+    ThreadBusyError,
+)
+from .._runner import RunnerClosedError, RunnerFullError, RunStoppedError
+
+log = logging.getLogger("bsp_async.web")
+
+CODES = {
+    "unauthenticated": (401, "The request does not say who its caller is."),
+    "thread_not_found": (404, "There is no such thread."),
+    "no_threads": (404, "This graph has no checkpointer, so it keeps no threads. Use POST /runs."),
+    "thread_busy": (409, 'A run holds the thread. Try again later, or send "on_busy": "wait".'),
+    "nothing_to_resume": (409, "The thread has no such open question, or no unfinished work."),
+    "cancelled": (409, "The run was cancelled before it had started."),
+    "body_too_large": (413, "The body is too large."),
+    "unsupported_media_type": (415, "Send the body with Content-Type: application/json."),
+    "invalid_request": (422, "The request is not valid."),
+    "run_failed": (500, "The run failed. The server's log says why."),
+    "internal_error": (500, "The request failed. The server's log says why."),
+    "overloaded": (503, "The server has as many runs as it takes. Try again shortly."),
+    "shutting_down": (503, "The server is shutting down. Try again shortly."),
+}
+_MOST_FIELDS = 20
+_LONGEST_NAME = 200
+
+
+class Problem(Exception):
+    def __init__(
+        self, code: str, message: str | None = None, fields: Sequence[dict[str, str]] = ()
+    ) -> None:
+        self.status, standard = CODES[code]
+        self.body: dict[str, Any] = {"code": code, "message": message or standard}
+        if fields:
+            self.body["fields"] = fields
+
+    def response(self) -> Response:
+        headers = {"Retry-After": "1"} if self.status == 503 else None
+        return Response(to_json(self.body), self.status, headers, "application/json")
+
+
+def invalid(field: str, message: str) -> Problem:
+    return invalid_fields([(field, message)])
+
+
+def invalid_fields(faults: Iterable[tuple[str, str]]) -> Problem:
+    fields = [{"field": name[:_LONGEST_NAME], "message": text} for name, text in faults]
+    del fields[_MOST_FIELDS:]
+    summary = "; ".join(f"{item['field']}: {item['message']}" for item in fields[:3])
+    return Problem("invalid_request", summary, fields)
+
+
+def from_validation(error: ValidationError, *under: str) -> Problem:
+    return invalid_fields(
+        (".".join(map(str, (*under, *item["loc"]))) or "body", item["msg"])
+        for item in error.errors(include_url=False, include_input=False, include_context=False)
+    )
+
+
+def refusal(error: BaseException) -> Problem | None:
+    """The answer to an error that came before any node ran, unless the fault is the server's."""
+    match error:
+        case Problem():
+            return error
+        case RunnerFullError():
+            return Problem("overloaded")
+        case RunnerClosedError() | RunStoppedError():
+            return Problem("shutting_down")
+        case ThreadBusyError():
+            return Problem("thread_busy")
+        case InvalidResumeError() | EmptyInputError():
+            return Problem("nothing_to_resume")
+        case StateValidationError() if isinstance(error, ValidationError):
+            return from_validation(error, "input")
+        case InvalidUpdateError() | SerializationError() if not isinstance(error, KeyError):
+            # Their text can quote a reducer's own error, and so the state.
+            log.info("An input was refused: %s", error)
+            return invalid(_field_in(str(error)), "The graph cannot take this value")
+    return None
+
+
+def _field_in(message: str) -> str:
+    return "input." + message.split("'")[1] if message.startswith("At key '") else "input"

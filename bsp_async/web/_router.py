@@ -1,0 +1,201 @@
+"""`graph_router`: checks the app's options, and puts the routes together."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Body, Depends, params
+from fastapi.routing import APIRoute
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from .._errors import ArgumentTypeError, InvalidArgumentError
+from .._graph.compiled import AnyGraph
+from .._graph.options import Durability, StreamMode, read_modes
+from .._policies import positive_int, seconds
+from .._runner import Runner, RunnerClosedError, RunnerFullError
+from .._runner.runner import check_graph
+from ..checkpoint import ThreadInfo
+from ._body import OrderReader
+from ._endpoints import CONTEXT, OWNER, Endpoints
+from ._exposure import Expose, Exposure
+from ._openapi import describe, title_of
+from ._problems import Problem, log
+from ._service import Service
+from ._sse import PING_SECONDS, SEND_SECONDS
+
+Dependency = Callable[..., Any] | params.Depends
+Endpoint = Callable[[Request], Awaitable[Response]]
+
+# Not "messages": a model's tokens are no output field, and may be on their way to a private one.
+_SAFE_MODES: tuple[StreamMode, ...] = (
+    "updates",
+    "values",
+    "custom",
+    "tasks",
+    "checkpoints",
+    "debug",
+)
+_ROUTES = {
+    "create_run": ("POST", "/runs"),
+    "create_thread_run": ("POST", "/threads/{thread_id}/runs"),
+    "get_thread": ("GET", "/threads/{thread_id}"),
+    "delete_thread": ("DELETE", "/threads/{thread_id}"),
+    "get_history": ("GET", "/threads/{thread_id}/history"),
+    "get_events": ("GET", "/threads/{thread_id}/events"),
+    "cancel_run": ("POST", "/threads/{thread_id}/cancel"),
+}
+
+
+def graph_router(
+    graph: AnyGraph,
+    *,
+    dependencies: Sequence[Dependency] = (),
+    owner: Dependency | None = None,
+    context: Dependency | None = None,
+    runner: Runner | None = None,
+    recover: bool | Callable[[ThreadInfo], Any] | None = None,
+    recover_every: float = 5,
+    expose: Expose = (),
+    stream_modes: Sequence[StreamMode] = _SAFE_MODES,
+    subgraphs: bool = False,
+    durability: Durability = "sync",
+    max_body_bytes: int = 1 << 20,
+    ping: float = PING_SECONDS,
+    send_timeout: float = SEND_SECONDS,
+) -> APIRouter:
+    """Routes that run the graph and manage its threads: `app.include_router(graph_router(graph))`.
+
+    `dependencies` guard every route. `owner` and `context` are dependencies too, which give the
+    caller's id and the run's context. Only the output schema's fields are sent, and those in
+    `expose`. Stopped threads are continued unless `recover` is false; with `context`, only if
+    `recover` is a function that makes a context from a `ThreadInfo`.
+    """
+    check_graph(graph)._options(None, {"durability": durability})
+    if not isinstance(runner, Runner | None):
+        raise ArgumentTypeError(f"runner takes a Runner(...), not {runner!r}.")
+    if not (modes := sorted(read_modes("stream_modes", stream_modes))):
+        raise InvalidArgumentError('stream_modes is empty. Name a mode, such as "updates".')
+    exposure, title = Exposure(graph, expose), title_of(graph)
+    default = ["updates" if "updates" in modes else modes[0]]
+    service = Service(
+        graph, runner or Runner(), exposure, default, subgraphs, durability, owner is not None
+    )
+    _plan_recovery(service, recover, seconds("recover_every", recover_every), context is not None)
+    orders = OrderReader(graph, title, modes, positive_int("max_body_bytes", max_body_bytes))
+    endpoints = Endpoints(
+        service, orders, seconds("ping", ping), seconds("send_timeout", send_timeout)
+    )
+    if not isinstance(dependencies, list | tuple):
+        raise ArgumentTypeError("dependencies takes a list, as in [Depends(check_token)].")
+    guards = [_depends("dependencies", item) for item in dependencies]
+    router = APIRouter(
+        dependencies=guards + _stashed("owner", OWNER, owner), lifespan=service.lifespan
+    )
+    _add_routes(router, endpoints, describe(title, exposure), _stashed("context", CONTEXT, context))
+    return router
+
+
+def _plan_recovery(service: Service, recover: Any, every: float, has_context: bool) -> None:
+    if recover is None:
+        recover = service.graph._saver is not None and not has_context
+    if recover is True and has_context:
+        raise InvalidArgumentError(
+            "A recovered run has no request to take its context from. Pass a function that makes "
+            "one: recover=lambda thread: Context(user=thread.owner)."
+        )
+    if recover is not False:
+        service.recover_with(None if recover is True else recover, every)
+
+
+def _add_routes(
+    router: APIRouter,
+    endpoints: Endpoints,
+    descriptions: dict[str, dict[str, Any]],
+    for_runs: list[params.Depends],
+) -> None:
+    bodies = {
+        "create_run": endpoints.orders.new_run,
+        "create_thread_run": endpoints.orders.thread_run,
+    }
+    for name, (method, path) in _ROUTES.items():
+        endpoint = _answering(getattr(endpoints, name))
+        route: dict[str, Any] = {"methods": [method], "name": name, "response_model": None}
+        is_shown = endpoints.service.graph._saver is not None or name == "create_run"
+        described = {**descriptions[name], "include_in_schema": is_shown}
+        if name not in bodies:
+            router.add_api_route(path, endpoint, **route, **described)
+            continue
+        route["dependencies"] = for_runs
+        shedding = _shedding_route(endpoints.service.runner)
+        router.add_api_route(
+            path, endpoint, include_in_schema=False, route_class_override=shedding, **route
+        )
+        # FastAPI would read a declared body whole, before any guard and with errors of its own
+        # shape. So the route above does the work, and this one, which it hides, describes it.
+        router.add_api_route(path, _with_body(endpoint, bodies[name]), **route, **described)
+
+
+def _answering(endpoint: Endpoint) -> Endpoint:
+    async def answer(request: Request) -> Response:
+        try:
+            return await endpoint(request)
+        except Problem as problem:
+            return problem.response()
+        except RunnerFullError:
+            return Problem("overloaded").response()
+        except RunnerClosedError:
+            return Problem("shutting_down").response()
+        except Exception:
+            log.exception("%s %r failed.", request.method, request.scope["path"])
+            return Problem("internal_error").response()
+
+    return answer
+
+
+def _with_body(endpoint: Endpoint, body_type: Any) -> Callable[..., Awaitable[Response]]:
+    async def described(request: Request, body: Any) -> Response:
+        return await endpoint(request)
+
+    described.__annotations__["body"] = Annotated[body_type, Body()]
+    return described
+
+
+def _shedding_route(runner: Runner) -> type[APIRoute]:
+    class SheddingRoute(APIRoute):
+        """Refuses before the dependencies and the body, since under overload refusals are many."""
+
+        async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
+            if runner._room or scope["method"] != "POST":
+                await super().handle(scope, receive, send)
+            else:
+                problem = Problem("shutting_down" if runner._is_closed else "overloaded")
+                await problem.response()(scope, receive, send)
+
+    return SheddingRoute
+
+
+def _depends(what: str, given: Any) -> params.Depends:
+    if isinstance(given, params.Depends):
+        return given
+    if not callable(given):
+        raise ArgumentTypeError(
+            f"{what} takes a FastAPI dependency, which is a function that is called for each "
+            f"request, not a {type(given).__name__}."
+        )
+    made: params.Depends = Depends(given)
+    return made
+
+
+def _stashed(what: str, key: str, given: Dependency | None) -> list[params.Depends]:
+    """A dependency that leaves `given`'s result in the request's scope."""
+    if given is None:
+        return []
+    source = _depends(what, given)
+
+    async def stash(request: Request, value: Any = source) -> None:
+        request.scope[key] = value
+
+    return [Depends(stash)]

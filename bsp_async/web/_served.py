@@ -1,0 +1,152 @@
+"""A run as the router keeps it: its events as ready frames, and how it ended."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from time import monotonic
+from typing import Any
+
+from pydantic import ValidationError
+
+from .._control import Interrupt
+from .._engine.run import digest
+from .._runner import Run
+from .._runner.replay import Replay
+from ._exposure import Exposure, encode, questions
+from ._problems import Problem, from_validation, log
+from ._sse import chunk_frame, frame, framed, with_id
+
+_BYTES_PER_RUN = 4 << 20
+_KEEP_SECONDS = 300
+_KEEP_RUNS = 1000
+_KEEP_BYTES = 64 << 20
+
+
+class Frames(Replay):
+    """Filters and encodes each chunk once, as it is written, for all its readers."""
+
+    def __init__(self, most: int, exposure: Exposure, subgraphs: bool) -> None:
+        super().__init__(most)
+        self.size = 0
+        self._exposure = exposure
+        self._subgraphs = subgraphs
+
+    def put(self, chunk: Any) -> None:
+        ns, mode, data = chunk[0] if self._subgraphs else (), chunk[-2], chunk[-1]
+
+        def show() -> Any:
+            shown = self._exposure.chunk(mode, data, is_nested=bool(ns))
+            return {"ns": ns, "data": shown} if self._subgraphs else shown
+
+        super().put(chunk_frame(mode, show))
+
+    def _keep(self, chunk: bytes) -> None:
+        kept = self._kept
+        kept.append(chunk)
+        self.size += len(chunk)
+        while len(kept) > self._most or (self.size > _BYTES_PER_RUN and len(kept) > 1):
+            self.size -= len(kept.popleft())
+
+
+def end_id(checkpoint_id: str | None, status: str | None, asked: Iterable[Interrupt]) -> str:
+    """The id of a stream's last event. Any replica can tell from it if the thread has moved on."""
+    ids = sorted(question.id for question in asked) if status == "interrupted" else []
+    return f"end:{checkpoint_id or ''}:{digest(f'{status}{ids}', 4)}"
+
+
+class Served:
+    """It lets go of the run, and so of its state and context, when that ends."""
+
+    first_checkpoint: str | None = None
+    end_id = ""
+    ended_at = 0.0
+    problem: Problem | None = None
+    answer = b""  # the JSON of `{thread_id, status, values, interrupts}`
+
+    def __init__(self, run: Run, frames: Frames | None, *, is_kept: bool) -> None:
+        self.run: Run | None = run
+        self.id = run.id
+        self.frames = frames
+        self.thread_id = run.thread_id
+        self.is_kept = is_kept  # whether the thread outlives the run
+
+    @property
+    def size(self) -> int:
+        return len(self.answer) + (self.frames.size if self.frames else 0)
+
+    def end(self, exposure: Exposure) -> None:
+        run, self.run = self.run, None
+        assert run is not None
+        engine_run, status = run._driver.run, run.status
+        self.ended_at = monotonic()
+        if not run._has_started:
+            return
+        if self.frames is not None:
+            self.end_id = end_id(engine_run.checkpoint_id, status, run._interrupts)
+        if self.thread_id is not None and status in ("interrupted", "stopped"):
+            self.is_kept = True
+        if run._is_bad_answer and isinstance(run._error, ValidationError):
+            self.problem = from_validation(run._error, "resume")
+        elif status == "failed":
+            self.problem = Problem("run_failed")
+        elif status == "stopped" and self.thread_id is None:
+            self.problem = Problem("shutting_down")
+        else:
+            try:
+                self.answer = encode(
+                    {
+                        "thread_id": self.thread_id if self.is_kept else None,
+                        "status": status,
+                        "values": exposure.of_run(engine_run),
+                        "interrupts": questions(run._interrupts),
+                    }
+                )
+            except Exception:
+                log.exception("%s ended with an output that has no JSON form.", run._label)
+                self.problem = Problem("internal_error")
+
+    def last_frame(self) -> bytes:
+        if self.problem is not None:
+            return with_id(self.end_id, frame("error", self.problem.body))
+        return with_id(self.end_id, framed("end", self.answer))
+
+
+Key = tuple[str | None, str]  # the owner too: another may take the id once a thread is deleted
+
+
+class Recent:
+    """Each thread's newest run on this replica. Ended ones are kept a while, within bounds."""
+
+    def __init__(self) -> None:
+        self._live: dict[Key, Served] = {}
+        self._ended: dict[Key, Served] = {}  # oldest first
+        self._size = 0
+
+    def get(self, key: Key) -> Served | None:
+        self._trim()
+        return self._live.get(key) or self._ended.get(key)
+
+    def began(self, key: Key, served: Served) -> None:
+        self.forget(key)
+        self._live[key] = served
+
+    def ended(self, key: Key, served: Served) -> None:
+        if self._live.get(key) is served:
+            del self._live[key]
+            if served.is_kept:
+                self._ended[key] = served
+                self._size += served.size
+                self._trim()
+
+    def forget(self, key: Key) -> None:
+        if (served := self._ended.pop(key, None)) is not None:
+            self._size -= served.size
+
+    def _trim(self) -> None:
+        oldest = monotonic() - _KEEP_SECONDS
+        while self._ended:
+            key, served = next(iter(self._ended.items()))
+            is_over = len(self._ended) > _KEEP_RUNS or self._size > _KEEP_BYTES
+            if served.ended_at > oldest and not is_over:
+                return
+            self.forget(key)

@@ -1,0 +1,219 @@
+"""Server-sent events: frames, and the responses that carry them."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Mapping
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import anyio
+from sse_starlette.sse import EventSourceResponse, SendTimeoutError
+from starlette.background import BackgroundTask
+from starlette.types import Receive, Scope, Send
+
+from .._control import BadAnswer, Pause
+from .._engine.program import Program
+from .._errors import ArgumentTypeError, RunCancelledError
+from .._graph.compiled import AnyGraph
+from .._graph.driver import AsyncStream
+from .._policies import seconds
+from ._exposure import Expose, Exposure, encode, questions
+from ._problems import Problem, from_validation, log, refusal
+from ._server import drop_connection
+
+PING_SECONDS = 15.0
+SEND_SECONDS = 30.0
+
+# JSON escapes CR and LF. Some clients split lines at these three as well.
+_OTHER_BREAKS = [(char.encode(), b"\\u%04x" % ord(char)) for char in "\x85\u2028\u2029"]
+_exposures: WeakKeyDictionary[Program, dict[Any, Exposure]] = WeakKeyDictionary()
+
+
+def frame(event: str, data: Any) -> bytes:
+    return framed(event, encode(data))
+
+
+def framed(event: str, line: bytes) -> bytes:
+    """An event whose data is one line of JSON, so that no text in it can start another."""
+    if not line.isascii():
+        for raw, escaped in _OTHER_BREAKS:
+            line = line.replace(raw, escaped)
+    return b"event: %b\ndata: %b\n\n" % (event.encode(), line)
+
+
+def with_id(event_id: str, event: bytes) -> bytes:
+    return b"id: %b\n%b" % (event_id.encode(), event)
+
+
+def chunk_frame(mode: str, show: Callable[[], Any]) -> bytes:
+    """A chunk that cannot be sent is no reason to fail its run."""
+    try:
+        return frame(mode, show())
+    except Exception:
+        log.exception("A chunk of the stream mode %r could not be sent as JSON.", mode)
+        return frame("skipped", {"mode": mode})
+
+
+class FrameResponse(EventSourceResponse):
+    """Sends ready frames, and drops a client that has stopped reading."""
+
+    def __init__(
+        self,
+        frames: AsyncIterable[bytes],
+        *,
+        ping: float,
+        send_timeout: float,
+        grace: float = 0,
+        on_close: Callable[[], object] | None = None,
+        **response: Any,
+    ) -> None:
+        super().__init__(
+            frames,
+            ping=ping,
+            sep="\n",
+            send_timeout=send_timeout,
+            shutdown_grace_period=grace,
+            cleanup_timeout=None,
+            **response,
+        )
+        self._on_close = on_close
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            await super().__call__(scope, receive, send)
+        except* SendTimeoutError:
+            log.info("A client was dropped: it read nothing for %g s.", self.send_timeout)
+            await drop_connection(receive)
+        finally:
+            if self._on_close is not None:
+                self._on_close()
+
+
+class EventStreamResponse(FrameResponse):
+    """Sends `graph.astream(...)` as server-sent events, each named for its stream mode.
+
+    The last event is `end` or `error`. A disconnect cancels the run and waits for its cleanup.
+    Only the output schema's fields are sent, and those in `expose`. The items of any other
+    async iterable are sent whole, as `message` events.
+    """
+
+    def __init__(
+        self,
+        content: AsyncIterable[Any],
+        *,
+        expose: Expose = (),
+        ping: float = PING_SECONDS,
+        send_timeout: float = SEND_SECONDS,
+        status_code: int = 200,
+        headers: Mapping[str, str] | None = None,
+        background: BackgroundTask | None = None,
+    ) -> None:
+        if not isinstance(content, AsyncIterable):
+            raise ArgumentTypeError(
+                f"EventStreamResponse takes graph.astream(...), not a {type(content).__name__}."
+            )
+        source = _GraphSource(content, expose) if isinstance(content, AsyncStream) else _Source()
+        super().__init__(
+            _frames(content, source),
+            ping=seconds("ping", ping),
+            send_timeout=seconds("send_timeout", send_timeout),
+            status_code=status_code,
+            headers=headers,
+            background=background,
+        )
+
+
+async def _frames(content: AsyncIterable[Any], source: _Source) -> AsyncIterator[bytes]:
+    chunks = aiter(content)
+    try:
+        async for chunk in chunks:
+            yield source.frame(chunk)
+            await anyio.lowlevel.checkpoint()  # or a busy source hides a disconnect
+        last = source.end()
+    except Exception as error:
+        last = source.failure(error)
+    finally:
+        if hasattr(chunks, "aclose"):
+            with anyio.CancelScope(shield=True):
+                await chunks.aclose()
+    yield last
+
+
+class _Source:
+    def frame(self, chunk: Any) -> bytes:
+        return chunk_frame("message", lambda: chunk)
+
+    def end(self) -> bytes:
+        return frame("end", {"status": "done"})
+
+    def failure(self, error: Exception) -> bytes:
+        log.error("A streamed run failed.", exc_info=error)
+        return frame("error", Problem("run_failed").body)
+
+
+class _GraphSource(_Source):
+    def __init__(self, stream: AsyncStream, expose: Expose) -> None:
+        self._stream = stream
+        self._modes, self._names_mode, self._subgraphs, self._is_v2, keys = stream._shape
+        graph = stream._start.args[0]
+        self._key = keys if isinstance(keys, str) else None
+        if keys is not None and expose != "*" and not isinstance(expose, str):
+            expose = (*expose, *([keys] if isinstance(keys, str) else keys))
+        self._exposure = _exposure_of(graph, expose)
+
+    def frame(self, chunk: Any) -> bytes:
+        if self._is_v2:
+            ns, mode, data = chunk["ns"], chunk["type"], chunk["data"]
+        else:
+            parts = list(chunk) if self._subgraphs or self._names_mode else [chunk]
+            ns = parts.pop(0) if self._subgraphs else ()
+            mode, data = parts if self._names_mode else (*self._modes, *parts)
+
+        def show() -> Any:
+            is_bare = self._key is not None and not ns and mode in ("values", "updates")
+            shown = data if is_bare else self._exposure.chunk(mode, data, is_nested=bool(ns))
+            if self._is_v2:
+                origin = {key: chunk[key] for key in ("task_id", "attempt") if key in chunk}
+                return {"ns": ns, "data": shown, **origin}
+            return {"ns": ns, "data": shown} if self._subgraphs else shown
+
+        return chunk_frame(mode, show)
+
+    def end(self) -> bytes:
+        driver = self._stream.driver
+        if driver is None:
+            return super().end()
+        is_paused = isinstance(driver.task.exception(), Pause) and driver.run.plan.tasks
+        return self._ended("interrupted" if is_paused else "done", questions(driver.ending()))
+
+    def _ended(self, status: str, asked: list[Any]) -> bytes:
+        assert self._stream.driver is not None
+        values = self._exposure.of_run(self._stream.driver.run)
+        return frame("end", {"status": status, "values": values, "interrupts": asked})
+
+    def failure(self, error: Exception) -> bytes:
+        driver = self._stream.driver
+        if driver is not None and driver.task.cancelled():
+            if isinstance(error, RunCancelledError):
+                return self._ended("cancelled", [])
+        elif driver is not None and isinstance(driver.task.exception(), BadAnswer):
+            return frame("error", from_validation(error, "resume").body)  # type: ignore[arg-type]
+        # Once a step has begun, the same error classes can come from inside a node.
+        has_begun = driver is not None and driver.run.lap > 0 and not _is_resume_refused(driver)
+        if not has_begun and (problem := refusal(error)):
+            return frame("error", problem.body)
+        return super().failure(error)
+
+
+def _is_resume_refused(driver: Any) -> bool:
+    run = driver.run
+    return run.step is None and run.remaining == run.limit and bool(run.plan.tasks)
+
+
+def _exposure_of(graph: AnyGraph, expose: Expose) -> Exposure:
+    """Building one takes milliseconds, which is too long for each request."""
+    key = tuple(expose) if isinstance(expose, list | tuple | set | frozenset) else repr(expose)
+    known = _exposures.setdefault(graph._program, {})
+    if key not in known:
+        known[key] = Exposure(graph, expose)
+    return known[key]

@@ -1,0 +1,116 @@
+"""Saved threads, as one caller may see and touch them."""
+
+from __future__ import annotations
+
+import asyncio
+from contextlib import suppress
+from typing import Any
+
+from .._control import StateSnapshot
+from .._engine.tasks import to_completion
+from .._errors import ThreadBusyError
+from .._graph.compiled import AnyGraph
+from .._runner.recovery import settle
+from ..checkpoint import ThreadInfo
+from ._problems import Problem
+
+_CANCEL_SECONDS = 5
+_CANCEL_POLL = 0.05
+
+
+def config_of(thread_id: str, **more: str) -> dict[str, Any]:
+    return {"configurable": {"thread_id": thread_id, **more}}
+
+
+class Thread:
+    """`owner` is None only where the router has no `owner=`: any caller then sees any thread."""
+
+    def __init__(self, graph: AnyGraph, thread_id: str, owner: str | None) -> None:
+        if graph._saver is None:
+            raise Problem("no_threads")
+        self._graph, self._saver = graph, graph._saver
+        self.id, self.owner = thread_id, owner
+        self.key = owner, thread_id
+
+    def check(self, info: ThreadInfo | None) -> ThreadInfo:
+        """Another owner's or another graph's thread looks like one that does not exist."""
+        if info is None or info.graph != self._graph.name or self.owner not in (None, info.owner):
+            raise Problem("thread_not_found")
+        return info
+
+    async def info(self) -> ThreadInfo:
+        return self.check(await self._saver.get_thread(self.id))
+
+    async def check_if_exists(self) -> None:
+        if (info := await self._saver.get_thread(self.id)) is not None:
+            self.check(info)
+
+    async def _confirm(self, before: ThreadInfo) -> None:
+        """What was just read could be another's, if the id changed hands meanwhile."""
+        if (await self.info()).created_at != before.created_at:
+            raise Problem("thread_not_found")
+
+    async def state(self) -> StateSnapshot:
+        info = await self.info()
+        snapshot = await self._graph.aget_state(config_of(self.id))
+        await self._confirm(info)
+        return snapshot if snapshot.status else snapshot._replace(status=info.status)
+
+    async def history(self, before: str | None, limit: int) -> list[StateSnapshot]:
+        info = await self.info()
+        until = None if before is None else config_of(self.id, checkpoint_id=before)
+        found = self._graph.aget_state_history(config_of(self.id), before=until, limit=limit)
+        page = [snapshot async for snapshot in found]
+        await self._confirm(info)
+        return page
+
+    async def checkpoint_ids(self, limit: int, before: str | None = None) -> list[str]:
+        """Newest first. Nothing is decoded."""
+        rows = await self._saver.list_checkpoints(self.id, before=before, limit=limit)
+        return [row.id for row in rows]
+
+    async def at(self, checkpoint_id: str) -> StateSnapshot:
+        info = await self.info()
+        snapshot = await self._graph.aget_state(config_of(self.id, checkpoint_id=checkpoint_id))
+        await self._confirm(info)
+        return snapshot
+
+    async def delete(self) -> None:
+        await (
+            self.info()
+        )  # first, so that a stranger neither learns that it is busy nor makes it so
+        await to_completion(self._delete())
+
+    async def _delete(self) -> None:
+        try:
+            lease = await self._saver.acquire(self.id)
+        except ThreadBusyError:
+            raise Problem("thread_busy", "A run holds the thread. Cancel it first.") from None
+        try:
+            self.check(lease.previous)
+            await self._saver.replace_checkpoints(lease, ())
+        finally:
+            await self._saver.release(lease, None)
+
+    async def cancel(self) -> str:
+        """Stop the thread's run wherever it is. The status is "running" if that takes a while."""
+        info = await self.info()
+        is_asked = False
+        deadline = asyncio.get_running_loop().time() + _CANCEL_SECONDS
+        while asyncio.get_running_loop().time() < deadline:
+            if info.status == "stopped":  # or a replica would recover it
+                await to_completion(settle(self._saver, info, "cancelled"))
+                is_asked = False
+            elif info.status != "running":
+                break
+            elif not is_asked:
+                is_asked = await self._saver.request_cancel(self.id)
+            elif not info.cancel_requested:
+                return "cancelled"  # and a run that was waiting for the thread has taken it
+            else:
+                await asyncio.sleep(_CANCEL_POLL)
+            with suppress(Problem):
+                info = await self.info()
+                continue
+            return "cancelled"  # and its thread went with it
+        return info.status
