@@ -1,0 +1,172 @@
+"""Runs calls on a Dask cluster. All traffic with it is batched, on the client's own event loop."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from contextvars import Context
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from .._errors import ArgumentTypeError, InvalidArgumentError
+from ._dask_line import DaskLine, listen
+from ._pickling import dumps, loads
+from ._protocol import Shared, WorkerLostError
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+# These two bound a turn of the client's loop, which for an async client is the caller's.
+_BATCH = 64
+_PIECE = 4 * 1024 * 1024
+_LINGER = 0.002  # seconds for the rest of a step's calls to arrive
+
+
+class _Order(NamedTuple):
+    future: Future[Any]
+    call: bytes
+    shared: list[Shared]
+
+
+class DaskExecutor:
+    """Runs calls through a `distributed.Client`, sync or async. The client stays yours to close."""
+
+    def __init__(self, client: Client) -> None:
+        try:
+            from distributed import Client
+        except ImportError as error:
+            error.add_note("DaskExecutor needs an extra: pip install 'bsp-async[dask]'")
+            raise
+        if not isinstance(client, Client):
+            raise ArgumentTypeError(
+                f"DaskExecutor takes a distributed.Client, not a {type(client).__name__}: "
+                "DaskExecutor(Client(cluster_or_address))."
+            )
+        self._client: Any = client
+        self._topic = f"bsp_async-{client.id}"
+        self._is_listening = False
+        self._orders: deque[_Order] = deque()
+        self._is_sending = False
+        self._lock = threading.Lock()
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def submit(self, fn: Callable[..., Any], /, *args: Any) -> Future[Any]:
+        """Call `fn(*args)` on a worker. Cancelling withdraws a call that has not started."""
+        if self._client.status != "running":
+            raise InvalidArgumentError(
+                f"DaskExecutor's client is {self._client.status}. Run the graph while the client "
+                "is open, and await an asynchronous client before you use it."
+            )
+        shared = [arg for arg in args if isinstance(arg, Shared)]
+        places = {id(arg): place for place, arg in enumerate(shared)}
+        refer = (lambda value: places.get(id(value))) if shared else None
+        order = _Order(Future(), dumps((fn, args), refer=refer), shared)
+        with self._lock:
+            self._orders.append(order)
+            was_sending, self._is_sending = self._is_sending, True
+        if not was_sending:
+            # In an empty context, or the client's loop would keep this node's run alive.
+            Context().run(self._client.loop.add_callback, lambda: self._spawn(self._send()))
+        return order.future
+
+    def _line(self) -> DaskLine:
+        return DaskLine(self._topic)
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.ensure_future(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def _send(self) -> None:
+        await asyncio.sleep(_LINGER)
+        while True:
+            with self._lock:
+                batch = [self._orders.popleft() for _ in range(min(_BATCH, len(self._orders)))]
+                if not batch:
+                    self._is_sending = False
+                    return
+            try:
+                await self._map([order for order in batch if not order.future.cancelled()])
+            except Exception as error:
+                for order in batch:
+                    _settle(order.future.set_exception, error)
+            await asyncio.sleep(0)
+
+    async def _map(self, batch: list[_Order]) -> None:
+        if not self._is_listening:
+            listen(self._client, self._topic)
+            self._is_listening = True
+        pieces = [[await self._place(shared) for shared in order.shared] for order in batch]
+        calls, keys = [order.call for order in batch], [_key("node") for _ in batch]
+        remotes = self._client.map(_perform, calls, pieces, key=keys, pure=False) if batch else []
+        for order, remote in zip(batch, remotes, strict=True):
+            self._spawn(self._collect(order.future, remote))
+
+    async def _place(self, shared: Shared) -> list[Any]:
+        """As tasks, which the scheduler can make again. Scattered data dies with its worker."""
+        if self._topic not in shared.copies:
+            pieces = []
+            for start in range(0, len(shared.data), _PIECE):
+                piece = shared.data[start : start + _PIECE]
+                pieces.append(self._client.submit(bytes, piece, key=_key("value"), pure=False))
+                await asyncio.sleep(_LINGER)
+            shared.copies[self._topic] = pieces
+        copy: list[Any] = shared.copies[self._topic]
+        return copy
+
+    async def _collect(self, future: Future[Any], remote: Any) -> None:
+        withdraw = partial(self._withdraw, asyncio.current_task())
+        future.add_done_callback(lambda done: withdraw() if done.cancelled() else None)
+        try:
+            is_pickled, result = await self._client.gather(remote, asynchronous=True)
+            _settle(future.set_result, loads(result) if is_pickled else result)
+        except BaseException as error:
+            _settle(future.set_exception, self._explain(error))
+        finally:
+            remote.release()  # which withdraws it, if it has not started
+
+    def _withdraw(self, collector: Any) -> None:
+        with suppress(RuntimeError):  # the client's loop has closed
+            collector.get_loop().call_soon_threadsafe(collector.cancel)
+
+    def _explain(self, error: BaseException) -> BaseException:
+        from concurrent.futures import CancelledError
+
+        from distributed import KilledWorker
+
+        if isinstance(error, KilledWorker):
+            why = "Dask gave the call up, since every worker that it tried died under it."
+        elif isinstance(error, CancelledError | asyncio.CancelledError):
+            why = "Dask dropped the call: its client was closed, or the cluster was restarted."
+        else:
+            return error
+        lost = WorkerLostError(f"{why} To run it again, give the node a retry_policy.")
+        lost.__cause__ = error
+        return lost
+
+
+def _key(kind: str) -> str:
+    return f"bsp_async_{kind}-{os.urandom(16).hex()}"
+
+
+def _settle(setter: Callable[[Any], None], value: Any) -> None:
+    with suppress(InvalidStateError):  # cancelled meanwhile, so it is late
+        setter(value)
+
+
+class _Pieces(NamedTuple):
+    pieces: list[bytes]
+
+    def read(self) -> bytes:
+        return b"".join(self.pieces)
+
+
+def _perform(call: bytes, shared: list[list[bytes]]) -> tuple[bool, bytes]:
+    fn, args = loads(call, lambda place: _Pieces(shared[place]))
+    result = fn(*args)
+    return (False, result) if type(result) is bytes else (True, dumps(result, homeward=True))

@@ -1,0 +1,248 @@
+"""A pool of warm worker processes.
+
+Each worker is a loky pool of one. Workers that share a queue share its locks, so in any pool
+library the death of one can take the others' calls with it. These share nothing.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import shutil
+import signal
+import sys
+import tempfile
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from concurrent.futures import (
+    FIRST_COMPLETED,
+    BrokenExecutor,
+    Future,
+    InvalidStateError,
+    wait,
+)
+from contextlib import suppress
+from queue import SimpleQueue
+from typing import Any, NamedTuple, Self
+
+from .._errors import InvalidArgumentError
+from .._policies import positive_int
+from ._line import start_thread
+from ._pickling import dumps, loads
+from ._protocol import Shared, Stoppable, WorkerLostError
+from ._spool import Spooled, spool, spool_once
+
+_ONE_WRITE = 15_000  # bytes that go down a pipe whole or not at all
+
+
+class ProcessExecutor:
+    """Runs calls in `max_workers` processes, by default one for each usable core.
+
+    Entering it starts the workers and waits until they are ready; leaving it ends them.
+    """
+
+    def __init__(self, max_workers: int | None = None) -> None:
+        import loky  # type: ignore[import-untyped]
+
+        given = loky.cpu_count() if max_workers is None else max_workers
+        self.max_workers = positive_int("ProcessExecutor's max_workers", given)
+        self._pool = _Pool(self.max_workers)
+        weakref.finalize(self, self._pool.close)
+
+    def submit(self, fn: Callable[..., Any], /, *args: Any) -> Future[Any]:
+        """Call `fn(*args)` in a worker. Cancelling the future stops it, even while it runs."""
+        return self._pool.put(fn, args)
+
+    def close(self) -> None:
+        """End the workers. Calls that have not finished fail."""
+        self._pool.close()
+
+    def __enter__(self) -> Self:
+        try:
+            for worker in self._pool.start():
+                worker.ready.result()
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        try:
+            return await asyncio.to_thread(self.__enter__)
+        except asyncio.CancelledError:
+            await self.__aexit__()
+            raise
+
+    async def __aexit__(self, *exception: object) -> None:
+        await asyncio.shield(asyncio.get_running_loop().run_in_executor(None, self.close))
+
+
+class _Order(NamedTuple):
+    future: Stoppable
+    fn: Callable[..., Any]
+    args: tuple[Any, ...]
+
+
+class _Pool:
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.orders: SimpleQueue[_Order | None] = SimpleQueue()
+        self.closed: Future[None] = Future()
+        self.folder = ""
+        self._workers: list[_Worker] = []
+        self._lock = threading.RLock()
+        self._owner = os.getpid()
+
+    def start(self) -> list[_Worker]:
+        with self._lock:
+            if self.closed.done():
+                raise _closed_error()
+            if not self._workers:
+                self.folder = tempfile.mkdtemp(prefix="bsp_async-")
+                self._workers = [_Worker(self) for _ in range(self.size)]
+            return self._workers
+
+    def put(self, fn: Callable[..., Any], args: tuple[Any, ...]) -> Stoppable:
+        order = _Order(Stoppable(), fn, args)
+        with self._lock:
+            self.start()
+            self.orders.put(order)
+        return order.future
+
+    def close(self) -> None:
+        if os.getpid() != self._owner:  # a fork's copy
+            return
+        with self._lock:
+            if not self.closed.done():
+                self.closed.set_result(None)
+                for _ in self._workers:
+                    self.orders.put(None)
+        for worker in self._workers:
+            if worker.thread is not threading.current_thread():
+                worker.thread.join()
+        if self.folder:
+            shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def _closed_error() -> InvalidArgumentError:
+    return InvalidArgumentError(
+        "This ProcessExecutor is closed. Run the graph inside its `with` block, or make a new one."
+    )
+
+
+class _Worker:
+    """A thread that keeps one process alive and busy."""
+
+    def __init__(self, pool: _Pool) -> None:
+        self.pool = pool
+        self.ready: Future[None] = Future()
+        self._process: Any = None
+        self.thread = start_thread(self._serve)
+
+    def _serve(self) -> None:
+        try:
+            self._warm()
+            self.ready.set_result(None)
+        except Exception as error:
+            self.ready.set_exception(error)
+        while (order := self.pool.orders.get()) is not None:
+            self._fulfil(order)
+            del order  # its shared values must not stay for as long as we are idle
+            if not self.pool.closed.done():
+                with suppress(Exception):  # the next order tries again, and gets the error
+                    self._warm()
+        self._end()
+
+    def _fulfil(self, order: _Order) -> None:
+        future = order.future
+        future.is_started = True  # before the check, so whoever cancels after it sees this
+        with suppress(InvalidStateError):  # cancelled meanwhile
+            try:
+                if not future.cancelled():
+                    future.set_result(self._call(order))
+            except BaseException as error:
+                future.set_exception(error)
+        future.ended.set_result(None)
+
+    def _call(self, order: _Order) -> Any:
+        if self.pool.closed.done():
+            raise _closed_error()
+        folder = self.pool.folder
+        args = [spool_once(folder, arg) if isinstance(arg, Shared) else arg for arg in order.args]
+        call = dumps((order.fn, args))
+        try:
+            running = self._warm().submit(_perform, folder, call)
+        except BrokenExecutor:  # it died while idle, which is no fault of this call
+            self._end()
+            running = self._warm().submit(_perform, folder, call)
+        unwanted: Future[None] = Future()  # `wait` does not notice a plain cancellation
+        order.future.add_done_callback(lambda _: unwanted.set_result(None))
+        wait((running, unwanted, self.pool.closed), return_when=FIRST_COMPLETED)
+        if not running.done():
+            self._end()
+            raise _closed_error()
+        if isinstance(error := running.exception(), BrokenExecutor):
+            self._end()
+            raise WorkerLostError(
+                "The worker process died during the call, perhaps killed for its memory, and has "
+                "been replaced. To run the call again, give the node a retry_policy."
+            ) from error
+        is_pickled, result = running.result()
+        if isinstance(spooled := result, Spooled):
+            result = spooled.read()
+            spooled.discard()
+        return loads(result) if is_pickled else result
+
+    def _warm(self) -> Any:
+        if self._process is None:
+            from loky import ProcessPoolExecutor
+
+            # loky starts a fresh interpreter: it neither forks our threads nor runs `__main__`.
+            self._process = ProcessPoolExecutor(
+                1, initializer=_prepare, initargs=(os.getpid(), self.pool.folder)
+            )
+            try:
+                self._process.submit(os.getpid).result()
+            except BaseException:
+                self._end()
+                raise
+        return self._process
+
+    def _end(self) -> None:
+        process, self._process = self._process, None
+        if process is not None:
+            process.shutdown(kill_workers=True)
+
+
+def _prepare(parent: int, folder: str) -> None:
+    from loky import process_executor
+
+    # loky takes a worker that has grown by 300 MB for a leak. Ours may have loaded a model.
+    process_executor._MAX_MEMORY_LEAK_SIZE = sys.maxsize
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C cancels the run, which stops the call
+    start_thread(_end_with_parent, os.getppid() if os.name == "nt" else parent, folder)
+
+
+def _end_with_parent(parent: int, folder: str) -> None:
+    while os.getppid() == parent:
+        time.sleep(0.5)
+    shutil.rmtree(folder, ignore_errors=True)
+    os._exit(1)
+
+
+def _perform(folder: str, call: bytes) -> tuple[bool, bytes | Spooled]:
+    fn, args = loads(call)
+    try:
+        result = fn(*args)
+    finally:
+        for stream in (sys.stdout, sys.stderr):  # a worker ends by being killed
+            with suppress(Exception):
+                stream.flush()
+    is_pickled = type(result) is not bytes
+    data = dumps(result, homeward=True) if is_pickled else result
+    return is_pickled, data if len(data) < _ONE_WRITE else spool(folder, data)
