@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 
 from .._control import Pause, Stop
+from .._errors import NoCheckpointerError
 from .program import Plan
 from .run import Hook, Outcome, Run, Step, WriteBuffer
 
@@ -23,8 +24,14 @@ class Breakpoints(Hook):
         )
 
     async def open(self, run: Run) -> None:
+        if run.journal is None:
+            raise NoCheckpointerError(
+                f"Subgraph {run.program.name!r} has a breakpoint but is not saved, so it can't "
+                "get past it. Give the outermost graph a saver, drop checkpointer=False, and in an "
+                "async node use `await subgraph.ainvoke(...)`."
+            )
         # A crash or a cancel between a barrier and its pause must not skip an approval.
-        ran = run.journal.unchecked if run.journal else None
+        ran = run.journal.unchecked
         if ran is not None and self._stop(ran, run.plan):
             raise Pause()
 

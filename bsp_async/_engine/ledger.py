@@ -12,7 +12,7 @@ from concurrent.futures import Future
 from inspect import isawaitable, iscoroutine, iscoroutinefunction
 from typing import TYPE_CHECKING, Any
 
-from .._control import BadAnswer, Interrupt, Pause
+from .._control import MISSING, BadAnswer, Interrupt, Pause
 from .._errors import ArgumentTypeError, NoCheckpointerError
 from .._portal import run_on, running_loop
 from .._state.isolation import own_nested
@@ -41,11 +41,24 @@ class Ledger:
         self.effects: dict[str, Any] = {}  # by task id and key
         self.last_answer: dict[str, str] = {}  # by task id: the interrupt that it last got past
         self.is_answering = False  # this step was resumed with an answer, so the rest stay parked
+        self.rejected: BadAnswer | None = None  # for the caller, once the run has paused again
         self._in_flight: dict[str, Future[None]] = {}
+        self._lap = 0
 
     def clear(self) -> None:
-        self.answers, self.effects, self.last_answer = {}, {}, {}
-        self.is_answering = False
+        if self.answers or self.effects or self.rejected:
+            self.answers, self.effects, self.last_answer = {}, {}, {}
+            self.is_answering, self.rejected = False, None
+
+    def _forget_past_steps(self, attempt: Attempt) -> None:
+        """With no journal to clear it at each barrier, a long run's ledger would only grow."""
+        run = attempt.step.run
+        while run.parent is not None:
+            run = run.parent.attempt.step.run
+        with _creation:
+            if run.lap != self._lap:
+                self._lap = run.lap
+                self.clear()
 
     def ask(self, attempt: Attempt, question: str, value: Any, schema: Any) -> Any:
         label = attempt.task.node.label
@@ -55,21 +68,31 @@ class Ledger:
                 "Use compile(checkpointer=InMemorySaver()) or SqliteSaver(path), from "
                 'bsp_async.checkpoint, and pass config={"configurable": {"thread_id": ...}}.'
             )
-        if question not in self.answers:
-            shown = None if schema is None else _answers().json_schema(schema)
-            raise Pause((Interrupt(value, question, shown),))
-        answer = own_nested(self.answers[question], records=True)
-        if schema is not None:
+        if (answer := self.answers.get(question, MISSING)) is not MISSING:
+            self._note_taken(attempt, question)
+            answer = own_nested(answer, records=True)
+            if schema is None:
+                return answer
             try:
-                answer = _answers().validate(schema, answer, label)
+                return _answers().validate(schema, answer, label)
             except _answers().InvalidAnswer as error:
-                raise BadAnswer(question, error) from None
+                self.answers.pop(question, None)
+                self.journal.erase_answer(question)
+                self.rejected = self.rejected or BadAnswer(question, error)
+        shown = None if schema is None else _answers().json_schema(schema)
+        raise Pause((Interrupt(value, question, shown),))
+
+    def _note_taken(self, attempt: Attempt, question: str) -> None:
+        """For the innermost task that is saved: a failure runs that one again from its start."""
+        while (run := attempt.step.run).journal is None and run.parent is not None:
+            attempt = run.parent.attempt
         self.last_answer[attempt.task_id] = question
-        return answer
 
     async def once(self, attempt: Attempt, key: str, effect: Callable[[], Any]) -> Any:
         name = _effect_name(attempt, key)
         await adopted(attempt.hold)
+        if self.journal is None:
+            self._forget_past_steps(attempt)
         while name not in self.effects:
             mine: Future[None] = Future()
             if (first := self._in_flight.setdefault(name, mine)) is not mine:
@@ -109,6 +132,8 @@ class Ledger:
             )
         if holding(attempt.hold, early=True):
             run_on(loop, lambda: adopted(attempt.hold))
+        if self.journal is None:
+            self._forget_past_steps(attempt)
         while name not in self.effects:
             mine: Future[None] = Future()
             if (first := self._in_flight.setdefault(name, mine)) is not mine:

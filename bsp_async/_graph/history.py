@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Iterable, Mapping
 from contextlib import aclosing, suppress
+from itertools import count
 from typing import TYPE_CHECKING, Any
 
 from .._control import PregelTask, StateSnapshot, Status
 from .._engine.journal import Store
-from .._engine.journal.resume import shown_values
+from .._engine.journal import records as r
 from .._engine.journal.saved import Saved, load
 from .._engine.journal.snapshots import address, snapshot
-from .._engine.journal.store import codec_for
+from .._engine.journal.store import Row, codec_for
 from .._engine.journal.update import Update
 from .._engine.journal.writer import Writer
 from .._engine.run import Run, Tree
 from .._engine.tasks import Scope
-from .._errors import InvalidArgumentError, NoCheckpointerError
+from .._errors import ArgumentTypeError, InvalidArgumentError, NoCheckpointerError
 from .._policies import positive_int
-from ..checkpoint._chain import history
+from ..checkpoint import RecordRow
+from ..checkpoint._chain import history, read_body
 from ..checkpoint._codec import Codec
 from .compiled import CompiledStateGraph
 from .options import Config, merge_configs, read_config, require_thread
@@ -40,8 +42,8 @@ class Thread:
         self.root, self.saver = root, root._saver
         self.config = merge_configs(root._config, read_config(config))
         self.id = require_thread(self.config)
-        self.ns: str = self.config["configurable"].get("checkpoint_ns") or ""
-        self.checkpoint_id: str | None = self.config["configurable"].get("checkpoint_id")
+        self.ns = _text(self.config, "checkpoint_ns") or ""
+        self.checkpoint_id = _text(self.config, "checkpoint_id")
         self.graph = _graph_at(root, self.ns)
         if self.graph is None:
             self.codec = Codec([*root._program.types, *self.saver.types], opaque=True)
@@ -53,17 +55,29 @@ class Thread:
         info = await self.saver.get_thread(self.id)
         loaded = await load(self.saver, self.codec, self.id, self.ns, self.checkpoint_id)
         if loaded is None:
-            status = info.status if info and info.status == "running" else None
+            status = info.status if info and not (self.ns or self.checkpoint_id) else None
             where = address(self.id, self.ns, self.checkpoint_id)
             return StateSnapshot({}, (), where, None, None, None, (), (), status)
         saved = loaded[0]
         found = self._snapshot(saved, info and info.status)
-        tasks = [await self._with_child(task, subgraphs) for task in found.tasks]
+        tasks = []
+        for key, task in zip(saved.tasks, found.tasks, strict=True):
+            task = self._with_known_child(task)
+            has_begun = key in saved.pauses or task.error is not None
+            if task.state is None and key not in saved.results and (has_begun or subgraphs):
+                task = task._replace(state=await self._called_child(task))
+            if task.state is not None and subgraphs:
+                task = task._replace(
+                    state=await Thread(self.root, task.state).state(subgraphs=True)
+                )
+            tasks.append(task)
         return found._replace(tasks=tuple(tasks))
 
     async def history(
         self, filter: Mapping[str, Any] | None, before: Config | None, limit: int | None
     ) -> AsyncGenerator[StateSnapshot, None]:
+        if not isinstance(filter, Mapping | None):
+            raise ArgumentTypeError('filter takes metadata to match, as in {"source": "update"}.')
         left = -1 if limit is None else limit and positive_int("limit", limit)
         async with aclosing(self._all(before)) as snapshots:
             while left and (found := await anext(snapshots, None)) is not None:
@@ -73,7 +87,7 @@ class Thread:
 
     async def _all(self, before: Config | None) -> AsyncGenerator[StateSnapshot, None]:
         """The newest checkpoint reads as `state` gives it. Older ones have no step in progress."""
-        until = read_config(before).get("configurable", {}).get("checkpoint_id")
+        until = _text(read_config(before), "checkpoint_id")
         if before is not None and until is None:
             raise InvalidArgumentError(
                 "`before` must be a snapshot's config, with a checkpoint_id."
@@ -108,13 +122,35 @@ class Thread:
                 raise InvalidArgumentError(
                     f"Thread {self.id!r} has no subgraph state at {self.ns!r}."
                 )
-            if saved is not None and saved.has_wrote:
+            if saved is not None and saved.wrote is not None:
                 run.wrote = []
-            await Update(writer, saved, values).apply(as_node, task_id)
+            update = Update(writer, saved, values)
+            rows = await update.apply(as_node, task_id)
+            store.put(
+                rows + await self._withdraw(update.withdrawn, writer.labels.get("parents", ()))
+            )
             status = None if self.ns else "interrupted" if run.plan.tasks else "done"
         finally:
             await store.release(status)
         return address(self.id, self.ns, run.checkpoint_id)
+
+    async def _withdraw(self, questions: set[str], parents: Iterable[str]) -> list[Row]:
+        """Each graph above a subgraph lists its open questions too."""
+        rows: list[Row] = []
+        for ns in parents if questions else ():
+            above = Thread(self.root, address(self.id, ns))
+            stored = await self.saver.load(self.id, ns)
+            for key, data in stored.records.items() if stored else ():
+                asked = above.codec.decode(data) if key.startswith(r.PAUSE) else []
+                left = [row for row in asked if row[1] not in questions]
+                if stored and len(left) < len(asked):
+                    data = above.codec.encode(left, "an interrupt() value")
+                    rows.append(RecordRow(ns, stored.chain[-1].id, key, data))
+        return rows
+
+    async def _newest_body(self, ns: str) -> dict[str, Any] | None:
+        rows = await self.saver.list_checkpoints(self.id, ns, limit=1)
+        return read_body(Codec(opaque=True), rows[0]) if rows else None
 
     def _idle_run(self, graph: AnyGraph) -> Run:
         limit = self.config.get("recursion_limit") or graph._limit or 25
@@ -129,17 +165,19 @@ class Thread:
             return snapshot(None, saved, saved.values, self.id, status)
         program = self.graph._program
         # A default added since is shown, as the next run will see it.
-        values = program.channels.with_defaults(saved.values, for_input=not saved.body["lap"])
+        values = saved.known_values(program, for_input=not saved.body["lap"])
         if saved.results:
-            values = shown_values(self._idle_run(self.graph), saved, values)
+            values = saved.with_finished(self._idle_run(self.graph), values)
         shown = program.public.show(values)
         if not program.channels.is_root:  # a field that the graph has lost can still be read
-            shown |= {k: v for k, v in values.items() if k not in program.channels.names}
+            shown |= {k: v for k, v in saved.values.items() if k not in program.channels.names}
         return snapshot(program, saved, shown, self.id, status)
 
     def _child_namespaces(self, task: PregelTask) -> list[str]:
-        prefix = f"{self.ns}|" if self.ns else ""
-        return [f"{prefix}{task.name}:{task.id}", f"{prefix}{task.name}"]
+        """Where a task's subgraph is saved: for that task alone, or with checkpointer=True."""
+        parts = self.ns.split("|") if self.ns else []
+        lasting = [part.partition(":")[0] for part in parts]
+        return ["|".join([*parts, f"{task.name}:{task.id}"]), "|".join([*lasting, task.name])]
 
     def _with_known_child(self, task: PregelTask) -> PregelTask:
         child = self.graph._subgraphs.get(task.name) if self.graph else None
@@ -148,16 +186,28 @@ class Thread:
         ns = self._child_namespaces(task)[child.checkpointer is True]
         return task._replace(state=address(self.id, ns))
 
-    async def _with_child(self, task: PregelTask, subgraphs: bool) -> PregelTask:
-        task = self._with_known_child(task)
-        if task.state is None and (task.interrupts or task.error):  # a graph called in the node?
-            for ns in self._child_namespaces(task):
-                if await self.saver.list_checkpoints(self.id, ns, limit=1):
-                    task = task._replace(state=address(self.id, ns))
-                    break
-        if task.state is None or not subgraphs:
-            return task
-        return task._replace(state=await Thread(self.root, task.state).state(subgraphs=True))
+    async def _called_child(self, task: PregelTask) -> dict[str, Any] | None:
+        """Of the graphs that a node's function called, the first with work left, or the last."""
+        found = None
+        for index in count():
+            spaces = [f"{ns}|{index}" if index else ns for ns in self._child_namespaces(task)]
+            bodies = {ns: body for ns in spaces if (body := await self._newest_body(ns))}
+            for ns, body in bodies.items():
+                found = address(self.id, ns)
+                if body["tasks"]:
+                    return found
+            if not bodies:
+                break
+        return found
+
+
+def _text(config: Config, key: str) -> str | None:
+    value = config.get("configurable", {}).get(key)
+    if not isinstance(value, str | None):
+        raise ArgumentTypeError(
+            f"{key} must be text, not {type(value).__name__}. Take it from a snapshot's config."
+        )
+    return value
 
 
 def _graph_at(graph: AnyGraph | None, ns: str) -> AnyGraph | None:

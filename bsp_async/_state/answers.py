@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+import types
 import typing
 from functools import lru_cache
 from typing import Any
@@ -18,7 +20,13 @@ __all__ = ["InvalidAnswer", "json_schema", "validate"]
 
 def json_schema(schema: Any) -> dict[str, Any]:
     if not isinstance(schema, dict):
-        return _adapter(schema).json_schema()
+        try:
+            return _adapter(schema).json_schema()
+        except (PydanticUserError, TypeError) as error:
+            raise ArgumentTypeError(
+                "response_schema must be a type that pydantic can check, or a JSON Schema as a "
+                f"dict. {schema!r} is neither."
+            ) from error
     from jsonschema import SchemaError, validators
 
     try:
@@ -64,21 +72,22 @@ def _check_json(schema: dict[str, Any], answer: Any) -> Any:
 
 @lru_cache(maxsize=256)
 def _adapter(schema: Any) -> TypeAdapter[Any]:
-    try:
-        return TypeAdapter(_portable(schema))
-    except PydanticUserError as error:
-        raise ArgumentTypeError(
-            f"response_schema must be a type that pydantic can check, or a JSON Schema as a dict. "
-            f"{schema!r} is neither."
-        ) from error
+    return TypeAdapter(schema if sys.version_info >= (3, 12) else _portable(schema))
 
 
 def _portable(schema: Any) -> Any:
     """Before Python 3.12 pydantic refuses `typing.TypedDict`, so rebuild it as the one it takes."""
-    if not typing.is_typeddict(schema):
+    if typing.is_typeddict(schema):
+        hints = typing.get_type_hints(schema, include_extras=True)
+        for name, hint in hints.items():
+            is_marked = typing.get_origin(hint) in (typing.Required, typing.NotRequired)
+            is_as_written = is_marked or name in schema.__required_keys__
+            hints[name] = _portable(hint if is_as_written else typing.NotRequired[hint])
+        return typing_extensions.TypedDict(schema.__name__, hints)  # type: ignore[operator]
+    arguments = typing.get_args(schema)
+    rebuilt = tuple(map(_portable, arguments))
+    if all(new is old for new, old in zip(rebuilt, arguments, strict=True)):
         return schema
-    hints = {
-        name: _portable(hint) if name in schema.__required_keys__ else typing.NotRequired[hint]
-        for name, hint in typing.get_type_hints(schema, include_extras=True).items()
-    }
-    return typing_extensions.TypedDict(schema.__name__, hints)  # type: ignore[operator]
+    origin: Any = typing.get_origin(schema)
+    origin = typing.Union if origin is types.UnionType else origin
+    return origin[rebuilt if len(rebuilt) > 1 else rebuilt[0]]

@@ -89,6 +89,11 @@ class Chain:
         if newest_id != self.head_id:
             self._base_id = None  # or each load of a fork would read the other branches too
 
+    def holds(self, name: str, value: Any) -> bool:
+        """Whether the last row has this value for the field."""
+        held = self._image.fields.get(name)
+        return held is not None and bytes(held) == self._codec.pack(value, f"field {name!r}")
+
     def add(
         self,
         values: dict[str, Any],

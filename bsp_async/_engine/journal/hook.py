@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -11,72 +12,73 @@ from ..._errors import InvalidGraphError, RunCancelledError, SerializationError
 from ..barrier import barrier
 from ..entry import Entry
 from ..ledger import Ledger
-from ..program import Perform, Plan
+from ..program import Perform, Plan, Task
 from ..run import Attempt, Hook, Outcome, Run, Step, WriteBuffer
 from . import records as r
+from .changes import note_changes
 from .resume import Resumption, enter_child, enter_root
 from .snapshots import checkpoint_event
 from .store import Row, Store
-from .writer import Writer
+from .writer import Records, Writer
+
+_NO_CAUSE = r.Cause([], [], {})
 
 
 class Journal(Hook):
+    unchecked: list[str] | None = None  # who ran last, if breakpoints were not yet tried
+    recent: Sequence[dict[str, Any]] = ()  # the last barrier's checkpoints, for a stream
+    _resumed: Resumption | None = None  # until its step begins
+    _undo: dict[str, Any] | None = None  # until a task finishes
+    _input: Step | None = None  # until its checkpoint is written
+    _last: Outcome | None = None  # the task that completed the step, until its checkpoint is made
+    _behind: r.Cause | None = None  # with durability="exit": the run is past its last checkpoint
+    _has_begun = False  # False while a failure would leave the thread as it was
+    _has_claim = False
+    _left = 0
+
     def __init__(self, run: Run, store: Store, entry: Entry, checkpoint_id: str | None) -> None:
         self.run = run
         self.store = store
         self.writer = Writer(run, store, "|".join(run.ns))
         self.ledger = Ledger(self) if run.parent is None else run.tree.ledger or Ledger(None)
-        self.recent: list[dict[str, Any]] = []  # the last barrier's checkpoints, for a stream
-        self.unchecked: list[str] | None = None  # who ran last, if breakpoints were not yet tried
         self._entry = entry
         self._checkpoint_id = checkpoint_id
-        self._resumed: Resumption | None = None
-        self._has_begun = False
-        self._input: Step | None = None  # until its checkpoint is written
-        self._unsaved: Outcome | None = None
-        self._left = 0
-        self._ran: list[str] = []
-        self._jumps: list[str] = []
         self._on_exit = store.durability == "exit"
-        self._is_behind = False  # with durability="exit": the run is past its last checkpoint
-        self._kept: dict[str, bytes | None] = {}  # and the records that go with the next one
+        self._is_sync = store.durability == "sync"
+        self._kept: Records = {}  # with durability="exit": the records of the step in progress
 
     async def open(self, run: Run) -> None:
         self._is_streamed = any(o.modes & {"checkpoints", "debug"} for o in run.outlets)
         if run.parent is None:
             run.tree.ledger = self.ledger
             await self.store.acquire(run)
-            self._resumed = await enter_root(
-                self.writer, self.ledger, self._entry, self._checkpoint_id
-            )
+            resumed = await enter_root(self.writer, self.ledger, self._entry, self._checkpoint_id)
         else:
-            self._claim_namespace()
-            self._resumed = await enter_child(self.writer, self.ledger)
-        if self._resumed is not None:
+            if run.is_persistent:
+                self._claim_namespace()
+            resumed = await enter_child(self.writer, self.ledger)
+        if resumed is not None:
+            self._resumed, self.unchecked, self._undo = resumed, resumed.unchecked, resumed.undo
             self._has_begun = True
-            self.unchecked = self._resumed.unchecked
-            self._announce(self._resumed.source, run.number, run.lap, run.values, run.plan, None)
-            if self.store.durability == "sync":
+            self._announce(resumed.source, run.number, run.lap, run.values, run.plan)
+            if self._is_sync:
                 await self.store.flush()  # an answer is on record before any node acts on it
 
     def _claim_namespace(self) -> None:
-        if self.run.is_persistent:
-            if self.writer.ns in self.store.persistent:
-                raise InvalidGraphError(
-                    f"Subgraph {self.writer.ns!r} has checkpointer=True, so it has one state, but "
-                    "two tasks run it at once. Use checkpointer=None to give each its own."
-                )
-            self.store.persistent.add(self.writer.ns)
-            self._has_claim = True
-
-    _has_claim = False
+        if self.writer.ns in self.store.persistent:
+            raise InvalidGraphError(
+                f"Subgraph {self.writer.ns!r} has checkpointer=True, so it has one state, but "
+                "two tasks run it at once. Use checkpointer=None to give each its own."
+            )
+        self.store.persistent.add(self.writer.ns)
+        self._has_claim = True
 
     async def before(self, step: Step) -> None:
         self._left = len(step.plan.tasks)
         if self._resumed is not None:
             step.restored, step.parked = self._resumed.results, self._resumed.parked
             self._resumed = None
-        elif step.is_input:
+        elif not step.lap:
             if step.run.program.start.routers:  # they may pause, which saves the input unchecked
                 barrier(step, WriteBuffer([Outcome(task, task.arg) for task in step.plan.tasks]))
             self._input = step
@@ -94,47 +96,47 @@ class Journal(Hook):
                 outcome = await perform(attempt)
                 for name in outcome.handed_back:
                     self.writer.changes[name] = None
-                self._left -= 1
-                if not self._left:  # the checkpoint follows at once, and says the same
-                    self._unsaved = outcome
+                self._undo = None
+                if self._left == 1:  # the checkpoint follows at once, and says the same
+                    self._last = outcome
                     return outcome
-                self._record({r.RESULT + task.key: self.writer.encode_result(outcome)})
+                self.record(self.writer.result(outcome, step.values))
+                self._left -= 1
             except Pause as pause:
-                what = f"the interrupt() value of node {task.node.name!r}"
-                data = self.writer.encode(r.pack_interrupts(pause.interrupts), what)
-                self._record({r.PAUSE + task.key: data, r.ERROR + task.key: None})
+                self._record_pause(step, task, pause)
                 raise
             except Exception as error:
-                self._record_failure(attempt, error)
+                self._record_failure(step, [task], error)
                 raise
-            if step.run.outlets and self.store.durability == "sync":
-                await self.store.flush()  # what a reader has seen is not run again
+            if step.run.outlets and self._is_sync:
+                await self.store.flush()  # a sibling that a reader has seen is not run again
             return outcome
 
         return saved
 
     async def after(self, step: Step, buffer: WriteBuffer) -> None:
         run, store = step.run, self.store
-        self.recent = []
-        self._ran = list({outcome.task.node.name: None for outcome in buffer.movers})
-        self._jumps = [task.key for outcome in buffer.movers for task in outcome.jumps]
-        self._unsaved = None
-        rows = self._input_rows()
-        self.writer.note(step, buffer, run.values)
+        self.recent = ()
         if self._on_exit:
-            self._is_behind = self._has_begun = True
-            self._kept = {}
+            self._input, self._kept = None, {}
+        rows = [] if self._input is None else self._input_rows()
+        note_changes(self.writer.changes, step, buffer, run.values)
+        cause = r.cause_of(buffer.movers, step.plan)
+        if self._on_exit and run.plan.tasks:
+            self._behind, self._last, self._has_begun = cause, None, True
         else:
-            parent_id = run.checkpoint_id
-            rows.append(self._checkpoint())
-            self._announce("loop", run.number, run.lap, run.values, run.plan, parent_id)
             try:
-                if store.durability == "async":
+                rows.append(self._checkpoint(cause))
+            except SerializationError as error:
+                has_base = not (rows or self._on_exit)  # the step's own checkpoint is in the store
+                raise self._refuse(step, buffer, error, has_base=has_base) from None
+            self._last, self._has_begun = None, True
+            try:
+                if not (self._is_sync or store.is_settled):
                     await store.flush()  # so at most one write is in flight
             finally:
                 store.put(rows, run.hold)
-                self._has_begun = True
-            if store.durability == "sync":
+            if self._is_sync and not store.is_settled:
                 await store.flush()
         if run.parent is None:
             self.ledger.clear()
@@ -142,7 +144,7 @@ class Journal(Hook):
     async def close(self, run: Run, error: BaseException | None) -> None:
         status = _status(run, error)
         try:
-            if self._has_begun or self._kept:
+            if error is not None and (self._has_begun or self._kept):
                 self._save_ending(run, error)
         except Exception:
             status = "failed"
@@ -152,71 +154,117 @@ class Journal(Hook):
                 self.store.persistent.discard(self.writer.ns)
             if run.parent is None:
                 await self.store.release(status if self._has_begun else None)
+        if run.parent is None and isinstance(error, Pause) and self.ledger.rejected is not None:
+            raise self.ledger.rejected from None
 
-    def record_effect(self, name: str, result: Any, what: str) -> None:
-        self._record({r.EFFECT + name: self.writer.codec.encode(result, what)})
-
-    def _save_ending(self, run: Run, error: BaseException | None) -> None:
-        step, encode = run.step, self.writer.encode
-        records: dict[str, bytes | None] = {}
-        rejected = step.buffer.rejected if step and step.buffer else ()
-        if (last := self._unsaved) is not None and last not in rejected:
-            records[r.RESULT + last.task.key] = self.writer.encode_result(last)
-        for outcome in rejected:
-            records[r.RESULT + outcome.task.key] = None
-            records[r.ERROR + outcome.task.key] = encode(repr(error), "an error")
-        if isinstance(error, Pause) and step is None:
-            records[r.BREAKPOINT] = encode(True, "a breakpoint")
-        if isinstance(error, BadAnswer) and run.parent is None:
-            records[r.ANSWER + error.interrupt_id] = None
-        rows = self._input_rows()
-        if self._is_behind:
-            rows.append(self._checkpoint())
-        rows += [self.writer.row(*item) for item in {**self._kept, **records}.items()]
-        if rows:
-            self._has_begun = True
-            self.store.put(rows, run.hold)
-
-    def _record(self, records: dict[str, bytes | None]) -> None:
+    def record(self, records: Records) -> None:
+        """Add to what is known of the step in progress. Callable from a node's thread."""
         if self._on_exit:
             self._kept.update(records)
         else:
-            rows = self._input_rows()
-            rows += [self.writer.row(key, data) for key, data in records.items()]
+            rows = [] if self._input is None else self._input_rows()
             self._has_begun = True
-            self.store.put(rows, self.run.hold)
+            self.store.put(rows + self.writer.rows(records), self.run.hold)
 
-    def _record_failure(self, attempt: Attempt, error: Exception) -> None:
+    def record_effect(self, name: str, result: Any, what: str) -> None:
+        self.record({r.EFFECT + name: self.writer.codec.encode(result, what)})
+
+    def erase_answer(self, question: str) -> None:
+        self.record({r.ANSWER + question: None})
+
+    def _record_pause(self, step: Step, task: Task, pause: Pause) -> None:
+        what = f"the interrupt() value of node {task.node.name!r}"
+        try:
+            data = self.writer.codec.encode(r.pack_interrupts(pause.interrupts), what)
+        except SerializationError as error:
+            self._record_failure(step, [task], error)
+            raise error from None
+        self.record({r.PAUSE + task.key: data, r.ERROR + task.key: None})
+
+    def _record_failure(self, step: Step, tasks: list[Task], error: BaseException) -> None:
+        """These tasks are to run again, and may be given a new answer for their last one."""
+        records = self.writer.encode({r.ERROR + task.key: _describe(error) for task in tasks})
         with suppress(SerializationError):  # the input cannot be saved, and that is the lesser news
-            self._record({r.ERROR + attempt.task.key: self.writer.encode(repr(error), "an error")})
-        ledger = self.ledger
-        if ledger.journal and (question := ledger.last_answer.get(attempt.task_id)):
-            ledger.journal._record({r.REOPENED + question: self.writer.encode(True, "a flag")})
+            self.record(records | {r.RESULT + task.key: None for task in tasks})
+        root, taken = self.ledger.journal, self.ledger.last_answer
+        if root is not None and taken:
+            questions = filter(None, [taken.get(step.id_of(task)) for task in tasks])
+            root.record(self.writer.encode({r.REOPENED + q: True for q in questions}))
+
+    def _reject(self, step: Step, rejected: Sequence[Outcome], error: BaseException) -> None:
+        """The step cannot commit. Keep the results of the tasks that are not to blame."""
+        last, self._last = self._last, None
+        tasks = [outcome.task for outcome in rejected]
+        if last is not None and last not in rejected:
+            try:
+                self.record(self.writer.result(last, step.values))
+            except SerializationError:
+                tasks.append(last.task)
+        self._record_failure(step, tasks, error)
+
+    def _refuse(
+        self, step: Step, buffer: WriteBuffer, error: SerializationError, *, has_base: bool
+    ) -> SerializationError:
+        """The new state cannot be saved, so the thread stays where it was."""
+        rejected, last = buffer.outcomes, self._last
+        try:
+            if last is not None:
+                rejected = [last]
+                self.writer.result(last, step.values)
+                rejected = buffer.outcomes
+        except SerializationError as own:  # it names the node too
+            error = own
+        if has_base:
+            self._reject(step, rejected, error)
+        return error
+
+    def _save_ending(self, run: Run, error: BaseException) -> None:
+        step = run.step
+        if step is not None and step.buffer is not None:  # its barrier failed
+            self._reject(step, step.buffer.rejected or step.buffer.outcomes, error)
+        elif step is not None and self._last is not None:
+            with suppress(SerializationError):  # it runs again, and fails then
+                self.record(self.writer.result(self._last, step.values))
+        elif step is None and isinstance(error, Pause):
+            self.record(self.writer.encode({r.BREAKPOINT: True}))
+        if run.parent is None and isinstance(error, BadAnswer):
+            self.erase_answer(error.interrupt_id)
+        if self._undo and self.ledger.rejected is not None:
+            self.record(self.writer.encode(self._undo))  # the corrected Command will bring it again
+        if self._on_exit:
+            rows = self._input_rows() if self._behind is None else [self._checkpoint(self._behind)]
+            self._has_begun = True
+            self.store.put(rows + self.writer.rows(self._kept), run.hold)
 
     def _input_rows(self) -> list[Row]:
         """The input's checkpoint, which waits until the input is known to be valid."""
-        step, self._input = self._input, None
-        if step is None or (self._on_exit and self.run.lap):
+        if (step := self._input) is None:
             return []
-        parent_id, number = self.run.checkpoint_id, step.number - 1
-        row = self.writer.checkpoint(
-            "input", number, 0, step.values, step.plan, settles=self.writer.is_head
-        )
-        self._announce("input", number, 0, step.values, step.plan, parent_id)
+        number = step.number - 1
+        row = self.writer.checkpoint("input", number, 0, step.values, step.plan, _NO_CAUSE)
+        self._input = None
+        self._announce("input", number, 0, step.values, step.plan)
         return [row]
 
-    def _checkpoint(self) -> Row:
-        run = self.run
-        return self.writer.checkpoint(
-            "loop", run.number, run.lap, run.values, run.plan, ran=self._ran, jumps=self._jumps
-        )
-
-    def _announce(
-        self, source: str, number: int, lap: int, values: Any, plan: Plan, parent_id: str | None
-    ) -> None:
+    def _checkpoint(self, cause: r.Cause) -> Row:
+        run, self._behind = self.run, None
+        plan = run.plan if run.plan.tasks else Plan()  # no half-filled join outlives its run
+        row = self.writer.checkpoint("loop", run.number, run.lap, run.values, plan, cause)
         if self._is_streamed:
-            event = checkpoint_event(self.writer, source, number, lap, values, plan, parent_id)
-            self.recent.append(event)
+            self._announce("loop", run.number, run.lap, run.values, plan)
+        return row
+
+    def _announce(self, source: str, number: int, lap: int, values: Any, plan: Plan) -> None:
+        if self._is_streamed:
+            event = checkpoint_event(self.writer, source, number, lap, values, plan)
+            self.recent = [*self.recent, event]
+
+
+def _describe(error: BaseException) -> str:
+    try:
+        return repr(error)
+    except Exception:
+        return type(error).__name__
 
 
 def _status(run: Run, error: BaseException | None) -> str:

@@ -6,7 +6,7 @@ docs/storage.md describes these layouts. Saved threads depend on them, so they o
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 from ..._control import Interrupt, Overwrite
 from ..._errors import CheckpointError, listed
@@ -16,19 +16,49 @@ from ..._topology import START
 from ..program import Plan, Program, Task, task_key
 from ..run import Outcome
 
-# Record keys. The first three end in a task's key, and the next two in an interrupt's id.
+# Record keys. These end in a task's key,
 RESULT: Final = "result:"
 PAUSE: Final = "pause:"
 ERROR: Final = "error:"
+# these in an interrupt's id,
 ANSWER: Final = "answer:"
 REOPENED: Final = "reopened:"
+# and these in a task's id with a `once` key, and in a field's name.
 EFFECT: Final = "once:"
+VALUE: Final = "value:"
+ADDED: Final = "added"
 BREAKPOINT: Final = "breakpoint"
-EDIT: Final = "edit"
 
 WROTE: Final = "__wrote__"  # stored as a field of a subgraph node's state
 
 TaskRow = list[Any]  # [node], [START, writes], or [node, payload, origin, index, timeout]
+
+
+class Cause(NamedTuple):
+    """How a plan came about, which `update_state` needs in order to revise only a part of it."""
+
+    ran: list[str]  # the nodes of the last step
+    goto: list[str]  # the keys of the tasks that a `Command` named
+    routed: dict[str, list[str]]  # by node: what its routers chose, as names and Sends' origins
+    as_node: str | None = None  # the node that an update stood for
+
+
+def cause_of(outcomes: Iterable[Outcome], last: Plan) -> Cause:
+    ran, goto, routed, _ = cause = Cause([], [], {})
+    for outcome in outcomes:
+        node = outcome.task.node
+        if node.name not in ran:
+            ran.append(node.name)
+        if outcome.jumps:
+            goto += [task.key for task in outcome.jumps]
+        if node.routers and outcome.follows_edges:
+            chosen = routed.setdefault(node.name, [])
+            for task in outcome.goto:
+                if task.node.name not in chosen and task not in last.held:
+                    chosen.append(task.node.name)
+            if outcome.sends:
+                chosen += {task.origin: None for task in outcome.sends}
+    return cause
 
 
 def pack_writes(writes: Iterable[Write]) -> list[list[Any]]:
@@ -70,8 +100,14 @@ def key_of(row: TaskRow) -> str:
     return task_key(row[0], *row[2:4])
 
 
-def pack_plan(plan: Plan, body: dict[str, Any]) -> None:
-    body["tasks"] = [pack_task(task) for task in plan.tasks]
+def pack_plan(plan: Plan, cause: Cause, body: dict[str, Any]) -> None:
+    body["tasks"], body["ran"] = [pack_task(task) for task in plan.tasks], cause.ran
+    if cause.goto:
+        body["goto"] = cause.goto
+    if cause.routed:
+        body["routed"] = cause.routed
+    if cause.as_node:
+        body["as_node"] = cause.as_node
     if plan.held:
         body["held"] = [pack_task(task) for task in plan.held]
     if plan.arrived:

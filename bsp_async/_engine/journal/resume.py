@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any, NamedTuple
 
 from ..._control import MISSING, Command, Interrupt
-from ..._errors import EmptyInputError, InvalidGraphError, InvalidResumeError
-from ..barrier import barrier, paused_values
+from ..._errors import EmptyInputError, InvalidArgumentError, InvalidResumeError
+from ..barrier import barrier
 from ..entry import Entry, begin
 from ..execute.node import read_patch
 from ..execute.routing import follow
 from ..ledger import Ledger
-from ..program import Plan, Program, Task
-from ..run import Attempt, Outcome, Run, Step, WriteBuffer
+from ..run import Attempt, Outcome, Step, WriteBuffer
 from . import records as r
 from .answers import match_answers
 from .saved import Saved
@@ -21,48 +21,41 @@ from .writer import Writer
 
 
 class Resumption(NamedTuple):
+    """The unfinished step that a run goes on with."""
+
     source: str
     results: dict[str, Outcome]
     parked: dict[str, tuple[Interrupt, ...]]
-    unchecked: list[str] | None
+    unchecked: list[str] | None  # who ran last, if the run ended before breakpoints were tried
+    undo: dict[str, Any]  # the records that take back the input's `update` and `goto`
 
 
 async def enter_root(
     writer: Writer, ledger: Ledger, entry: Entry, checkpoint_id: str | None
 ) -> Resumption | None:
-    """Set the run's values and plan. None for a new input."""
-    run, store, command = writer.run, writer.store, entry.command
-    previous = store.lease.previous if store.lease else None
-    saved = await writer.load(checkpoint_id) if previous or checkpoint_id else None
+    """Set the run's values and plan. None for a new input. If this raises, nothing is written."""
+    store, command = writer.store, entry.command or Command()
+    saved = await writer.load(checkpoint_id) if store.previous or checkpoint_id else None
     if entry.writes is not None:
         _start_over(writer, saved, entry)
         return None
-    is_answer = command is not None and command.resume is not MISSING
+    is_answer = command.resume is not MISSING
     if saved is None or (is_answer and not saved.tasks):
         raise _nothing_to_continue(store.thread_id, saved, is_answer)
-    restore(writer, saved)
-    records: dict[str, Any] = {}
-    if command is not None and is_answer:
-        is_paused = writer.is_head and previous is not None and previous.status == "interrupted"
-        answers = match_answers(saved, command.resume, store.thread_id, is_paused=is_paused)
-        records |= {r.ANSWER + question: answer for question, answer in answers.items()}
-        saved.answers.update(answers)
-        ledger.is_answering = bool(answers)
-    is_fork = not (is_answer or writer.is_head)
+    saved.restore(writer.run)
+    answers = match_answers(writer, saved, command.resume) if is_answer else {}
     rows: list[Row] = []
-    if is_fork:
-        saved = _fork(writer, saved, rows)
+    if not writer.is_head:
+        saved, rows = _fork(writer, saved, keeps_step=is_answer)
+    edits = await _edit(writer, saved, command)
+    records = {r.ANSWER + question: answer for question, answer in answers.items()}
     records |= {r.REOPENED + question: MISSING for question in saved.under(r.REOPENED)}
-    if command is not None and (command.update is not None or command.goto):
-        records[r.EDIT] = await _edit(writer, saved, command)
-    rows += [
-        writer.row(key, writer.encode(value, "the resume value or update"))
-        for key, value in records.items()
-    ]
-    ledger.answers, ledger.effects = saved.answers, saved.under(r.EFFECT)
-    resumption = _resumption(run, saved, ledger)
-    if rows:
-        store.put(rows)
+    rows += writer.rows(writer.encode(records | edits))
+    ledger.answers, ledger.effects = saved.answers | answers, saved.under(r.EFFECT)
+    ledger.is_answering = bool(answers)
+    undo = {key: saved.records.get(key, MISSING) for key in edits}
+    resumption = _resumption(writer, saved, ledger)._replace(undo=undo)
+    store.put(rows)
     return resumption
 
 
@@ -70,13 +63,14 @@ async def enter_child(writer: Writer, ledger: Ledger) -> Resumption | None:
     run = writer.run
     assert run.parent is not None
     attempt = run.parent.attempt
-    above = attempt.step.run
-    if above.journal is not None:
-        parent = above.journal.writer
-        # An early attempt's parent checkpoint is not written yet.
-        writer.parents = {**parent.parents, parent.ns: above.checkpoint_id}
-    if not (run.is_persistent or attempt.step.restored is not None or attempt.number > 1):
-        return None  # this task has not run before, so there is nothing to look for
+    step, above = attempt.step, attempt.step.run
+    assert above.journal is not None
+    parent = above.journal.writer
+    writer.labels["parents"] = {**parent.labels.get("parents", {}), parent.ns: above.checkpoint_id}
+    if not run.is_persistent:
+        writer.labels["caller"] = [above.id, step.lap]  # so that a prune drops it with that step
+        if step.restored is None and attempt.number == 1:
+            return None  # this task has not run before, so there is nothing to look for
     await writer.store.flush()
     saved = await writer.load(None)
     if saved is None:
@@ -84,115 +78,96 @@ async def enter_child(writer: Writer, ledger: Ledger) -> Resumption | None:
     if saved.body["run"] != run.id:  # checkpointer=True, and this is a new call
         _start_over(writer, saved, Entry(run.plan.tasks[0].arg, {}, None))
         return None
-    restore(writer, saved)
-    return _resumption(run, saved, ledger)
-
-
-def restore(writer: Writer, saved: Saved, *, with_plan: bool = True) -> None:
-    run, body = writer.run, saved.body
-    run.id, run.number, run.lap = body["run"], body["step"], body["lap"]
-    run.values = run.program.channels.with_defaults(
-        writer.known_values(saved), for_input=not run.lap
-    )
-    if with_plan:
-        run.plan = r.unpack_plan(body, run.program)
-    if run.wrote is not None:
-        run.wrote = saved.wrote
-
-
-def finished_writes(program: Program, saved: Saved) -> list[Outcome]:
-    """The finished tasks' writes, in plan order. Their nodes need not exist any more."""
-    return [
-        Outcome(
-            Task(program.node(row[0]) or program.start),
-            r.unpack_writes(saved.results[key]["writes"] or (), program),
-        )
-        for key, row in saved.tasks.items()
-        if key in saved.results
-    ]
-
-
-def shown_values(run: Run, saved: Saved, values: dict[str, Any]) -> dict[str, Any]:
-    """The values with the unfinished step's finished tasks merged in."""
-    outcomes = finished_writes(run.program, saved)
-    if not outcomes:
-        return values
-    return paused_values(Step(run, saved.body["step"] + 1, 1, values, Plan(), 0), outcomes)
+    saved.restore(run)
+    resumption = _resumption(writer, saved, ledger)
+    # Answers are kept by the root, so a snapshot of this namespace cannot tell what is answered.
+    answered = {
+        r.PAUSE + key: r.pack_interrupts(item for item in asked if item.id not in ledger.answers)
+        for key, asked in saved.pauses.items()
+        if any(item.id in ledger.answers for item in asked)
+    }
+    writer.store.put(writer.rows(writer.encode(answered)), run.hold)
+    return resumption
 
 
 def _start_over(writer: Writer, saved: Saved | None, entry: Entry) -> None:
     """New input drops the thread's unfinished work, but keeps what `get_state` showed."""
     run, values = writer.run, {}
     if saved is not None:
-        committed = run.program.channels.with_defaults(writer.known_values(saved), for_input=True)
-        values = shown_values(run, saved, committed)
-        for name, value in values.items():
-            if value is not committed.get(name, MISSING):
-                writer.changes[name] = None
-        if run.wrote is not None:
+        committed = saved.known_values(run.program, for_input=True)
+        values = saved.with_finished(run, committed)
+        writer.changes |= dict.fromkeys(_changed(committed, values))
+        if saved.wrote is not None:
             writer.changes[r.WROTE] = None
         run.number = saved.body["step"] + 1
     begin(run, entry, values)
 
 
-def _fork(writer: Writer, saved: Saved, rows: list[Row]) -> Saved:
-    """Replay under new task ids, so that every task reruns and every question is asked anew."""
-    run, body = writer.run, saved.body
-    del run.id
+def _fork(writer: Writer, saved: Saved, *, keeps_step: bool) -> tuple[Saved, list[Row]]:
+    """Make a copy of an older checkpoint the thread's newest.
+
+    An answer moves that checkpoint's paused step along. A replay gets new task ids instead, so
+    that every task runs again and every question is asked anew.
+    """
+    run = writer.run
+    records = {}
+    if keeps_step:
+        records = {k: v for k, v in saved.records.items() if not k.startswith((r.VALUE, r.ADDED))}
+        writer.is_head = True  # which has the new checkpoint clear the old one's records
+    else:
+        del run.id
     run.number += 1
-    row = writer.checkpoint(
-        "fork", run.number, run.lap, run.values, run.plan,
-        ran=body["ran"], jumps=body.get("goto", ()), settles=False,
-    )  # fmt: skip
-    rows.append(row)
-    return Saved(saved.checkpoint._replace(body={**body, "source": "fork"}), {})
+    row = writer.checkpoint("fork", run.number, run.lap, run.values, run.plan, saved.cause)
+    copy = saved.checkpoint._replace(body={**saved.body, "source": "fork"})
+    return Saved(copy, records), [row, *writer.rows(writer.encode(records))]
 
 
 async def _edit(writer: Writer, saved: Saved, command: Command[Any]) -> dict[str, Any]:
-    """Apply the `update` and `goto` of an input `Command` ahead of the pending tasks."""
+    """Apply the `update` and `goto` of an input `Command`, and return their records."""
     run = writer.run
     if command.graph is not None:
-        raise InvalidGraphError("A Command given as input cannot have `graph`. Leave it out.")
-    # A lap of its own for each edit, so that its Sends get keys that no others have.
-    step = Step(
-        run, run.number, -1 - len(saved.tasks) - run.lap, run.values, run.plan, run.remaining
-    )
+        raise InvalidArgumentError("A Command given as input cannot have `graph`. Leave it out.")
+    if command.update is None and not command.goto:
+        return {}
+    step = Step(run, run.number, run.lap or 1, run.values, run.plan, run.remaining)
     outcome = Outcome(run.program.start.task, ())
     if command.update is not None:
         outcome.writes = read_patch(run, command.update, "The input's update", pairs=True)
     await follow(Attempt(step, outcome.task, run.scope), outcome, command.goto, "The input's goto")
-    added = [
-        task
-        for task in dict.fromkeys([*outcome.goto, *outcome.sends])
-        if task not in run.plan.tasks
-    ]
+    origin = os.urandom(8).hex()  # or they would share keys with an earlier Command's
+    for sent in outcome.sends:
+        sent.origin = origin
+    added = [task for task in dict.fromkeys(outcome.goto) if task not in run.plan.tasks]
+    added += outcome.sends
     run.values = barrier(step, WriteBuffer([outcome]))
     run.plan = run.plan._replace(tasks=[*run.plan.tasks, *added])
-    changed = {n: v for n, v in run.values.items() if v is not step.values.get(n, MISSING)}
-    changed |= {name: run.values[name] for name, _ in outcome.writes}
+    changed = [*_changed(step.values, run.values), *(name for name, _ in outcome.writes)]
     writer.changes |= dict.fromkeys(changed)
-    return {
-        "values": {**saved.edit["values"], **changed},
-        "tasks": saved.edit["tasks"] + [r.pack_task(task) for task in added],
-    }
+    records = {r.VALUE + name: run.values[name] for name in changed}
+    if added:
+        records[r.ADDED] = [*saved.records.get(r.ADDED, ()), *map(r.pack_task, added)]
+    return records
 
 
-def _resumption(run: Run, saved: Saved, ledger: Ledger) -> Resumption:
+def _changed(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
+    return [name for name, value in new.items() if value is not old.get(name, MISSING)]
+
+
+def _resumption(writer: Writer, saved: Saved, ledger: Ledger) -> Resumption:
+    run, source = writer.run, saved.body["source"]
     results = {
         task.key: r.unpack_outcome(saved.results[task.key], task, run.program)
         for task in run.plan.tasks
         if task.key in saved.results
     }
     parked = {
-        key: interrupts
-        for key, interrupts in saved.pauses.items()
-        if ledger.is_answering
-        and interrupts
-        and not any(i.id in ledger.answers for i in interrupts)
+        key: asked
+        for key, asked in saved.pauses.items()
+        if ledger.is_answering and asked and not any(item.id in ledger.answers for item in asked)
     }
-    source = saved.body["source"]
-    is_unchecked = source == "loop" and not saved.records and bool(saved.tasks)
-    return Resumption(source, results, parked, saved.body["ran"] if is_unchecked else None)
+    has_started = any(not key.startswith((r.VALUE, r.ADDED)) for key in saved.records)
+    is_unchecked = source == "loop" and saved.checkpoint.body["tasks"] and not has_started
+    return Resumption(source, results, parked, saved.cause.ran if is_unchecked else None, {})
 
 
 def _nothing_to_continue(thread_id: str, saved: Saved | None, is_answer: bool) -> Exception:

@@ -8,21 +8,26 @@ from ..._control import Interrupt
 from ...checkpoint import BaseCheckpointSaver
 from ...checkpoint._chain import Chain, Checkpoint, restore
 from ...checkpoint._codec import Codec
+from ..barrier import paused_values
+from ..program import Plan, Program, Task
+from ..run import Outcome, Run, Step
 from . import records as r
 
 
 class Saved:
-    """Reading this needs no graph, so a thread stays readable after its nodes have changed."""
+    """Reading this needs no plan, so a thread stays readable after its nodes have changed."""
 
     def __init__(self, checkpoint: Checkpoint, records: dict[str, Any]) -> None:
         self.id = checkpoint.id
         self.checkpoint = checkpoint
         self.records = records
-        self.edit: dict[str, Any] = records.get(r.EDIT) or {"values": {}, "tasks": []}
-        self.values = {**checkpoint.values, **self.edit["values"]}
-        self.has_wrote = r.WROTE in self.values
-        self.wrote: list[list[Any]] = self.values.pop(r.WROTE, [])
-        self.body = {**checkpoint.body, "tasks": checkpoint.body["tasks"] + self.edit["tasks"]}
+        self.edited = self.under(r.VALUE)
+        self.values = {**checkpoint.values, **self.edited}
+        self.wrote: list[list[Any]] | None = self.values.pop(r.WROTE, None)
+        body, added = checkpoint.body, records.get(r.ADDED, [])
+        self.body = {**body, "tasks": body["tasks"] + added}
+        goto = [*body.get("goto", ()), *map(r.key_of, added)]
+        self.cause = r.Cause(body["ran"], goto, body.get("routed", {}), body.get("as_node"))
         self.tasks: dict[str, r.TaskRow] = {r.key_of(row): row for row in self.body["tasks"]}
         self.results = self.under(r.RESULT)
         self.answers = self.under(r.ANSWER)
@@ -43,6 +48,39 @@ class Saved:
     def open_questions(self) -> list[Interrupt]:
         return [item for key in self.tasks for item in self.unanswered(key)]
 
+    def known_values(self, program: Program, *, for_input: bool) -> dict[str, Any]:
+        """A field added since gets its default. One that is gone stays in the store, unseen."""
+        names = program.channels.names
+        values = {name: value for name, value in self.values.items() if name in names}
+        return program.channels.with_defaults(values, for_input=for_input)
+
+    def finished(self, program: Program) -> list[Outcome]:
+        """The finished tasks' writes, in plan order. Their nodes need not exist any more."""
+        return [
+            Outcome(
+                Task(program.node(row[0]) or program.start),
+                r.unpack_writes(self.results[key]["writes"] or (), program),
+            )
+            for key, row in self.tasks.items()
+            if key in self.results
+        ]
+
+    def with_finished(self, run: Run, values: dict[str, Any]) -> dict[str, Any]:
+        """`values` with the finished tasks merged in."""
+        if not self.results:
+            return values
+        step = Step(run, self.body["step"] + 1, 1, values, Plan(), 0)
+        return paused_values(step, self.finished(run.program))
+
+    def restore(self, run: Run, *, with_plan: bool = True) -> None:
+        body = self.body
+        run.id, run.number, run.lap = body["run"], body["step"], body["lap"]
+        run.values = self.known_values(run.program, for_input=not run.lap)
+        if with_plan:
+            run.plan = r.unpack_plan(body, run.program)
+        if run.wrote is not None:
+            run.wrote = self.wrote or []
+
 
 async def load(
     saver: BaseCheckpointSaver, codec: Codec, thread_id: str, ns: str, checkpoint_id: str | None
@@ -51,6 +89,5 @@ async def load(
     if stored is None:
         return None
     checkpoint, chain = restore(codec, stored.chain)
-    return Saved(
-        checkpoint, {key: codec.decode(data) for key, data in stored.records.items()}
-    ), chain
+    records = {key: codec.decode(data) for key, data in stored.records.items()}
+    return Saved(checkpoint, records), chain

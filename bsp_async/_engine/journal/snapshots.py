@@ -66,22 +66,11 @@ def _result(program: Program | None, record: dict[str, Any]) -> Any:
 
 
 def checkpoint_event(
-    writer: Writer,
-    source: str,
-    number: int,
-    lap: int,
-    values: dict[str, Any],
-    plan: Plan,
-    parent_id: str | None,
+    writer: Writer, source: str, number: int, lap: int, values: dict[str, Any], plan: Plan
 ) -> dict[str, Any]:
     """The chunk for the `checkpoints` stream mode."""
-    run, thread_id = writer.run, writer.store.thread_id
-    body = {
-        "source": source,
-        "step": number,
-        "parents": writer.parents,
-        "metadata": writer.metadata,
-    }
+    run, thread_id, parent_id = writer.run, writer.store.thread_id, writer.parent_id
+    body = {"source": source, "step": number, **writer.labels}
     return {
         "config": address(thread_id, writer.ns, run.checkpoint_id),
         "parent_config": address(thread_id, writer.ns, parent_id) if parent_id else None,

@@ -34,6 +34,7 @@ def codec_for(program: Program, saver: BaseCheckpointSaver) -> Codec:
 
 class Store:
     lease: Lease | None = None
+    previous: ThreadInfo | None = None  # the thread as it was found
 
     def __init__(
         self,
@@ -62,14 +63,16 @@ class Store:
     async def acquire(self, run: Run) -> None:
         key = id(self.saver), self.thread_id
         holder = _holders.get(key)
+        if holder is not None and not self._wait:
+            await asyncio.sleep(0)  # a stream that was just dropped is cancelled in the next turn
         wait = self._wait or (holder is not None and holder.scope.cancelled)
         self._run, self._loop = run, run.tree.loop
         self.lease = await self.saver.acquire(
             self.thread_id, graph=run.program.name, owner=self._owner, wait=wait
         )
-        _holders[key] = run
+        _holders[key], self.previous = run, self.lease.previous
         if self._admit is not None:
-            self._admit(self.lease.previous)
+            self._admit(self.previous)
         self.lease.watch(lambda: self._stop(lost(self.thread_id)), self._cancel)
 
     async def release(self, status: str | None) -> None:
@@ -92,6 +95,11 @@ class Store:
                 if _holders.get(key := (id(self.saver), self.thread_id)) is self._run:
                     del _holders[key]
 
+    @property
+    def is_settled(self) -> bool:
+        """Whether everything queued so far is written."""
+        return not self._is_writing and self._failure is None
+
     def _cancel(self) -> None:
         self._stop(RunCancelledError(f"The run on thread {self.thread_id!r} was asked to stop."))
 
@@ -101,6 +109,8 @@ class Store:
 
     def put(self, rows: list[Row], hold: Hold | None = None) -> None:
         """Queue rows, which are written in order and together. Callable from any thread."""
+        if not rows:
+            return
         if hold is not None and (held := holding(hold)) is not None:
             held.defer(lambda: self.put(rows, held.parent))
         elif running_loop() is not self._loop:

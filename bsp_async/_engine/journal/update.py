@@ -2,25 +2,30 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from ..._control import Overwrite
-from ..._errors import InvalidUpdateError, listed, nearest
-from ..._state.isolation import same
+from ..._errors import InvalidUpdateError, NoCheckpointerError, listed, nearest
+from ..._state.patches import Write
 from ..._topology import END, START
 from ..barrier import barrier, preview
 from ..execute.node import read_result
 from ..execute.routing import route
 from ..plan import plan_after
-from ..program import Plan, Task
-from ..run import Attempt, Outcome, Step, WriteBuffer, task_id
+from ..program import Node, Plan, Task
+from ..run import Attempt, Outcome, Step, WriteBuffer
+from ..tasks import inline
 from ..wrote import note_writes
 from . import records as r
-from .resume import finished_writes, restore
+from .changes import note_changes
+from .replan import Replan
 from .saved import Saved
+from .store import Row
 from .writer import Writer
 
 _INPUT, _COPY = "__input__", "__copy__"
+_OF_A_TASK = (r.RESULT, r.PAUSE, r.ERROR)
 
 
 class Update:
@@ -29,174 +34,200 @@ class Update:
     def __init__(self, writer: Writer, saved: Saved | None, patch: Any) -> None:
         self.writer, self.run, self.saved, self.patch = writer, writer.run, saved, patch
         self.source = "update"
-        self.ran: list[str] = saved.body["ran"] if saved else []
-        self.jumps: set[str] = set(saved.body.get("goto", ())) if saved else set()
-        # An old checkpoint forks: its tasks all run again.
-        self.records = dict(saved.records) if saved and writer.is_head else {}
-        self.records.pop(r.EDIT, None)
+        self.cause = saved.cause if saved else r.Cause([], [], {})
+        # What is known of the pending step. An older checkpoint forks, so its tasks all run again.
+        self.records = {
+            key: value
+            for key, value in (saved.records.items() if saved and writer.is_head else ())
+            if not key.startswith((r.VALUE, r.ADDED))
+        }
 
-    async def apply(self, as_node: str | None, wanted_task: str | None) -> None:
+    async def apply(self, as_node: str | None, task_id: str | None) -> list[Row]:
         run, saved = self.run, self.saved
         if saved is None:
             run.values = run.program.channels.with_defaults({}, for_input=True)
         else:
-            restore(self.writer, saved, with_plan=as_node != END)
-            self.jumps.update(map(r.key_of, saved.edit["tasks"]))
+            saved.restore(run, with_plan=as_node not in (END, _INPUT))
         if as_node in (END, _COPY) and self.patch is not None:
             raise InvalidUpdateError(f"as_node={as_node!r} writes nothing, so pass values=None.")
         if as_node == END:
-            self._commit(finished_writes(run.program, saved) if saved else [])
-            run.plan, self.records = Plan(), {}
+            self._commit(saved.finished(run.program) if saved and self.records else [])
+            self._begin_step(Plan(), r.Cause([END], [], {}))
         elif as_node == _COPY:
             self.source = "fork"
         elif as_node == _INPUT:
             await self._as_input()
-        elif (pending := self._pending(as_node, wanted_task)) is not None:
+        elif pending := self._pending(as_node, task_id):
+            as_node = pending[0].node.name
             await self._finish(pending)
         else:
-            await self._replan(self._infer() if as_node is None else as_node)
-        self._save()
+            await self._replan(as_node)
+        self._conclude_step()
+        if as_node in self.cause.ran and len(self.cause.ran) > 1:
+            self.cause = self.cause._replace(as_node=as_node)
+        return self._rows()
 
-    def _pending(self, as_node: str | None, wanted: str | None) -> Task | None:
-        run = self.run
-        if as_node == START and wanted is None:
-            return None
-        for task in run.plan.tasks:
-            if r.RESULT + task.key in self.records or as_node not in (None, task.node.name):
-                continue
-            if wanted == task_id(run.id, run.lap, task.key) or (as_node and wanted is None):
-                return task
-        if wanted is not None:
+    @property
+    def withdrawn(self) -> set[str]:
+        """After `apply`: the ids of the questions that are asked no longer."""
+        return {
+            question.id
+            for key, asked in (self.saved.pauses.items() if self.saved else ())
+            if r.PAUSE + key not in self.records or r.RESULT + key in self.records
+            for question in asked
+        }
+
+    def _pending(self, as_node: str | None, task_id: str | None) -> list[Task]:
+        """The tasks of the pending step that the update stands for."""
+        tasks = [task for task in self.run.plan.tasks if as_node in (None, task.node.name)]
+        if task_id is None:
+            return [] if as_node in (None, START) else tasks
+        step = self._step()
+        if not (tasks := [task for task in tasks if step.id_of(task) == task_id]):
+            of = f" of node {as_node!r}" if as_node else ""
             raise InvalidUpdateError(
-                f"No unfinished task has the id {wanted!r}. Take one from get_state(config).tasks."
+                f"No pending task{of} has the id {task_id!r}. See get_state(config).tasks."
             )
-        return None
-
-    def _infer(self) -> str:
-        if len(self.ran) > 1:
-            raise InvalidUpdateError(
-                f"Ambiguous update: {listed(self.ran)} ran together in the last step. Say which "
-                f"one it stands for: update_state(config, values, as_node={self.ran[0]!r})."
-            )
-        return self.ran[0] if self.ran else START
-
-    def _step(self, lap: int) -> Step:
-        run = self.run
-        return Step(run, run.number + 1, lap, run.values, Plan(), run.remaining)
-
-    async def _outcome(self, step: Step, task: Task, kept: list[Task]) -> Outcome:
-        attempt = Attempt(step, task, self.run.scope)
-        outcome = await read_result(attempt, self.patch)
-        outcome.goto = [*(t for t in kept if not t.origin), *outcome.goto]
-        outcome.sends = [*(t for t in kept if t.origin), *outcome.sends]
-        for index, sent in enumerate(outcome.sends):
-            if sent not in kept:
-                sent.index = index
-        self.jumps.update(task.key for task in outcome.jumps)
-        return await route(attempt, outcome)
-
-    def _commit(self, outcomes: list[Outcome]) -> None:
-        run, step, buffer = self.run, self._step(self.run.lap), WriteBuffer(outcomes)
-        run.values = barrier(step, buffer)
-        self.writer.note(step, buffer, run.values)
-        if run.wrote is not None:
-            note_writes(run, buffer)
+        return tasks
 
     async def _as_input(self) -> None:
         run = self.run
-        attempt = Attempt(self._step(run.lap), run.program.start.task, run.scope)
-        self._commit([await read_result(attempt, self.patch)])
-        run.plan, run.lap = Plan([Task(run.program.start, [])]), 0
-        self.source, self.ran, self.records = "input", [], {}
+        start = run.program.start
+        finished = self.saved.finished(run.program) if self.saved and self.records else []
+        self._commit(finished)
+        self._commit([await read_result(Attempt(self._step(), start.task, run.scope), self.patch)])
+        self._begin_step(Plan([Task(start, [])]), r.Cause([], [], {}))
+        self.source, run.lap = "input", 0
         self._renew_id()
 
-    async def _finish(self, task: Task) -> None:
-        """A pending task counts as finished. Its step commits if no other is left."""
-        run = self.run
-        step = self._step(run.lap)
-        outcome = await self._outcome(step, task, [])
-        self._give_way_to(outcome)
-        self.records[r.RESULT + task.key] = r.pack_outcome(outcome)
-        outcomes = [
-            r.unpack_outcome(self.records[r.RESULT + other.key], other, run.program)
-            for other in run.plan.tasks
-            if r.RESULT + other.key in self.records
-        ]
-        if len(outcomes) < len(run.plan.tasks):
-            preview(step, outcomes)  # a bad value fails now, not at the barrier
-            return
-        self._commit(outcomes)
-        run.plan = plan_after(run.program, run.plan, outcomes)
-        run.lap += 1
-        self.ran, self.records = [task.node.name], {}
-        self.jumps = {jump.key for done in outcomes for jump in done.jumps}
+    async def _finish(self, tasks: list[Task]) -> None:
+        """These count as finished without running. The patch is applied once, as the first's."""
+        unfinished = [task for task in tasks if r.RESULT + task.key not in self.records]
+        task, *others = unfinished or tasks
+        attempt = Attempt(self._step(), task, self.run.scope)
+        outcome = await read_result(attempt, self.patch)
+        self._give_way_to(outcome.writes)
+        if (earlier := self._result(task)) is not None:
+            outcome.writes = [*earlier.writes, *outcome.writes]
+            outcome.has_patch |= earlier.has_patch
+            if not outcome.jumps:
+                outcome.jumps = earlier.jumps
+                outcome.goto = [jump for jump in earlier.jumps if not jump.origin]
+                outcome.sends = [jump for jump in earlier.jumps if jump.origin]
+        self.records[r.RESULT + task.key] = r.pack_outcome(await self._route(attempt, outcome))
+        for other in others if unfinished else ():
+            self.records[r.RESULT + other.key] = r.pack_outcome(Outcome(other, ()))
+        # A bad value fails now, not at the barrier.
+        preview(attempt.step, list(filter(None, map(self._result, self.run.plan.tasks))))
 
-    async def _replan(self, name: str) -> None:
-        """The node's edges and routers decide again what is next. Other pending work stays."""
-        run, program, old = self.run, self.run.program, self.run.plan
-        node = program.node(name)
-        if node is None:
-            raise InvalidUpdateError(
-                f"as_node={name!r} is not a node of this graph. {nearest(name, program.nodes)}"
-            )
+    async def _replan(self, as_node: str | None) -> None:
+        run, cause = self.run, self.cause
         if not run.lap:  # an input that was not applied yet gives way to this one
-            old, self.records = Plan(), {}
-        kept = [task for task in old.tasks if task.key in self.jumps]
-        # The lap before, so that a router's Sends come out with the keys that they had.
-        outcome = await self._outcome(self._step(max(run.lap - 1, 0)), node.task, kept)
-        self._give_way_to(outcome)
+            run.plan, self.records = Plan(), {}
+        node = self._node(as_node)
+        attempt = Attempt(self._step(), (node or run.program.start).task, run.scope)
+        outcome = await read_result(attempt, self.patch)
+        has_run = node is None or node.name in cause.ran
+        if node is not None and (as_node or not has_run or node.name in cause.routed):
+            outcome = await self._route(attempt, outcome)
+        else:
+            outcome.follows_edges = False
+        self._give_way_to(outcome.writes)
         self._commit([outcome])
         run.lap = run.lap or 1
-        new = plan_after(program, old, [outcome])
-        fired = [join for join in program.list_joins.values() if join.target in old.tasks]
-        released = [t for t in old.tasks if t.node.waits]
-        tasks = {task.key: task for task in new.tasks}
-        for task in old.tasks:
-            if (twin := tasks.get(task.key)) is not None and not same(twin.arg, task.arg):
-                self._forget(task.key)
-            is_finished = r.RESULT + task.key in self.records
-            if is_finished or task in released or any(join.target is task for join in fired):
-                tasks.setdefault(task.key, task)
-        # Tasks that stay keep their order, which is the order of their writes.
-        order = {task.key: place for place, task in enumerate(old.tasks)}
-        planned = list(tasks.values())
-        if tasks.keys() <= order.keys():
-            planned.sort(key=lambda task: order[task.key])
-        arrived = {j: seen for j, seen in new.arrived.items() if j not in fired or j in old.arrived}
-        run.plan = Plan(planned, [t for t in new.held if t.key not in tasks], arrived)
-        self.ran = [name]
+        finished = {t.key for t in run.plan.tasks if r.RESULT + t.key in self.records}
+        replan = Replan(run.program, run.plan, cause, finished)
+        if has_run:
+            run.plan, self.cause = replan.revise(
+                outcome, self._payload, follows_edges=bool(as_node)
+            )
+        else:
+            run.plan, self.cause = replan.redirect(outcome)
 
-    def _give_way_to(self, outcome: Outcome) -> None:
-        """A finished sibling's older write must not undo the update at the barrier."""
+    def _node(self, as_node: str | None) -> Node | None:
+        """The node that the update stands for. None if the last one to run is not there."""
+        program = self.run.program
+        ran = [self.cause.as_node] if self.cause.as_node else self.cause.ran
+        if as_node is None:
+            if len(ran) > 1:
+                raise InvalidUpdateError(
+                    f"Ambiguous update: {listed(ran)} ran together in the last step. Say which "
+                    f"one it stands for: update_state(config, values, as_node={ran[0]!r})."
+                )
+            return program.node(ran[0] if ran else START)
+        if not isinstance(as_node, str) or (node := program.node(as_node)) is None:
+            raise InvalidUpdateError(
+                f"as_node={as_node!r} is not a node. {nearest(as_node, program.nodes)}"
+            )
+        return node
+
+    async def _route(self, attempt: Attempt, outcome: Outcome) -> Outcome:
+        try:
+            return await inline(route(attempt, outcome), self.run.tree.pacer)
+        except NoCheckpointerError as error:
+            raise InvalidUpdateError(
+                f"A router of {attempt.task.node.name!r} called interrupt(), which update_state "
+                "cannot pause for. Resume with Command(update=...), or use another as_node."
+            ) from error
+
+    def _step(self) -> Step:
+        run = self.run
+        return Step(run, run.number + 1, run.lap, run.values, run.plan, run.remaining)
+
+    def _result(self, task: Task) -> Outcome | None:
+        record = self.records.get(r.RESULT + task.key)
+        return None if record is None else r.unpack_outcome(record, task, self.run.program)
+
+    def _payload(self, task: Task) -> bytes:
+        return self.writer.codec.pack(task.arg, f"the payload of a Send to {task.node.name!r}")
+
+    def _give_way_to(self, writes: Sequence[Write]) -> None:
+        """A finished task's older write must not undo the update at the barrier."""
         fields = self.run.program.channels.fields
-        replaced = {n for n, v in outcome.writes if not fields[n].reducer or type(v) is Overwrite}
+        replaced = {n for n, v in writes if not fields[n].reducer or type(v) is Overwrite}
         for key, record in self.records.items():
             if key.startswith(r.RESULT) and record["writes"]:
                 kept = [row for row in record["writes"] if row[0] not in replaced]
                 self.records[key] = {**record, "writes": kept}
 
-    def _forget(self, key: str) -> None:
-        for prefix in (r.RESULT, r.PAUSE, r.ERROR):
-            self.records.pop(prefix + key, None)
+    def _commit(self, outcomes: list[Outcome]) -> None:
+        if outcomes:
+            run, step, buffer = self.run, self._step(), WriteBuffer(outcomes)
+            run.values = barrier(step, buffer)
+            note_changes(self.writer.changes, step, buffer, run.values)
+            if run.wrote is not None:
+                note_writes(run, buffer)
+
+    def _conclude_step(self) -> None:
+        """With no task left to wait for, the pending step commits."""
+        plan = self.run.plan
+        outcomes = list(filter(None, map(self._result, plan.tasks)))
+        if outcomes and len(outcomes) == len(plan.tasks):
+            self._commit(outcomes)
+            self._begin_step(
+                plan_after(self.run.program, plan, outcomes), r.cause_of(outcomes, plan)
+            )
+
+    def _begin_step(self, plan: Plan, cause: r.Cause) -> None:
+        self.run.plan, self.cause, self.records = plan, cause, {}
+        self.run.lap += 1
 
     def _renew_id(self) -> None:
         if not self.writer.ns:  # a subgraph's id ties it to its parent's task
             vars(self.run).pop("id", None)
 
-    def _save(self) -> None:
+    def _rows(self) -> list[Row]:
         run, writer = self.run, self.writer
         if not writer.is_head:
             self._renew_id()
-        run.number += 1
         keys = {task.key for task in run.plan.tasks}
-        row = writer.checkpoint(
-            self.source, run.number, run.lap, run.values, run.plan,
-            ran=self.ran, jumps=sorted(self.jumps & keys), settles=writer.is_head,
-        )  # fmt: skip
-        carried = [
-            writer.row(key, writer.encode(value, "the update"))
+        self.records = {
+            key: value
             for key, value in self.records.items()
-            if keys
-            and (not key.startswith((r.RESULT, r.PAUSE, r.ERROR)) or key.split(":", 1)[1] in keys)
-        ]
-        writer.store.put([row, *carried])
+            if keys and (not key.startswith(_OF_A_TASK) or key.partition(":")[2] in keys)
+        }
+        keys.update(task.key for task in run.plan.held)
+        cause = self.cause._replace(goto=sorted(keys.intersection(self.cause.goto)))
+        run.number += 1
+        row = writer.checkpoint(self.source, run.number, run.lap, run.values, run.plan, cause)
+        return [row, *writer.rows(writer.encode(self.records))]

@@ -1,23 +1,31 @@
-"""Writes one namespace's checkpoints and records."""
+"""Makes one namespace's rows: its checkpoints, and the records that go with them."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from operator import is_
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ..._control import MISSING
 from ..._errors import InvalidArgumentError, SerializationError
+from ..._topology import START
 from ...checkpoint import RecordRow
-from ...checkpoint._chain import Appended, Chain, Change, Merged
-from ..program import Plan
-from ..run import Outcome, Run, Step, WriteBuffer
+from ...checkpoint._chain import Appended, Chain, Change
+from ..program import Plan, Task
+from ..run import Outcome, Run
 from . import records as r
 from .saved import Saved, load
 from .store import Row, Store, codec_for
 
+Records = dict[str, bytes | None]  # encoded, by key. None erases one.
+
 _SCALARS = (str, int, float, bool)
 _ADDRESS = ("thread_id", "checkpoint_id", "checkpoint_ns")
+_WHAT = {
+    r.ANSWER: "the resume value",
+    r.RESULT: "the update",
+    r.VALUE: "field {!r}",
+    r.ADDED: "a Send in the input's goto",
+}
 
 
 class Writer:
@@ -28,9 +36,11 @@ class Writer:
         self.codec = codec_for(run.program, store.saver)
         self.chain = Chain(self.codec, ns)
         self.changes: dict[str, Change] = {}  # since the last checkpoint
-        self.metadata = _metadata(run.config)
-        self.parents: dict[str, str | None] = {}
-        self.is_head = True
+        self.is_head = True  # False while it stands on an older checkpoint
+        self.parent_id: str | None = None  # of the checkpoint that it stands on
+        self.labels: dict[str, Any] = {}  # the part of the body that is the same in every one
+        if metadata := _metadata(run.config):
+            self.labels["metadata"] = metadata
         self._wrote = 0
 
     async def load(self, checkpoint_id: str | None) -> Saved | None:
@@ -49,81 +59,71 @@ class Writer:
             [newest] = await saver.list_checkpoints(thread_id, self.ns, limit=1)
             self.is_head = newest.id == saved.id
             self.chain.follow(newest.id)
-        self.changes = dict.fromkeys(saved.edit["values"])
-        self.parents = self.parents or saved.body.get("parents", {})
-        self._wrote = len(saved.wrote)
-        self.run.checkpoint_id = saved.id
+        self.changes = dict.fromkeys(saved.edited)
+        for label in saved.body.keys() & ("parents", "caller"):
+            self.labels.setdefault(label, saved.body[label])
+        self._wrote = len(saved.wrote or ())
+        self.run.checkpoint_id, self.parent_id = saved.id, saved.checkpoint.parent_id
         return saved
 
-    def known_values(self, saved: Saved) -> dict[str, Any]:
-        """A field that the graph no longer has is left in the store, and out of the run."""
-        names = self.run.program.channels.names
-        return {name: value for name, value in saved.values.items() if name in names}
-
-    def note(self, step: Step, buffer: WriteBuffer, values: Mapping[str, Any]) -> None:
-        """Remember what a barrier changed, so that only that is encoded."""
-        channels, old, changes = self.run.program.channels, step.values, self.changes
-        for name, writes in buffer.writes.items():
-            reducer, before = channels.fields[name].reducer, old.get(name, MISSING)
-            if name in changes or reducer is None or not reducer.is_bulk(before, writes):
-                changes[name] = None
-            elif type(before) is list:
-                after = values[name]
-                is_intact = channels.validator is None or all(map(is_, before, after))
-                grown = len(after) - len(before)
-                changes[name] = Appended(grown) if is_intact and grown >= 0 else None
-            elif type(before) is dict and channels.validator is None:
-                changes[name] = Merged({key for write in writes for key in write})
-            else:
-                changes[name] = None
-        if channels.validator is not None:  # a model's validators may set any field
-            for name, value in values.items():
-                if value is not old.get(name, MISSING):
-                    changes.setdefault(name, None)
-
     def checkpoint(
-        self,
-        source: str,
-        number: int,
-        lap: int,
-        values: dict[str, Any],
-        plan: Plan,
-        *,
-        ran: Sequence[str] = (),
-        jumps: Iterable[str] = (),
-        settles: bool = True,
+        self, source: str, number: int, lap: int, values: dict[str, Any], plan: Plan, cause: r.Cause
     ) -> Row:
-        body = {"source": source, "step": number, "run": self.run.id, "lap": lap, "ran": list(ran)}
-        r.pack_plan(plan, body)
-        if jumps:
-            body["goto"] = list(jumps)
-        if self.metadata:
-            body["metadata"] = self.metadata
-        if self.parents:
-            body["parents"] = self.parents
-        if (wrote := self.run.wrote) is not None:
+        """The next row, which must then be written. If this raises, nothing has changed."""
+        run = self.run
+        body = {"source": source, "step": number, "run": run.id, "lap": lap, **self.labels}
+        r.pack_plan(plan, cause, body)
+        if (wrote := run.wrote) is not None:
             values = {**values, r.WROTE: wrote}
             self.changes.setdefault(r.WROTE, Appended(len(wrote) - self._wrote))
-        row = self.chain.add(values, self.changes, body, settles=settles)
-        self.changes, self._wrote = {}, len(wrote or ())
-        self.run.checkpoint_id = row.id
+        try:
+            # Another branch's unfinished step keeps its records.
+            row = self.chain.add(values, self.changes, body, settles=self.is_head)
+        except SerializationError:
+            self.changes = dict.fromkeys(self.changes)
+            self.codec.pack(self.labels, "the config's metadata")
+            self._blame([*plan.tasks, *plan.held])
+            raise
+        self.changes, self._wrote, self.is_head = {}, len(wrote or ()), True
+        run.checkpoint_id, self.parent_id = row.id, row.parent_id
         return row
 
-    def encode(self, value: Any, what: str) -> bytes | None:
-        return None if value is MISSING else self.codec.encode(value, what)
-
-    def encode_result(self, outcome: Outcome) -> bytes:
-        node = outcome.task.node
+    def result(self, outcome: Outcome, snapshot: dict[str, Any]) -> Records:
+        """A finished task's record, and any field that it edited deep inside and handed back."""
         try:
-            return self.codec.encode(r.pack_outcome(outcome), "a Send")
+            data = self.codec.encode(r.pack_outcome(outcome), "a task's result")
         except SerializationError:
-            for name, value, *_ in r.pack_writes(outcome.writes):  # to name the field
-                self.codec.encode(value, f"field {name!r}, written by {node.name!r}")
+            for name, value, *_ in r.pack_writes(outcome.writes):
+                self.codec.pack(value, f"field {name!r}, written by {outcome.task.node.name!r}")
+            self._blame(outcome.sends)
             raise
+        records: Records = {r.RESULT + outcome.task.key: data}
+        for name in outcome.handed_back:
+            if name in snapshot and not self.chain.holds(name, snapshot[name]):
+                records |= self.encode({r.VALUE + name: snapshot[name]})
+        return records
 
-    def row(self, key: str, data: bytes | None) -> Row:
-        assert self.chain.head_id is not None
-        return RecordRow(self.ns, self.chain.head_id, key, data)
+    def _blame(self, tasks: Iterable[Task]) -> None:
+        """Raise an error that names the value which cannot be saved, if a task has it."""
+        for task in tasks:
+            if task.origin:
+                self.codec.pack(task.arg, f"the payload of a Send to {task.node.name!r}")
+            elif task.node.name == START:
+                for name, value, *_ in r.pack_writes(task.arg):
+                    self.codec.pack(value, f"field {name!r} of the input")
+
+    def encode(self, records: Mapping[str, Any]) -> Records:
+        """MISSING erases a record."""
+        encoded: Records = {}
+        for key, value in records.items():
+            kind, colon, name = key.partition(":")
+            what = _WHAT.get(kind + colon, "a record").format(name)
+            encoded[key] = None if value is MISSING else self.codec.encode(value, what)
+        return encoded
+
+    def rows(self, records: Records) -> list[Row]:
+        head_id = self.chain.head_id or ""
+        return [RecordRow(self.ns, head_id, key, data) for key, data in records.items()]
 
 
 def _metadata(config: Mapping[str, Any]) -> dict[str, Any]:

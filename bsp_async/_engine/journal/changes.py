@@ -1,0 +1,45 @@
+"""What a barrier changed, so that a checkpoint encodes only that."""
+
+from __future__ import annotations
+
+from operator import is_
+from typing import Any
+
+from ..._control import MISSING
+from ..._state.reducers import Reducer
+from ...checkpoint._chain import Appended, Change, Merged
+from ..run import Step, WriteBuffer
+
+
+def note_changes(
+    changes: dict[str, Change], step: Step, buffer: WriteBuffer, values: dict[str, Any]
+) -> None:
+    """Add the step's changes. `None` has a field encoded again and compared."""
+    channels, old = step.run.program.channels, step.values
+    is_validated = channels.validator is not None
+    for name, writes in buffer.writes.items():
+        reducer = channels.fields[name].reducer
+        if reducer is None or name in changes:
+            changes[name] = None
+        else:
+            changes[name] = _growth(reducer, old.get(name), writes, values[name], is_validated)
+    if is_validated:  # a model's validators may set any field
+        for name, value in values.items():
+            if value is not old.get(name, MISSING):
+                changes.setdefault(name, None)
+
+
+def _growth(
+    reducer: Reducer, before: Any, writes: list[Any], after: Any, is_validated: bool
+) -> Change:
+    is_bulk = reducer.is_bulk(before, writes)
+    if is_bulk and not is_validated:
+        if type(before) is list:
+            return Appended(len(after) - len(before))
+        return Merged({key for write in writes for key in write}) if type(before) is dict else None
+    # Messages may replace or remove older ones, and a validator may rebuild them.
+    if (is_bulk or reducer.prepare) and {type(before), type(after), *map(type, writes)} == {list}:
+        count = sum(map(len, writes))
+        if len(after) == len(before) + count and all(map(is_, before, after)):
+            return Appended(count)
+    return None
