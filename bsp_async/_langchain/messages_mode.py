@@ -37,7 +37,7 @@ class MessagesMode(Hook):
         if (entry := self._shown.get(id_of(message) or id(message))) is None:
             return False
         early = holding(entry[0], early=True)
-        return early is None or not early.decided.done()  # or else its output was thrown away
+        return early is None or not early.is_discarded
 
     def wrap_task(self, perform: Perform) -> Perform:
         async def scanned(attempt: Attempt) -> Outcome:

@@ -1,0 +1,36 @@
+"""Random graphs on bsp_async and on LangGraph: results, stream chunks and histories must match.
+
+python -m benchmarks.differential --graphs 5000
+"""
+
+import asyncio
+from collections import Counter
+
+from benchmarks.differential.clock import JumpingLoop
+from benchmarks.differential.script import Mismatch, Script
+
+
+def check(script: Script) -> Counter[str]:
+    with asyncio.Runner(loop_factory=JumpingLoop) as runner:
+        return runner.run(script.run())
+
+
+def compare(seeds: range) -> None:
+    tally: Counter[str] = Counter()
+    failed = 0
+    for seed in seeds:
+        try:
+            tally += check(Script(seed))
+        except Mismatch as mismatch:
+            print(mismatch, end="\n\n", flush=True)
+            failed += 1
+    print("| Compared | Count |\n|---|---:|")
+    for name, count in [("graphs", len(seeds)), *sorted(tally.items()), ("mismatches", failed)]:
+        print(f"| {name} | {count:,} |")
+    print(f"\nTarget: no mismatch, {'missed' if failed else 'met'}.\n")
+    if failed:
+        raise SystemExit(1)
+
+
+def main(quick: bool) -> None:
+    compare(range(10 if quick else 400))

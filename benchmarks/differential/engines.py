@@ -1,0 +1,36 @@
+"""The two engines under the same names: the imports that a program would change."""
+
+from types import SimpleNamespace
+
+import langgraph.checkpoint.memory
+import langgraph.config
+import langgraph.errors
+import langgraph.graph
+import langgraph.graph.message
+import langgraph.managed
+import langgraph.runtime
+import langgraph.types
+
+import bsp_async
+import bsp_async.checkpoint
+
+
+def _names(*modules):
+    found = {name: value for module in modules for name, value in vars(module).items()}
+    return {name: value for name, value in found.items() if not name.startswith("_")}
+
+
+OURS = SimpleNamespace(**_names(bsp_async.checkpoint, bsp_async), by_name={"merge_order": "name"})
+THEIRS = SimpleNamespace(
+    **_names(
+        langgraph.checkpoint.memory,
+        langgraph.config,
+        langgraph.errors,
+        langgraph.runtime,
+        langgraph.managed,
+        langgraph.graph.message,
+        langgraph.types,
+        langgraph.graph,
+    ),
+    by_name={},
+)

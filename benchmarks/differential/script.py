@@ -1,0 +1,116 @@
+"""Drives one random program on both engines in step, and compares them after each call.
+
+Where they differ on purpose the script ends, and names the row of docs/migration.md in [brackets].
+"""
+
+import warnings
+from collections import Counter
+from pprint import pformat
+from random import Random
+from typing import Any
+
+from benchmarks.differential.engines import OURS, THEIRS
+from benchmarks.differential.moves import Moves
+from benchmarks.differential.shapes import random_shape
+from benchmarks.differential.side import Call, Side
+
+_MOST_CALLS = 8
+_CLASH, _OUT_OF_STEPS = ("InvalidUpdateError",), ("GraphRecursionError",)
+
+
+class Mismatch(AssertionError):
+    pass
+
+
+class Script:
+    def __init__(self, seed: int) -> None:
+        self.seed, self.rng = seed, Random(seed)
+        self.shape = random_shape(self.rng)
+        self.is_saved = self.rng.random() < 0.85
+        self.calls: list[Call] = []
+        self.tally: Counter[str] = Counter()
+
+    async def run(self) -> Counter[str]:
+        """What it exercised. Raises `Mismatch` at the first difference."""
+        with warnings.catch_warnings():
+            for kind in (
+                OURS.UnevenJoinWarning,
+                OURS.UnfinishedJoinWarning,
+                OURS.UnknownKeyWarning,
+            ):
+                warnings.simplefilter("ignore", kind)
+            self.ours = Side(OURS, self.shape, self.seed, self.is_saved)
+            self.theirs = Side(THEIRS, self.shape, self.seed, self.is_saved)
+            moves = Moves(self.rng, self.ours, self.calls)
+            call = moves.new_input()
+            while call and await self._compare(call) and len(self.calls) < _MOST_CALLS:
+                call = moves.choose(is_asked=bool(self.theirs.state.interrupts))
+        return self.tally
+
+    async def _compare(self, call: Call) -> bool:
+        """Whether the script can go on."""
+        self.calls.append(call)
+        ours, theirs = await self.ours.make(call), await self.theirs.make(call)
+        error = ours.get("error")
+        if not (error or call.is_edit) and await self._fails_early(theirs.get("error")):
+            self._require_same({"calls": ours["calls"]}, {"calls": theirs["calls"]})
+            return False
+        self._require_same(ours, theirs)
+        self.tally[f"calls: {call.kind}"] += 1
+        self.tally["tasks"] += len(ours["calls"])
+        self.tally["chunks"] += sum(len(chunks) for *_, chunks in ours["chunks"])
+        self.tally["failures"] += bool(error)
+        if not self.is_saved or (error == _CLASH and not call.is_edit):
+            return False  # [Two writes to one field]
+        if error:
+            self.ours.program.is_broken = self.theirs.program.is_broken = False
+        return await self._compare_threads(call, is_failed=bool(error))
+
+    async def _fails_early(self, their_error: tuple | None) -> bool:
+        """Whether only LangGraph failed, in one of two known ways."""
+        if their_error == _OUT_OF_STEPS:  # [Step budget] It needs one more than it uses.
+            if not self.is_saved:
+                return True
+            await self.ours.look(with_questions=False)
+            return self.ours.state.metadata["step"] == self.calls[-1].limit
+        if their_error == _CLASH and self.is_saved:  # [Two writes to one field] At a pause.
+            await self.ours.look(with_questions=False)
+            return bool(self.ours.state.interrupts)
+        return False
+
+    async def _compare_threads(self, call: Call, *, is_failed: bool) -> bool:
+        # [update_state on a paused thread] LangGraph drops the questions.
+        # [History entries] After a failure it still shows those that were answered.
+        is_stale = is_failed and any(made.kind == "answer" for made in self.calls)
+        with_questions = not (call.is_edit or is_stale)
+        ours = await self.ours.look(with_questions=with_questions)
+        if self.ours.is_at_command and self.ours.state.next:
+            return False  # [History entries] LangGraph does not show the task of an input's goto.
+        try:
+            theirs = await self.theirs.look(with_questions=with_questions)
+        except THEIRS.InvalidUpdateError:
+            return False  # [Two writes to one field] By the finished tasks of an unfinished step.
+        self._require_same(ours, theirs)
+        self.tally["pauses"] += bool(self.ours.state.interrupts)
+        self.tally["history entries"] += len(self.ours.history)
+        return True
+
+    def _require_same(self, ours: Any, theirs: Any) -> None:
+        if ours != theirs:
+            where, ours, theirs = _first_difference(ours, theirs)
+            raise Mismatch(
+                f"Seed {self.seed}: after call {len(self.calls)} ({self.calls[-1].kind}), {where} "
+                f"differs.\nbsp_async: {pformat(ours, width=140)}\n"
+                f"LangGraph: {pformat(theirs, width=140)}"
+            )
+
+
+def _first_difference(ours: Any, theirs: Any, where: str = "") -> tuple[str, Any, Any]:
+    if isinstance(ours, dict) and isinstance(theirs, dict):
+        keys = [key for key in {**ours, **theirs} if ours.get(key, ...) != theirs.get(key, ...)]
+        key = "error" if "error" in keys else keys[0]
+        return _first_difference(ours.get(key, ...), theirs.get(key, ...), f"{where}[{key!r}]")
+    if where in ("['chunks']", "['history']"):
+        place = next(i for i in range(len(ours) + 1) if ours[i : i + 1] != theirs[i : i + 1])
+        return f"{where}[{place}:]", ours[place : place + 2], theirs[place : place + 2]
+    return where, ours, theirs

@@ -1,0 +1,88 @@
+"""One engine's copy of a program, and the calls that can be made on it."""
+
+import asyncio
+from dataclasses import dataclass, field
+from typing import Any
+
+from benchmarks.differential.observing import (
+    chunks_of,
+    error_of,
+    history_of,
+    id_of,
+    plain,
+    state_of,
+)
+from benchmarks.differential.programs import Program
+from benchmarks.differential.shapes import Shape
+
+_THREAD = {"configurable": {"thread_id": "t"}}
+
+
+@dataclass
+class Call:
+    kind: str
+    values: Any = None
+    options: dict[str, Any] = field(default_factory=dict)
+    answers: list[Any] = field(default_factory=list)  # in the order of the questions' text
+    is_by_id: bool = True
+    goto: Any = ()
+    as_node: str | None = None
+    at: int | None = None  # a place in the history
+    limit: int = 500
+
+    @property
+    def is_edit(self) -> bool:
+        return self.kind in ("update", "fork")
+
+
+class Side:
+    def __init__(self, engine, shape: Shape, seed: int, is_saved: bool) -> None:
+        self.engine, self.shape = engine, shape
+        self.program = Program(engine, shape, seed, is_saved=is_saved)
+        self.graph = self.program.graph
+        self.state, self.history = None, []
+        self.commanded: set[str] = set()  # the checkpoints that an input Command added to
+
+    async def make(self, call: Call) -> dict:
+        config = _THREAD if call.at is None else self.history[call.at].config
+        config = {**config, "recursion_limit": call.limit}
+        seen, chunks, self.program.calls = {}, [], []
+        clock = asyncio.get_running_loop().time
+        started = clock()
+        try:
+            if call.is_edit:
+                await self.graph.aupdate_state(config, call.values, call.as_node)
+            elif "stream_mode" in call.options:
+                async for chunk in self.graph.astream(self._input(call), config, **call.options):
+                    chunks.append((round(clock() - started, 6), chunk))
+            else:
+                result = await self.graph.ainvoke(self._input(call), config, **call.options)
+                seen["result"] = plain(result)
+        except Exception as error:
+            seen["error"] = error_of(error)
+        seen["calls"] = sorted(self.program.calls)
+        return {**seen, "chunks": chunks_of(self.shape, chunks, call.options, seen.get("error"))}
+
+    def _input(self, call: Call):
+        if call.kind not in ("command", "answer"):
+            return call.values
+        if call.values:
+            self.commanded.add(id_of(self.state.config))
+        if call.kind == "command":
+            return self.engine.Command(update=call.values, goto=call.goto)
+        questions = sorted(self.state.interrupts, key=lambda question: question.value)
+        by_id = {q.id: answer for q, answer in zip(questions, call.answers, strict=True)}
+        resume = by_id if call.is_by_id else call.answers[0]
+        return self.engine.Command(resume=resume, update=call.values)
+
+    async def look(self, *, with_questions: bool) -> dict:
+        self.state = await self.graph.aget_state(_THREAD, subgraphs=True)
+        self.history = [snapshot async for snapshot in self.graph.aget_state_history(_THREAD)]
+        return {
+            "state": state_of(self.shape, self.state, with_questions=with_questions),
+            "history": history_of(self.history, self.commanded),
+        }
+
+    @property
+    def is_at_command(self) -> bool:
+        return id_of(self.state.config) in self.commanded
