@@ -85,7 +85,7 @@ class Observing(Hook):
                 if id(observer) not in self._faulty:
                     self._faulty.add(id(observer))
                     _log.exception(
-                        "Observer %s failed on %s. The run goes on, and logs no more of its errors.",
+                        "Observer %s failed on %s. The run goes on, and logs no more of these.",
                         type(observer).__name__,
                         kind.__name__,
                     )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from ._paths import critical_path, lookahead_room
 from ._records import RunRecord, StepRecord
@@ -31,7 +31,7 @@ def table(run: RunRecord) -> str:
         names = [node_name(task.node) for task in path.tasks]
         if len(names) > 9:
             names[4:-4] = [f"({len(names) - 8} more)"]
-        lines += _aligned([_HEADER, *_rows(run, now, "")])
+        lines += aligned([_HEADER, *_rows(run, now, "")], _ALIGNED_RIGHT)
         lines.append(f"Critical path: {' -> '.join(names)} ({duration(path.seconds)})")
         lines.append(f"Lookahead could save at most {duration(room)} ({room / (took or 1):.0%}).")
     if run.error is not None:
@@ -107,13 +107,13 @@ def _notes(step: StepRecord, seen: set[str]) -> Iterator[str]:
             yield f"{'paused' if status == 'interrupted' else status}: {tally(nodes)}"
 
 
-def _aligned(rows: list[Row]) -> Iterator[str]:
+def aligned(rows: Sequence[Row], right: Sequence[int] = ()) -> Iterator[str]:
     widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         cells = []
         for place, (cell, width) in enumerate(zip(row, widths, strict=True)):
             gap = " " * (width - _width(cell))
-            cells.append(gap + cell if place in _ALIGNED_RIGHT else cell + gap)
+            cells.append(gap + cell if place in right else cell + gap)
         yield "  ".join(cells).rstrip()
 
 

@@ -1,0 +1,65 @@
+"""The saver that `--db` names, and a graph that uses it."""
+
+from __future__ import annotations
+
+import copy
+from pathlib import Path
+from typing import Any
+
+from .._errors import nearest
+from .._graph.compiled import AnyGraph
+from .._portal import run_sync
+from ..checkpoint import BaseCheckpointSaver, InMemorySaver, ThreadInfo
+from .problems import Problem
+from .target import load_graph
+
+_FIRST_CONTACT = 3  # seconds. A wrong URL should not take as long as riding out a restart.
+
+
+def open_saver(db: str, graph: AnyGraph | None, *, create: bool) -> BaseCheckpointSaver:
+    types: tuple[Any, ...] = graph._saver.types if graph and graph._saver else ()
+    scheme, is_url, rest = db.partition("://")
+    if is_url and scheme in ("postgres", "postgresql"):
+        from ..checkpoint import PostgresSaver
+
+        with PostgresSaver(db, timeout=_FIRST_CONTACT, pool_size=1) as probe:
+            probe.list_threads(limit=1)
+        return PostgresSaver(db, types=types)
+    if is_url and scheme != "sqlite":
+        raise Problem(f"--db takes a SQLite path or a postgresql:// URL, not a {scheme}:// one.")
+    from ..checkpoint import SqliteSaver
+
+    path = rest.removeprefix("/") if is_url else db
+    if not create and not Path(path).expanduser().exists():
+        raise Problem(f"There is no file {path!r}. Check --db.")
+    return SqliteSaver(path, types=types)
+
+
+def with_saver(graph: AnyGraph, saver: BaseCheckpointSaver) -> AnyGraph:
+    saved = copy.copy(graph)
+    saved._checkpointer = saved._saver = saver
+    return saved
+
+
+def outlives_process(saver: BaseCheckpointSaver | None) -> bool:
+    return saver is not None and not isinstance(saver, InMemorySaver)
+
+
+def saver_to_read(
+    target: str | None, db: str | None
+) -> tuple[BaseCheckpointSaver, AnyGraph | None]:
+    graph = None if target is None else load_graph(target)
+    if db is not None:
+        return open_saver(db, graph, create=False), graph
+    if graph is None or graph._saver is None or not outlives_process(graph._saver):
+        raise Problem("Say where the threads are: --db threads.db, or --db postgresql://...")
+    return graph._saver, graph
+
+
+def find_thread(saver: BaseCheckpointSaver, thread_id: str) -> ThreadInfo | None:
+    return run_sync(lambda: saver.get_thread(thread_id))
+
+
+def unknown_thread(saver: BaseCheckpointSaver, thread_id: str) -> Problem:
+    known = [thread.thread_id for thread in saver.list_threads(limit=1000)]
+    return Problem(f"There is no thread {thread_id!r}. {nearest(thread_id, known)}")

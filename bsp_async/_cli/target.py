@@ -1,0 +1,118 @@
+"""Finds the graph that `file.py:name` or `module:name` means."""
+
+from __future__ import annotations
+
+import os
+import sys
+from contextlib import redirect_stdout
+from difflib import get_close_matches
+from importlib import import_module
+from importlib.machinery import SourceFileLoader
+from importlib.util import find_spec, module_from_spec, spec_from_loader
+from pathlib import Path, PureWindowsPath
+from types import ModuleType
+from typing import Any
+
+from .._errors import listed, nearest
+from .._graph.builder import StateGraph
+from .._graph.compiled import AnyGraph, CompiledStateGraph
+from .problems import Problem
+
+_KINDS = (CompiledStateGraph, StateGraph)
+
+
+def load_graph(target: str) -> AnyGraph:
+    place, colon, name = target.rpartition(":")
+    if not colon or (PureWindowsPath(target).drive == f"{place}:" and target.endswith(".py")):
+        place, name = target, ""
+    if os.getcwd() not in sys.path:  # as under `python -m`
+        sys.path.insert(0, os.getcwd())
+    with redirect_stdout(sys.stderr):  # what a module prints is no part of the result
+        is_file = place.endswith(".py") or "/" in place or os.sep in place
+        module = _import_file(place) if is_file else _import_module(place)
+        found = _named(module, place, name) if name else _only_graph(module, place)
+        return found.compile() if isinstance(found, StateGraph) else found
+
+
+def _import_file(place: str) -> ModuleType:
+    path = Path(place).expanduser().absolute()
+    if not path.is_file():
+        names = [other.name for other in path.parent.glob("*.py")]
+        close = get_close_matches(path.name, names, n=1)
+        advice = f"Did you mean {close[0]!r}?" if close else "Give it as path/to/file.py:name."
+        raise Problem(f"There is no file {place!r}. {advice}")
+    root, parts = path.parent, [] if path.stem == "__init__" else [path.stem]
+    while (root / "__init__.py").is_file() and root.name.isidentifier():
+        root, parts = root.parent, [root.name, *parts]
+    for folder in dict.fromkeys((str(root), str(path.parent))):
+        if folder not in sys.path:  # a script finds its neighbours, and a package its own name
+            sys.path.insert(0 if folder == str(root) else len(sys.path), folder)
+    # Under its real name where it can be, so that a worker process can import its nodes.
+    name = ".".join(parts)
+    if _origin(name) == path.resolve():
+        return import_module(name)
+    name = f"_bsp_async_{path.stem.replace('.', '_')}"
+    loader = SourceFileLoader(name, str(path))
+    spec = spec_from_loader(name, loader)
+    assert spec is not None
+    module = sys.modules[name] = module_from_spec(spec)
+    loader.exec_module(module)
+    return module
+
+
+def _origin(name: str) -> Path | None:
+    try:
+        spec = find_spec(name)
+    except (ModuleNotFoundError, ValueError):
+        return None
+    return Path(spec.origin).resolve() if spec and spec.origin else None
+
+
+def _import_module(place: str) -> ModuleType:
+    missing = Problem(f"There is no module {place!r}. Give file.py:name or module:name.")
+    if not place or place.startswith("."):
+        raise missing
+    try:
+        return import_module(place)
+    except ModuleNotFoundError as error:
+        if f"{place}.".startswith(f"{error.name}."):
+            raise missing from None
+        raise  # it is there, and one of its own imports is not
+
+
+def _graphs(module: ModuleType) -> dict[str, Any]:
+    return {name: value for name, value in vars(module).items() if isinstance(value, _KINDS)}
+
+
+def _named(module: ModuleType, place: str, name: str) -> Any:
+    graphs = _graphs(module)
+    advice = nearest(name, graphs) if graphs else "It has no graph at its top level."
+    found: Any = module
+    for part in name.split("."):
+        if not hasattr(found, part):
+            raise Problem(f"{place} has no {name!r}. {advice}")
+        found = getattr(found, part)
+    if not isinstance(found, _KINDS):
+        kind = type(found)
+        if kind.__module__.startswith("langgraph"):
+            raise Problem(f"{place}:{name} is a LangGraph graph. Import StateGraph from bsp_async.")
+        if callable(found) and not graphs:
+            advice = f"If it builds one, add the line graph = {name}() and name that."
+        raise Problem(f"{place}:{name} is a {kind.__name__}, not a graph or a builder. {advice}")
+    return found
+
+
+def _only_graph(module: ModuleType, place: str) -> Any:
+    graphs = _graphs(module)
+    compiled = {n: graph for n, graph in graphs.items() if isinstance(graph, CompiledStateGraph)}
+    # A builder beside one compiled graph is taken to be its source. Two may be parent and child.
+    if len(graphs) == 1 or (len(compiled) == 1 and len(graphs) == 2 and _is_pair(graphs)):
+        return next(iter((compiled or graphs).values()))
+    if not graphs:
+        raise Problem(f"{place} has no graph or builder at its top level.")
+    raise Problem(f"Say which graph, as in {place}:{[*graphs][-1]}. It has {listed([*graphs])}.")
+
+
+def _is_pair(graphs: dict[str, Any]) -> bool:
+    builder, compiled = sorted(graphs.values(), key=lambda g: isinstance(g, CompiledStateGraph))
+    return list(builder._blueprint.nodes) == list(compiled._program.nodes)

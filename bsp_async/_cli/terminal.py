@@ -1,0 +1,108 @@
+"""The person at the keyboard: their answers to pauses, their Ctrl-C, and a clean stdout."""
+
+from __future__ import annotations
+
+import json
+import os
+import signal
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+from typing import Any
+
+from .._control import Command, Interrupt
+from ..tracing._text import brief, printable, tally
+from .problems import INTERRUPTED, Problem, say
+from .values import read_answer
+
+
+class Unanswered(Exception):
+    """Nobody is at a terminal, or they chose to leave the run paused."""
+
+
+def _require_terminal() -> None:
+    if sys.stdin is None or not (sys.stdin.isatty() and sys.stderr.isatty()):
+        raise Unanswered
+
+
+def wording(question: Interrupt) -> str:
+    text = question.value if isinstance(question.value, str) else brief(question.value)
+    return "\n".join(map(printable, text.splitlines()))
+
+
+def ask(questions: Sequence[Interrupt]) -> Command[Any]:
+    _require_terminal()
+    return Command(resume={question.id: _answer_to(question) for question in questions})
+
+
+def _answer_to(question: Interrupt) -> Any:
+    say(f"? {wording(question)}")
+    if question.response_schema is not None:
+        say(f"  It takes: {json.dumps(question.response_schema)}")
+    while True:
+        try:
+            if text := _read_line("> "):
+                return read_answer(text, question.response_schema)
+            say("Type an answer, as text or JSON. Ctrl-D leaves the run paused.")
+        except Problem as problem:
+            say(str(problem))
+
+
+def confirm_breakpoint(pending: Sequence[str]) -> None:
+    _require_terminal()
+    reply = _read_line(f"Breakpoint before {tally(pending)}. Continue? [Y/n] ")
+    if reply.lower() not in ("", "y", "yes"):
+        raise Unanswered
+
+
+def _read_line(prompt: str) -> str:
+    try:
+        print(prompt, end="", file=sys.stderr, flush=True)  # `input` would put it on stdout
+        if line := sys.stdin.readline():
+            return str(line).strip()
+        raise Unanswered
+    except (Unanswered, KeyboardInterrupt):
+        say("")
+        raise
+
+
+@contextmanager
+def stopping_gently() -> Iterator[None]:
+    """The first Ctrl-C or SIGTERM cancels the run, which cleans up. The second ends the process."""
+
+    def first(*_: object) -> None:
+        for number in before:
+            signal.signal(number, second)
+        _write_now("\nStopping once the running nodes have. Press Ctrl-C again to quit now.\n")
+        raise KeyboardInterrupt
+
+    def second(*_: object) -> None:
+        _write_now("\x1b[?25h\n" if os.isatty(2) else "")  # the live line hid the cursor
+        os._exit(INTERRUPTED)  # as a crash would, which a saved thread survives
+
+    before = {number: signal.signal(number, first) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _write_now(text: str) -> None:
+    os.write(2, text.encode())  # a signal may land while sys.stderr's lock is held
+
+
+@contextmanager
+def stdout_to_stderr() -> Iterator[None]:
+    """Whatever nodes and their child processes print must not mix with the result."""
+    stdout = sys.stdout
+    stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        stdout.flush()
+        os.dup2(saved, 1)
+        os.close(saved)
