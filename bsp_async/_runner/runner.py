@@ -130,6 +130,8 @@ class Runner:
     def _start(self, graph: AnyGraph, given: Any, options: Options, shape: Any) -> Run:
         mode = shape.get("stream_mode")
         modes = read_modes("stream_mode", "updates" if mode is None else mode)
+        if not modes:
+            raise InvalidArgumentError('stream_mode is empty. Name a mode, such as "updates".')
         self._check_room()
         names_mode = not (mode is None or isinstance(mode, str))
         form = names_mode, bool(shape.get("subgraphs")), options.is_v2, options.output_keys

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Required
 
-from pydantic import AfterValidator, Field, StrictBool, TypeAdapter, ValidationError
+from pydantic import Field, PlainValidator, StrictBool, TypeAdapter, ValidationError
 from pydantic_core import from_json
 from starlette.requests import ClientDisconnect, Request
 
@@ -22,7 +22,7 @@ from ._types import CLOSED, Translator, declared, record
 
 MAX_DEPTH = 64
 
-_Message = str | dict[str, Any] | tuple[str, str]
+_Message = str | dict[str, Any]
 
 
 @dataclass(frozen=True, slots=True)
@@ -158,7 +158,10 @@ def _write_type(reducer: Reducer | None, hint: Any) -> Any:
     if reducer is None:
         return hint
     if reducer.prepare is not None:
-        return Annotated[list[_Message] | _Message, AfterValidator(_checked_by(reducer.prepare))]
+        check = _checked_by(reducer.prepare)
+        return Annotated[
+            list[_Message] | _Message, PlainValidator(check, list[_Message] | _Message)
+        ]
     if not inspect.isfunction(reducer.fn):
         return hint
     try:

@@ -19,7 +19,7 @@ from .._errors import ArgumentTypeError, InvalidArgumentError, nearest
 from .._graph.compiled import AnyGraph
 from .._state.isolation import attributes
 from .._state.schema import ROOT
-from ._types import Translator, declared, record
+from ._types import JSON, Translator, declared, record
 
 Expose = Collection[str] | Literal["*"]
 
@@ -59,7 +59,8 @@ class Exposure:
         translator = Translator()
         self.types = {n: translator.usable(h, "serialization") or Any for n, h in hints.items()}
         self.names = tuple(self.types)
-        self._serializer = TypeAdapter(record("Values", self.types)).serializer
+        # Only the outermost config says how bytes are written, and a bare TypedDict takes none.
+        self._serializer = TypeAdapter(record("Values", self.types) | None, config=JSON).serializer
         # A model's own `field_serializer`s, which may mask a value, are not in its annotations.
         is_custom = shape.kind == "pydantic" and (
             shape.source.__pydantic_decorators__.field_serializers

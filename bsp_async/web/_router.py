@@ -79,9 +79,8 @@ def graph_router(
     if not (modes := sorted(read_modes("stream_modes", stream_modes))):
         raise InvalidArgumentError('stream_modes is empty. Name a mode, such as "updates".')
     exposure, title = Exposure(graph, expose), title_of(graph)
-    default = ["updates" if "updates" in modes else modes[0]]
     service = Service(
-        graph, runner or Runner(), exposure, default, subgraphs, durability, owner is not None
+        graph, runner or Runner(), exposure, modes, subgraphs, durability, owner is not None
     )
     _plan_recovery(service, recover, seconds("recover_every", recover_every), context is not None)
     orders = OrderReader(graph, title, modes, positive_int("max_body_bytes", max_body_bytes))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Collection
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -23,13 +23,15 @@ from ._served import Frames, Recent, Served
 from ._server import stopped_listening
 from ._threads import Thread, config_of
 
+_RECOVERED_MODES = ("updates", "custom", "messages")
+
 
 @dataclass
 class Service:
     graph: AnyGraph
     runner: Runner
     exposure: Exposure
-    default_modes: Collection[str]
+    modes: Sequence[str]  # that clients may ask for
     subgraphs: bool
     durability: str
     has_owners: bool
@@ -59,7 +61,7 @@ class Service:
             options.on_busy, options.owner = order.on_busy, thread.owner
             options.admit = _admission(thread, order)
         given = order.input if order.resume is MISSING else Command(resume=order.resume)
-        modes = order.stream_mode or self.default_modes
+        modes = order.stream_mode or ("updates" if "updates" in self.modes else self.modes[0])
         modes = [modes] if isinstance(modes, str) else modes
         return self._serve(given, options, modes if is_read or is_kept else (), thread, is_kept)
 
@@ -98,9 +100,12 @@ class Service:
         return served
 
     def recover_with(self, context: Callable[[ThreadInfo], Any] | None, every: float) -> None:
+        # What the thread's client had asked for is not saved, so these runs say what most would.
+        modes = [mode for mode in self.modes if mode in _RECOVERED_MODES] or self.modes[:1]
+
         def start(info: ThreadInfo, options: Options) -> Run:
             thread = Thread(self.graph, info.thread_id, info.owner if self.has_owners else None)
-            run = self._serve(None, options, self.default_modes, thread, True).run
+            run = self._serve(None, options, modes, thread, True).run
             assert run is not None
             return run
 

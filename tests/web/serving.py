@@ -1,0 +1,127 @@
+"""Real uvicorn on loopback, in this process or another, and a client that reads events."""
+
+import asyncio
+import json
+import socket
+import subprocess
+import sys
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import httpx
+import uvicorn
+from fastapi import FastAPI
+
+from bsp_async.web import graph_router
+
+SSE = {"Accept": "text/event-stream"}
+ROOT = Path(__file__).parents[2]
+
+
+def client_for(port):
+    url = f"http://127.0.0.1:{port}"
+    return httpx.AsyncClient(base_url=url, verify=False, trust_env=False, timeout=60)
+
+
+def listen():
+    listener = socket.create_server(("127.0.0.1", 0), backlog=2048)
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+@asynccontextmanager
+async def serve(app):
+    """A client for `app`, which runs on the test's own loop. Its `server` is uvicorn's."""
+    config = uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=1)
+    config.load()
+    server = uvicorn.Server(config)
+    server.lifespan = config.lifespan_class(config)
+    with listen() as listener:
+        await server.startup([listener])
+        try:
+            async with client_for(listener.getsockname()[1]) as client:
+                client.server = server
+                yield client
+        finally:
+            await server.shutdown([listener])
+
+
+def app_for(graph, **options):
+    app = FastAPI()
+    app.include_router(graph_router(graph, **options))
+    return app
+
+
+def routed(graph, **options):
+    return serve(app_for(graph, **options))
+
+
+@asynccontextmanager
+async def serve_apart(module, *arguments):
+    """A client for a module that serves the socket it is handed. Its `process` is that one."""
+    with listen() as listener:
+        port, fd = listener.getsockname()[1], listener.fileno()
+        command = [sys.executable, "-m", module, str(fd), *map(str, arguments)]
+        process = subprocess.Popen(command, pass_fds=[fd], cwd=ROOT)
+    try:
+        async with client_for(port) as client:
+            client.process = process
+            yield client
+    finally:
+        process.kill()
+        await asyncio.to_thread(process.wait)
+
+
+class Event(NamedTuple):
+    name: str
+    data: Any
+    id: str | None
+
+
+async def events_of(response):
+    assert response.headers["content-type"].startswith("text/event-stream"), await response.aread()
+    fields = {}
+    async for line in response.aiter_lines():
+        if line:
+            key, _, value = line.partition(": ")
+            assert key not in fields
+            fields[key] = value
+            continue
+        if "data" in fields:
+            yield Event(fields["event"], json.loads(fields["data"]), fields.get("id"))
+        fields = {}
+
+
+@asynccontextmanager
+async def streaming(client, path, body=None, *, after=None, headers=None):
+    """POST `body`, or else GET. Leaving the block drops the connection."""
+    headers = {**SSE, **(headers or {}), **({"Last-Event-ID": after} if after else {})}
+    method = "GET" if body is None else "POST"
+    async with client.stream(method, path, json=body, headers=headers) as response:
+        events = events_of(response)
+        try:
+            yield events
+        finally:
+            await events.aclose()
+
+
+async def read_all(client, path, body=None, **options):
+    async with streaming(client, path, body, **options) as events:
+        return await rest(events)
+
+
+async def rest(events):
+    return [event async for event in events]
+
+
+def names(events):
+    return [event.name for event in events]
+
+
+def problem(response):
+    return response.status_code, response.json()["code"]
+
+
+async def has_status(client, thread_id, status):
+    return (await client.get(f"/threads/{thread_id}")).json().get("status") == status

@@ -1,0 +1,52 @@
+import asyncio
+import importlib.util
+
+from tests.browser import browser_page
+from tests.web.serving import ROOT, serve
+
+
+def load_example():
+    spec = importlib.util.spec_from_file_location("app", ROOT / "examples/screening_service/app.py")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+async def test_the_page_shows_progress_survives_a_reload_and_sends_one_email(tmp_path, capsys):
+    example, release = load_example(), asyncio.Event()
+    reviewer = example.reviewer
+
+    def with_one_held(topic, pace):
+        async def held(state, writer):
+            writer({"reviewer": topic, "share": 0.5})
+            await release.wait()
+            return await reviewer(topic, pace)(state, writer)
+
+        return held if topic == "experience" else reviewer(topic, pace)
+
+    example.reviewer = with_one_held
+    async with serve(example.create_app(tmp_path / "s.db", 0)) as client, browser_page() as page:
+        await page.goto(str(client.base_url))
+        await page.get_by_label("Name").fill("<b>Sample</b>")
+        await page.get_by_text("Start screening").click()
+        for is_reloaded in (False, True):
+            if is_reloaded:
+                await page.reload()
+            await page.get_by_text("Found: python, asyncio, postgres").wait_for()
+            await page.locator("#experience progress[value='0.5']").wait_for()
+            assert await page.locator("#approve").is_hidden()
+        release.set()
+        await page.get_by_text("<b>Sample</b> scored 100").wait_for()
+        await page.reload()
+        await page.locator("#approve").dblclick()
+        await page.get_by_text("The invitation has been sent").wait_for()
+
+        await page.get_by_text("Screen another candidate").click()
+        await page.get_by_text("Start screening").click()
+        await page.locator("#reject").click()
+        await page.get_by_text("Rejected.").wait_for()
+        assert await page.locator("#error").text_content() == ""
+    assert capsys.readouterr().out.splitlines() == [
+        "Email to candidate@example.com: Invitation to interview",
+        "Email to candidate@example.com: Thank you for applying",
+    ]
