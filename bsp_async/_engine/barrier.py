@@ -55,10 +55,10 @@ def paused_values(step: Step, outcomes: Sequence[Outcome]) -> Values:
 
 
 def _merge(step: Step, buffer: WriteBuffer) -> Values:
-    channels = step.run.program.channels
+    reducers = step.run.program.channels.reducers
     merged = step.values.copy()
     for name, writes in buffer.writes.items():
-        reducer = channels.fields[name].reducer
+        reducer = reducers[name]
         if reducer is not None:
             current = merged.get(name, MISSING)
             if len(writes) == 1 and type(current) is type(writes[0]) in reducer.adds_to:

@@ -18,12 +18,12 @@ def plan(step: Step, buffer: WriteBuffer) -> Plan:
     last, movers = step.plan, buffer.movers
     if len(movers) == 1 and not (last.held or last.arrived):
         only = movers[0]
-        follow = only.task.node.follow
+        follow, goto = only.task.node.follow, only.goto
         if follow is not None and only.follows_edges and not only.sends:
-            if not only.goto:
+            if not goto:
                 return follow
-            if len(only.goto) == 1 and not follow.tasks and not only.goto[0].node.waiting:
-                return only.goto[0].node.alone
+            if len(goto) == 1 and not follow.tasks and not goto[0].node.waiting:
+                return goto[0].node.alone
     return plan_after(step.run.program, last, movers)
 
 

@@ -273,33 +273,22 @@ class Outcome:
 class WriteBuffer:
     """A step's outcomes in plan order, and their writes by field. It lasts only for its step."""
 
-    rejected: Sequence[Outcome] = ()  # those to blame for a failed barrier
+    __slots__ = ("merged", "movers", "outcomes", "rejected", "writes")
 
-    def __init__(self, outcomes: Sequence[Outcome]) -> None:
+    def __init__(self, outcomes: Sequence[Outcome], more_of: WriteBuffer | None = None) -> None:
+        """`more_of` lets a wide step be gathered in slices."""
         self.outcomes = outcomes
-        self.writes: dict[str, list[Any]] = {}
-        self.movers: list[Outcome] = []  # the outcomes that can add to the next plan
-        self.merged: dict[str, Any] | None = None
-        self.gather(outcomes)
-
-    def gather(self, outcomes: Sequence[Outcome]) -> None:
+        self.movers = outcomes  # or fewer, so long as they lead to the same next plan
+        self.merged: dict[str, Any] | None = None  # the barrier's result, if a router needed it
+        self.rejected: Sequence[Outcome] = ()  # those to blame for a failed barrier
+        self.writes: dict[str, list[Any]] = {} if more_of is None else more_of.writes
         writes = self.writes
-        last = self.movers[-1] if self.movers else None
         for outcome in outcomes:
             for name, value in outcome.writes:
                 if name in writes:
                     writes[name].append(value)
                 else:
                     writes[name] = [value]
-            # Of a thousand Sends to one node that all go the same way, the first says it all.
-            if (
-                last is None
-                or outcome.sends
-                or outcome.task.node is not last.task.node
-                or outcome.goto != last.goto
-                or outcome.follows_edges is not last.follows_edges
-            ):
-                self.movers.append(last := outcome)
 
     def writers(self, field: str) -> list[Outcome]:
         """The outcome behind each of the field's writes."""

@@ -188,9 +188,18 @@ class Pacer:
 @coroutine
 def inline(work: Coroutine[Any, Any, Result], pacer: Pacer) -> Generator[Any, Any, Result]:
     """Await `work` with no task of its own, in a copied context, as a task would have it."""
-    run = copy_context().run
+    context = copy_context()
     try:
-        awaited = run(work.send, None)
+        return (yield from carry_on(work, context, context.run(work.send, None), pacer))
+    except StopIteration as end:
+        return end.value  # type: ignore[no-any-return]
+
+
+def carry_on(
+    work: Coroutine[Any, Any, Result], context: Context, awaited: Any, pacer: Pacer
+) -> Generator[Any, Any, Result]:
+    """The rest of `inline`, once `work` has suspended."""
+    try:
         while True:
             resume: Callable[[Any], Any]
             try:
@@ -198,6 +207,6 @@ def inline(work: Coroutine[Any, Any, Result], pacer: Pacer) -> Generator[Any, An
             except BaseException as error:
                 resume, value = work.throw, error
             pacer.restart()
-            awaited = run(resume, value)
+            awaited = context.run(resume, value)
     except StopIteration as end:
         return end.value  # type: ignore[no-any-return]

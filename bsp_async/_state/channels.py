@@ -20,6 +20,7 @@ class Channels:
         self.is_root = state.kind == "root"
         self.fields = gather_fields(self.schemas)
         self.names = frozenset(self.fields)
+        self.reducers = {name: field.reducer for name, field in self.fields.items()}
         self.managed = {n for s in self.schemas for n, field in s.fields.items() if field.managed}
         self.prepared: dict[str, Callable[[Any], Any]] = {
             name: field.reducer.prepare

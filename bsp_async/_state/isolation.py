@@ -34,8 +34,11 @@ def own(value: Any) -> Any:
 def own_items(values: dict[Any, Any]) -> dict[Any, Any]:
     """A copy of the dict and of each container directly in it."""
     owned = values.copy()
-    for name, value in values.items():
-        if type(value) not in SCALARS and (copier := COPIERS[type(value)]) is not None:
+    for name in values:
+        value = values[name]
+        if type(value) is list:
+            owned[name] = value.copy()
+        elif type(value) not in SCALARS and (copier := COPIERS[type(value)]) is not None:
             owned[name] = copier(value)
     return owned
 

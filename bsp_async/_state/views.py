@@ -33,6 +33,8 @@ class View:
         )
         self._shows_all = len(self.names) == len(channels.names) and not self.managed
         self._is_dict = schema.kind == "dict" and not deep
+        self._is_whole_dict = self._is_dict and self._shows_all
+        self.plain_names = channels.plain_names
         self._is_validated = schema.source is channels.state.source
 
     def select(self, values: Values) -> Values:
@@ -40,6 +42,8 @@ class View:
 
     def lend(self, values: Values, remaining: int, reader: str) -> tuple[Any, Values]:
         """A private state object, and the original of each field in it."""
+        if self._is_whole_dict:
+            return own_items(values), values
         if self._shows_all:
             shown = values
         else:
@@ -147,6 +151,10 @@ def edited(state: Any, original: Values, deep: bool) -> Sequence[str]:
             return ()
     except Exception:  # some field does not compare: find out which
         pass
+    return _differing(state, original, deep)
+
+
+def _differing(state: Any, original: Values, deep: bool) -> list[str]:
     now = fields_of(state)
     matches: Callable[[Any, Any], bool] = same if deep else looks_same
     return [

@@ -19,14 +19,15 @@ from .routing import follow
 
 
 async def call_node(attempt: Attempt, handler: Call | None = None) -> Outcome:
-    step, task = attempt.step, attempt.task
-    node, channels = task.node, step.run.program.channels
+    task = attempt.task
+    node = task.node
     view = node.view
     action: Action = node.action if handler is None else node.policies.handler  # type: ignore[assignment]
+    handed: dict[str, Any] | None = None
     if task.origin:
         state, original = lend_value(task.arg, view.deep)
-        handed: dict[str, Any] | None = None
     else:
+        step = attempt.step
         state, original = view.lend(step.values, step.remaining, node.label)
         handed = _NOTHING
         if view.watches_returns:
@@ -38,18 +39,20 @@ async def call_node(attempt: Attempt, handler: Call | None = None) -> Outcome:
         result = handover.commands
 
     outcome = None
-    if type(result) is dict and result and channels.plain_names.issuperset(result):
+    if type(result) is dict and result is not state:
         # The usual result needs no interpreting. This is `read_result`, for just that case.
         writes = []
-        for write in result.items():
-            name, value = write
+        for name in result:
+            value = result[name]
+            if name not in view.plain_names:
+                break
             if type(value) not in SCALARS:
                 if type(value) is dict or (handed and value is handed.get(name)):
                     break
-                write = name, own(value)
-            writes.append(write)
+                value = value.copy() if type(value) is list else own(value)
+            writes.append((name, value))
         else:
-            outcome = None if result is state else Outcome(task, writes)
+            outcome = Outcome(task, writes) if writes or view.plain_names else None
     if outcome is None:
         loan = None if handed is None else Loan(state, handed, original, [])
         outcome = await read_result(attempt, result, loan)

@@ -31,13 +31,15 @@ def with_routers(perform: Perform) -> Perform:
 
 async def route(attempt: Attempt, outcome: Outcome) -> Outcome:
     """Each router sees the step's snapshot plus this task's own writes, never a sibling's."""
-    step, routers = attempt.step, attempt.task.node.routers
+    routers = attempt.task.node.routers
     if not routers:
         return outcome
+    step = attempt.step
     values = preview(step, (outcome,))
     for router in routers:
         state, original = router.view.lend(values, step.remaining, router.label)
-        call, action = Call(attempt, router.role), router.action
+        call = Call(attempt, router.role)
+        action = router.action
         if action.is_async:
             if attempt.scope.cancelled:
                 raise asyncio.CancelledError  # the one cancellation is spent: none would stop it
@@ -52,7 +54,8 @@ async def route(attempt: Attempt, outcome: Outcome) -> Outcome:
             text = f"{router.label} changed {listed(changed)} in place, but a router cannot write."
             step.run.warn(StateMutationWarning(f"{text} Make the change in a node."))
         if type(chosen) is str and chosen in router.tasks:
-            outcome.goto = (*outcome.goto, *router.tasks[chosen])
+            tasks = router.tasks[chosen]
+            outcome.goto = (*outcome.goto, *tasks) if outcome.goto else tasks
         else:
             await follow(attempt, outcome, chosen, router.label, router.paths)
     return outcome

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Generator
+from contextvars import copy_context
+from types import coroutine
 from typing import Any
 
 from ..._control import Pause, Signal, Stop
 from ..program import Task
 from ..run import Attempt, Outcome, Step, WriteBuffer
-from ..tasks import WIDE, Scope, inline
+from ..tasks import WIDE, Scope, carry_on
 from .call import stray_cancellation
 from .layers import own_layers
 
@@ -16,24 +19,31 @@ from .layers import own_layers
 _SPAWN_BATCH = 64
 
 
-async def execute(step: Step) -> WriteBuffer:
+@coroutine
+def execute(step: Step) -> Generator[Any, Any, WriteBuffer]:
     run, tasks = step.run, step.plan.tasks
     if len(tasks) > 1:
-        step.buffer = await _Fan(step).execute()
+        step.buffer = yield from _Fan(step).execute().__await__()
         return step.buffer
-    # The run's driver is a task already, and nothing runs beside this one.
+    # The run's driver is a task already, and nothing runs beside this one. This is `inline`,
+    # with its first turn taken here, as many nodes never take a second.
     task = tasks[0]
-    perform = run.perform or task.node.perform or own_layers(task.node)
+    work = (run.perform or task.node.perform or own_layers(task.node))(
+        Attempt(step, task, run.scope)
+    )
+    context = copy_context()
     try:
-        outcome = await inline(perform(Attempt(step, task, run.scope)), run.tree.pacer)
+        outcome = yield from carry_on(work, context, context.run(work.send, None), run.tree.pacer)
+    except StopIteration as end:
+        outcome = end.value
     except Exception as error:
         _annotate(error, step, task)
         raise
-    buffer = step.previewed
-    if buffer is None or buffer.outcomes[0] is not outcome:
-        buffer = WriteBuffer((outcome,))
-    step.buffer = buffer
-    return buffer
+    if step.previewed is not None and step.previewed.outcomes[0] is outcome:
+        step.buffer = step.previewed
+    else:
+        step.buffer = WriteBuffer((outcome,))
+    return step.buffer
 
 
 class _Fan:
@@ -67,13 +77,26 @@ class _Fan:
         if self.pauses:
             raise self._pause()
         run.tree.pacer.restart()
-        buffer = WriteBuffer(self.outcomes[:WIDE])
-        for start in range(WIDE, len(self.outcomes), WIDE):
-            await run.tree.pacer.breathe()
-            buffer.gather(self.outcomes[start : start + WIDE])
-        buffer.outcomes = self.outcomes
-        if len(self.outcomes) > WIDE:
-            await asyncio.sleep(0)  # the barrier cannot yield, so it gets a turn to itself
+        return WriteBuffer(self.outcomes) if len(self.outcomes) < 16 else await self._gather()
+
+    async def _gather(self) -> WriteBuffer:
+        """Fill the buffer in slices, leaving plan and barrier, which cannot yield, little to do."""
+        buffer, movers = WriteBuffer(()), self.outcomes[:1]
+        for start in range(0, len(self.outcomes), WIDE):
+            buffer = WriteBuffer(self.outcomes[start : start + WIDE], buffer)
+            for outcome in buffer.outcomes:
+                last = movers[-1]
+                # Of a thousand Sends to one node that all go the same way, the first says it all.
+                if outcome is not last and (
+                    outcome.sends
+                    or outcome.task.node is not last.task.node
+                    or outcome.goto != last.goto
+                    or outcome.jumps != last.jumps
+                    or outcome.follows_edges is not last.follows_edges
+                ):
+                    movers.append(outcome)
+            await self.step.run.tree.pacer.breathe()
+        buffer.outcomes, buffer.movers = self.outcomes, movers
         return buffer
 
     def _finished(self, index: int, done: asyncio.Task[Outcome]) -> None:
