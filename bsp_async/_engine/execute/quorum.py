@@ -12,7 +12,7 @@ from ..._policies import Quorum
 from ..program import Perform, Task
 from ..run import Attempt, Outcome, Step
 from ..tasks import Scope, waiter, wake
-from .retry import FINAL
+from .retry import FINAL, leave_if_cancelled
 
 
 def with_quorum(quorum: Quorum, perform: Perform) -> Perform:
@@ -36,8 +36,9 @@ def with_quorum(quorum: Quorum, perform: Perform) -> Perform:
             return await scope.result(scope.spawn(contend(attempt.within(scope), tally)))
         except (Exception, asyncio.CancelledError, Pause, Stop) as error:
             is_stray = isinstance(error, asyncio.CancelledError) and not tally.is_closed
-            if attempt.scope.cancelled or is_stray or isinstance(error, FINAL):
+            if is_stray or isinstance(error, FINAL):
                 raise
+            leave_if_cancelled(attempt)
             # Whether this one is missed depends on how the others fare.
             if await tally.miss(failed=isinstance(error, Exception)):
                 return _dropped(attempt.task)

@@ -33,8 +33,9 @@ def with_retries(policies: Sequence[RetryPolicy], perform: Perform) -> Perform:
             except Exception as error:
                 failures += 1
                 policy = next((policy for policy in policies if _covers(policy, error)), None)
-                if policy is None or failures >= policy.max_attempts or attempt.scope.cancelled:
+                if policy is None or failures >= policy.max_attempts:
                     raise
+                leave_if_cancelled(attempt)
             else:
                 outcome.attempt = max(outcome.attempt, attempt.number)
                 return outcome
@@ -43,6 +44,12 @@ def with_retries(policies: Sequence[RetryPolicy], perform: Perform) -> Perform:
             attempt.kind = "retry"
 
     return retried
+
+
+def leave_if_cancelled(attempt: Attempt) -> None:
+    """An error that a policy would have dealt with must not pass for the reason a run stopped."""
+    if attempt.scope.cancelled:
+        raise asyncio.CancelledError
 
 
 def backoff(policy: RetryPolicy, failures: int) -> float:
@@ -69,8 +76,9 @@ def with_handler(perform: Perform, hooked: Callable[[Perform], Perform]) -> Perf
         try:
             return await perform(attempt)
         except Exception as error:
-            if isinstance(error, FINAL) or attempt.scope.cancelled:
+            if isinstance(error, FINAL):
                 raise
+            leave_if_cancelled(attempt)
             last = attempt.another(attempt.scope)
             last.kind = "handler"
             handler = hooked(partial(_call_handler, NodeError(attempt.task.node.name, error)))

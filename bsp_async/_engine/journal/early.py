@@ -13,6 +13,8 @@ from ...checkpoint._chain import open_row, refill
 from ...checkpoint._codec import pack_plain, unpack_plain
 from ..hold import Hold, holding
 
+Rows = list[CheckpointRow | RecordRow]
+
 
 def correct_on_adoption(parents: dict[str, str | None], hold: Hold | None) -> None:
     """Edits the dict in place, since held stream chunks share it."""
@@ -25,14 +27,19 @@ def correct_on_adoption(parents: dict[str, str | None], hold: Hold | None) -> No
         hold = early.parent
 
 
-def corrected(rows: list[CheckpointRow | RecordRow], hold: Hold) -> list[CheckpointRow | RecordRow]:
-    if not hold.parents:
+def corrected(rows: Rows, hold: Hold | None) -> Rows:
+    """For rows that `hold` lets go of. A hedge's hold may outlast the adoption above it."""
+    parents: dict[str, str | None] = {}
+    while hold is not None:
+        parents.update(hold.parents)
+        hold = hold.parent
+    if not parents:
         return rows
-    return [_corrected(row, hold) if isinstance(row, CheckpointRow) else row for row in rows]
+    return [_corrected(row, parents) if isinstance(row, CheckpointRow) else row for row in rows]
 
 
-def _corrected(row: CheckpointRow, hold: Hold) -> CheckpointRow:
+def _corrected(row: CheckpointRow, parents: dict[str, str | None]) -> CheckpointRow:
     content = open_row(row)
     body = unpack_plain(content.body)
-    body["parents"].update(hold.parents)
+    body["parents"].update(parents)
     return refill(row, content._replace(body=pack_plain(body)))
