@@ -65,7 +65,7 @@ def duration(seconds: float) -> str:
 
 def tally(nodes: Iterable[str], most: int = 4) -> str:
     """`a, b x3, 2 more`"""
-    counts = Counter(nodes)
+    counts = Counter(iter(nodes))  # given a dict itself, it would take the values for counts
     shown = [
         node_name(node) if count == 1 else f"{node_name(node)} x{count}"
         for node, count in islice(counts.items(), most)

@@ -1,0 +1,201 @@
+"""The saved page in Chromium. Starting a browser is slow, so these tests share one."""
+
+import asyncio
+
+import pytest
+import pytest_asyncio
+
+from bsp_async import START, Send, StateGraph
+from bsp_async.tracing import Timeline
+from tests.browser import browser_page
+
+from .graphs import THREAD, Log, everything, uneven, wired, with_lookahead
+from .scripted import Job, scripted
+
+pytestmark = pytest.mark.asyncio(loop_scope="module")
+
+ODD_TEXT = [
+    "</script><script>document.title='ran'</script>",
+    "<img src=x onerror=\"document.title='ran'\">",
+    "<!--<script>",
+    "评审 \"quoted\" 'too' &amp; $style ${script} \u2028 \\",
+    "__proto__",
+]
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def page():
+    async with browser_page(viewport={"width": 1300, "height": 700}) as page:
+        page.set_default_timeout(30_000)
+        yield page
+
+
+@pytest.fixture
+def show(page, tmp_path):
+    """Opens a timeline, or a graph's run. The page may load nothing else, and report no error."""
+    path, requests, errors = tmp_path / "timeline.html", [], []
+    listeners = {
+        "request": lambda request: requests.append(request.url),
+        "console": lambda message: errors.append(message.text),
+        "pageerror": lambda error: errors.append(error),
+    }
+
+    async def show(subject, *call, **options):
+        timeline = subject
+        if not isinstance(subject, Timeline):
+            await subject.ainvoke(*call or [{}], observers=[timeline := Timeline(**options)])
+        timeline.save(path)
+        await page.goto(path.as_uri())
+        return timeline
+
+    for name, listener in listeners.items():
+        page.on(name, listener)
+    yield show
+    for name, listener in listeners.items():
+        page.remove_listener(name, listener)
+    assert (set(requests), errors) == ({path.as_uri()}, [])
+
+
+def row(page, name):
+    return page.locator(".row.task", has=page.locator(f".name:text-is('{name}')"))
+
+
+async def details(page):
+    return await page.locator("#details").text_content()
+
+
+async def test_bars_and_idle_time_are_drawn_to_scale(page, show):
+    await show(scripted([Job("a1", 5), Job("b1", 1)], [Job("a2", 1, "a1"), Job("b2", 3, "b1")]))
+    axis = await page.locator("#axis").bounding_box()
+
+    async def seconds(name, part):
+        box = await row(page, name).locator(part).bounding_box()
+        edges = box["x"] - axis["x"], box["x"] + box["width"] - axis["x"]
+        return pytest.approx([8 * edge / axis["width"] for edge in edges], abs=0.02)
+
+    assert await seconds("b1", ".bar") == [0, 1]
+    assert await seconds("b1", ".idle") == [1, 5]
+    assert await seconds("b2", ".bar") == [5, 8]
+    names = page.locator(".row:has(.straggler) .name"), page.locator(".row:has(.critical) .name")
+    assert [await found.all_text_contents() for found in names] == [["a1", "b2"], ["a1", "a2"]]
+    assert "could save at most2.00 s (25%)" in await page.locator("#figures").text_content()
+
+    await page.mouse.move(axis["x"] + axis["width"] / 2, axis["y"] + 10)
+    await page.mouse.down()
+    await page.mouse.move(axis["x"] + axis["width"], axis["y"] + 10)
+    await page.mouse.up()
+    assert await seconds("b2", ".bar") == [2, 8], "zoomed to the second half"
+    await page.click("#zoom-fit")
+    assert await seconds("b2", ".bar") == [5, 8]
+
+
+async def test_each_kind_of_attempt_has_its_own_bar(page, show):
+    await show(everything(), {"topic": ""}, THREAD)
+    for name, bars in {
+        "flaky": [".first.failed", ".retry.done"],
+        "laggard": [".first.cancelled", ".hedge.done"],
+        "early": [".early.done"],
+        "approve": [".interrupted"],
+        "inner": [".first.done"],
+    }.items():
+        assert [await row(page, name).locator(f".bar{bar}").count() for bar in bars] == [1] * len(
+            bars
+        )
+    assert await page.locator(".row:has-text('dropped') .name").all_text_contents() == ["search"]
+    assert await row(page, "inner").get_attribute("aria-level") == "4"
+    assert "'Hire?'" in await details(page)
+    await row(page, "team").locator(".twist").click()
+    assert await row(page, "inner").count() == 0
+
+
+async def test_early_starts_that_were_wasted_are_shown(page, show):
+    await show(with_lookahead(is_stale=True).compile(), {"topic": "old"})
+    assert await row(page, "early").locator(".bar.discarded").count() == 1
+    assert await row(page, "early").locator(".bar.done").count() == 1
+
+    started = asyncio.Event()
+
+    async def slow(state):
+        await started.wait()
+        return {"topic": "new"}
+
+    async def guessed(state):
+        started.set()
+
+    early = {"speculative": True}
+    edges = (START, "slow"), (START, "quick"), ("quick", "picks")
+    builder = wired(*edges, slow=slow, picks=(None, early), guessed=(guessed, early))
+    builder.add_conditional_edges("picks", lambda s: "guessed" if s["topic"] == "old" else [])
+    await show(builder.compile(), {"topic": "old"})
+    assert "not planned" in await row(page, "guessed").text_content()
+
+
+async def test_clicking_a_task_shows_its_triggers_and_its_patch(page, show):
+    await show(uneven().compile())
+    await row(page, "report").last.click()
+    shown = await details(page)
+    for fact in ("an edge from soft in step 2", "step 2, after hard", "log: ['report']"):
+        assert fact in shown
+    await page.locator("#details").get_by_role("button", name="soft", exact=True).click()
+    assert "an edge from check in step 1" in await details(page)
+    await page.locator("#scroller").press("ArrowUp")
+    assert "an edge from hard in step 1" in await details(page)
+
+
+async def test_without_patches_a_task_shows_only_the_fields_that_it_wrote(page, show):
+    await show(uneven().compile(), patches=False)
+    await row(page, "soft").click()
+    assert "PatchlogValues were left out." in await details(page)
+
+
+async def test_names_and_state_are_text_on_the_page_and_in_a_notebook(page, show):
+    builder = StateGraph(Log)
+    for text in ODD_TEXT:
+        builder.add_node(text, lambda _, text=text: {"log": [text + "\ud800"]}).add_edge(
+            START, text
+        )
+    timeline = await show(builder.compile(name=ODD_TEXT[1]))
+    assert await page.title() == f"{ODD_TEXT[1]}: timeline"
+    notebook = await page.context.browser.new_page()
+    await notebook.set_content(timeline._repr_html_())
+    for view in (page, notebook.frame_locator("iframe")):
+        assert await view.locator("h1").text_content() == ODD_TEXT[1]
+        assert await view.locator(".task .name").all_text_contents() == ODD_TEXT
+        await view.locator(".task").nth(1).click()
+        assert (
+            await view.locator("#details pre").text_content()
+            == f"log: {[ODD_TEXT[1] + chr(0xD800)]}"
+        )
+        assert (await view.locator("img").count(), await view.locator("script").count()) == (0, 2)
+    assert await notebook.locator("body > *").count() == 1
+    await notebook.close()
+
+
+async def test_ten_thousand_tasks_can_be_browsed_with_few_elements(page, show):
+    async def work(number):
+        return {"log": [number]}
+
+    builder = wired(("work", "total"), work=work)
+    builder.add_conditional_edges(START, lambda _: [Send("work", n) for n in range(10_000)])
+    await show(builder.compile())
+    assert await page.locator(".row:has(.straggler)").count() == 1
+    await row(page, "total").click()
+    assert "and 9950 more from work" in await details(page)
+    await page.get_by_text("Show all 10,000 tasks").click()
+    await page.locator("#scroller").press("End")
+    for _ in range(2):
+        await page.keyboard.press("ArrowUp")
+    assert "log: [9999]" in await details(page)
+    assert await page.locator("*").count() < 1000
+    await page.fill("#filter", "tot")
+    assert await page.locator(".row .name").all_text_contents() == ["Step 2", "total"]
+
+
+async def test_several_runs_and_none(page, show):
+    timeline = await show(Timeline())
+    assert "No run recorded yet" in await page.locator("header").text_content()
+    for name in ("first", "second"):
+        await uneven().compile(name=name).ainvoke({}, observers=[timeline])
+    await show(timeline)
+    await page.locator(".row.run").last.click()
+    assert "secondrun 2 of 2" in await page.locator("#title").text_content()
