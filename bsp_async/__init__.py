@@ -49,6 +49,15 @@ from ._graph.driver import AsyncStream
 from ._messages import REMOVE_ALL_MESSAGES, MessagesState, add_messages
 from ._not_offered import missing_name as _missing_name
 from ._policies import HedgePolicy, Quorum, RetryPolicy, TimeoutPolicy
+from ._runner import (
+    ReplayGapError,
+    Run,
+    RunEvent,
+    Runner,
+    RunnerClosedError,
+    RunnerFullError,
+    RunStoppedError,
+)
 from ._runtime import (
     ExecutionInfo,
     IsLastStep,
@@ -100,8 +109,15 @@ __all__ = [
     "Quorum",
     "ReducerTypeError",
     "RemainingSteps",
+    "ReplayGapError",
     "RetryPolicy",
+    "Run",
     "RunCancelledError",
+    "RunEvent",
+    "RunStoppedError",
+    "Runner",
+    "RunnerClosedError",
+    "RunnerFullError",
     "Runtime",
     "Send",
     "SerializationError",

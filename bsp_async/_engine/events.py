@@ -46,7 +46,7 @@ class Events(Hook):
         return None if outlet is None else Events(outlet, is_read_directly=False)
 
     async def open(self, run: Run) -> None:
-        if run.lap:  # resumed
+        if run.lap or getattr(run.journal, "is_resumed", False):
             await self._values(run)
             await self._checkpoints(run)
 
@@ -76,13 +76,17 @@ class Events(Hook):
             except Exception as error:
                 await self._task_end(attempt, error=error)
                 raise
+            if outcome.failure is not None:
+                await self._task_end(attempt, error=outcome.failure)
             if "updates" in self.modes and not outcome.is_dropped:
                 await self._update(attempt, outcome)
             if outcome.is_dropped:
                 await self._task_end(attempt, dropped=True)
             elif self._shows_tasks and not outcome.is_restored:
                 patch = outcome.patch(attempt.step.run.program)
-                await self._task_end(attempt, result={} if patch is None else patch)
+                await self._task_end(
+                    attempt, name=_author(outcome), result={} if patch is None else patch
+                )
             return outcome
 
         return reported if self._shows_tasks or "updates" in self.modes else perform
@@ -114,7 +118,7 @@ class Events(Hook):
             await self.outlet.send(run, "values", shown, extra={"interrupts": interrupts})
 
     async def _update(self, attempt: Attempt, outcome: Outcome) -> None:
-        run, node = attempt.step.run, attempt.task.node
+        run = attempt.step.run
         patch = outcome.patch(run.program)
         if self._keys is not None and isinstance(patch, dict):
             keys = self._keys
@@ -123,7 +127,7 @@ class Events(Hook):
                 if isinstance(keys, str)
                 else {k: patch[k] for k in keys if k in patch}
             )
-        chunk = {node.policies.handler_name if outcome.is_handled else node.name: patch}
+        chunk = {_author(outcome): patch}
         if outcome.is_restored:
             chunk["__metadata__"] = {"cached": True}
         extra = self.outlet.origin(attempt, outcome.attempt)
@@ -149,6 +153,11 @@ class Events(Hook):
             now = datetime.now(UTC).isoformat()
             event = {"step": number, "timestamp": now, "type": kind, "payload": payload}
             await self.outlet.send(run, "debug", event)
+
+
+def _author(outcome: Outcome) -> str:
+    node = outcome.task.node
+    return node.policies.handler_name if outcome.is_handled else node.name
 
 
 def _task_start(step: Step, task: Task) -> dict[str, Any]:

@@ -132,8 +132,10 @@ class Run:
             return ()
         attempt = self.parent.attempt
         name = attempt.task.node.name
-        part = name if self.is_persistent else f"{name}:{attempt.task_id}"
-        return (*attempt.step.run.ns, part, *self.parent.child_suffix(self.call_index))
+        above, suffix = attempt.step.run.ns, self.parent.child_suffix(self.call_index)
+        if self.is_persistent:  # no task id at any level, so that the next call finds it
+            return (*(part.partition(":")[0] for part in above), name, *suffix)
+        return (*above, f"{name}:{attempt.task_id}", *suffix)
 
     def begin_step(self) -> Step:
         if self.scope.cancelled:  # a sync node outlasted the cancellation
@@ -258,6 +260,7 @@ class Outcome:
     is_dropped = False  # by a quorum
     is_restored = False  # from a checkpoint
     is_handled = False  # by the node's error handler
+    failure: Exception | None = None  # what the handler stood in for, unless restored
 
     def __init__(self, task: Task, writes: Sequence[Write]) -> None:
         self.task = task
