@@ -38,6 +38,7 @@ class Events(Hook):
     def __init__(self, outlet: Outlet, *, is_read_directly: bool = True) -> None:
         self.outlet = outlet
         self.modes = outlet.modes
+        self._is_read_directly = is_read_directly
         self._keys = outlet.keys if is_read_directly else None
         self._shows_tasks = not self.modes.isdisjoint(("tasks", "debug"))
 
@@ -54,8 +55,12 @@ class Events(Hook):
         run = step.run
         if step.is_input:
             return
-        if self.outlet.buffer.loop is run.tree.loop and not self.outlet.holding(run):
-            await self.outlet.buffer.drained()
+        outlet = self.outlet
+        # A subgraph waits for the reader only over its own chunks, not over its siblings'.
+        must_wait = self._is_read_directly or outlet.has_sent
+        if must_wait and outlet.buffer.loop is run.tree.loop and not outlet.holding(run):
+            outlet.has_sent = False
+            await outlet.buffer.drained()
         for task in step.plan.tasks if self._shows_tasks else ():
             await self._detail(run, "tasks", "task", step.number, _task_start(step, task))
             await run.tree.pacer.breathe()

@@ -77,6 +77,7 @@ class Node:
     policies: Policies
     waiting: Waiting | None = None
     metadata: Mapping[str, Any] | None = None
+    checkpointer: Any = False  # a subgraph's own setting
     edges: list[Task | ListJoin] = field(default_factory=list)  # as declared
     routers: list[Router] = field(default_factory=list)
     joins: tuple[str, ...] = ()  # the names of the list edges into it

@@ -112,7 +112,7 @@ class Printer(Buffer):
         pass
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Outlet:
     """One reader's wishes: which modes, and in what shape."""
 
@@ -123,14 +123,14 @@ class Outlet:
     is_v2: bool
     keys: str | tuple[str, ...] | None  # `output_keys`
     hold: Hold | None  # that the reader is under itself, and so sees through
+    has_sent: bool = False  # since its run last waited for the reader
 
     def for_child(self) -> Outlet | None:
-        if self.subgraphs:
-            return self
-        modes = self.modes & _NESTED_MODES
-        return replace(self, modes=modes) if modes else None
+        modes = self.modes if self.subgraphs else self.modes & _NESTED_MODES
+        return replace(self, modes=modes, has_sent=False) if modes else None
 
     def shape(self, run: Run, mode: str, data: Any, extra: dict[str, Any] | None = None) -> Any:
+        self.has_sent = True
         if not (self.is_v2 or self.subgraphs):
             return (mode, data) if self.names_mode else data
         if self.is_v2:

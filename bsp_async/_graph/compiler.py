@@ -148,7 +148,9 @@ class _Compiler:
             shared = {n: view.schema.fields[n] for n in view.names if n in child.input.fields}
             view = View(Schema(dict, "dict", shared), self.channels)
         call = subgraph_call(spec.graph)
-        return Node(name, label, view, call, None, policies, spec.waiting, spec.metadata)
+        node = Node(name, label, view, call, None, policies, spec.waiting, spec.metadata)
+        node.checkpointer = spec.graph.checkpointer
+        return node
 
     def _only_edges_reach(self, name: str) -> bool:
         topology = self.topology

@@ -51,9 +51,7 @@ class Call:
             "langgraph_node": task.node.name,
             "langgraph_triggers": task.triggers,
             "langgraph_path": step.path_of(task),
-            "langgraph_checkpoint_ns": "|".join(
-                (*step.run.ns, f"{task.node.name}:{attempt.task_id}")
-            ),
+            "langgraph_checkpoint_ns": self._namespace,
             **(task.node.metadata or {}),
         }
         return {
@@ -74,10 +72,15 @@ class Call:
             thread_id=run.thread_id,
             run_id=None if run_id is None else str(run_id),
             checkpoint_id=run.checkpoint_id,
-            checkpoint_ns="|".join(run.ns),
+            checkpoint_ns=self._namespace,
             node_attempt=attempt.number,
             node_first_attempt_time=attempt.step.started_at,
         )
+
+    @property
+    def _namespace(self) -> str:
+        attempt = self.attempt
+        return "|".join((*attempt.step.run.ns, f"{attempt.task.node.name}:{attempt.task_id}"))
 
     @property
     def is_wanted(self) -> bool:
