@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 from .._control import PregelTask, StateSnapshot, Status
 from .._engine.journal import Store
 from .._engine.journal import records as r
-from .._engine.journal.saved import Saved, load
-from .._engine.journal.snapshots import address, snapshot
+from .._engine.journal.saved import Saved, check_address, load
+from .._engine.journal.snapshots import address, child_namespaces, snapshot
 from .._engine.journal.store import Row, codec_for
 from .._engine.journal.update import Update
 from .._engine.journal.writer import Writer
@@ -173,24 +173,21 @@ class Thread:
             shown |= {k: v for k, v in saved.values.items() if k not in program.channels.names}
         return snapshot(program, saved, shown, self.id, status)
 
-    def _child_namespaces(self, task: PregelTask) -> list[str]:
-        """Where a task's subgraph is saved: for that task alone, or with checkpointer=True."""
-        parts = self.ns.split("|") if self.ns else []
-        lasting = [part.partition(":")[0] for part in parts]
-        return ["|".join([*parts, f"{task.name}:{task.id}"]), "|".join([*lasting, task.name])]
-
     def _with_known_child(self, task: PregelTask) -> PregelTask:
         child = self.graph._subgraphs.get(task.name) if self.graph else None
         if child is None or child.checkpointer is False:
             return task
-        ns = self._child_namespaces(task)[child.checkpointer is True]
+        ns = child_namespaces(self.ns, task.name, task.id)[child.checkpointer is True]
         return task._replace(state=address(self.id, ns))
 
     async def _called_child(self, task: PregelTask) -> dict[str, Any] | None:
         """Of the graphs that a node's function called, the first with work left, or the last."""
         found = None
         for index in count():
-            spaces = [f"{ns}|{index}" if index else ns for ns in self._child_namespaces(task)]
+            spaces = [
+                f"{ns}|{index}" if index else ns
+                for ns in child_namespaces(self.ns, task.name, task.id)
+            ]
             bodies = {ns: body for ns in spaces if (body := await self._newest_body(ns))}
             for ns, body in bodies.items():
                 found = address(self.id, ns)
@@ -202,12 +199,7 @@ class Thread:
 
 
 def _text(config: Config, key: str) -> str | None:
-    value = config.get("configurable", {}).get(key)
-    if not isinstance(value, str | None):
-        raise ArgumentTypeError(
-            f"{key} must be text, not {type(value).__name__}. Take it from a snapshot's config."
-        )
-    return value
+    return check_address(key, config.get("configurable", {}).get(key))
 
 
 def _graph_at(graph: AnyGraph | None, ns: str) -> AnyGraph | None:

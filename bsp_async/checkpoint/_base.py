@@ -16,6 +16,7 @@ from typing import Any, Self, cast, get_args
 
 from bsp_async._errors import ArgumentTypeError, InvalidArgumentError, nearest
 from bsp_async.checkpoint import _holder
+from bsp_async.checkpoint._codec import Codec
 from bsp_async.checkpoint._keeper import Keeper, in_thread
 from bsp_async.checkpoint._lease import Lease, Turns, busy
 from bsp_async.checkpoint._rows import (
@@ -51,6 +52,7 @@ class BaseCheckpointSaver(ABC):
     A holder that stops renewing its lease is replaced after `lease_seconds`.
     """
 
+    _codec_class = Codec
     _leases_lapse = True  # False for a store that dies with its holders
 
     def __init__(self, *, types: Iterable[Any] = (), lease_seconds: float = 15) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from operator import is_
 from typing import Any
 
-from ..._control import MISSING
+from ..._control import MISSING, Overwrite
 from ..._state.reducers import Reducer
 from ...checkpoint._chain import Appended, Change, Merged
 from ..run import Step, WriteBuffer
@@ -38,8 +38,9 @@ def _growth(
             return Appended(len(after) - len(before))
         return Merged({key for write in writes for key in write}) if type(before) is dict else None
     # Messages may replace or remove older ones, and a validator may rebuild them.
-    if (is_bulk or reducer.prepare) and {type(before), type(after), *map(type, writes)} == {list}:
-        count = sum(map(len, writes))
+    is_known = is_bulk or (reducer.prepare and Overwrite not in map(type, writes))
+    if is_known and type(before) is type(after) is list:
+        count = sum([len(write) if type(write) is list else 1 for write in writes])
         if len(after) == len(before) + count and all(map(is_, before, after)):
             return Appended(count)
     return None

@@ -11,6 +11,7 @@ from ..._control import BadAnswer, ParentCommand, Pause, Stop
 from ..._errors import InvalidGraphError, RunCancelledError, SerializationError
 from ..barrier import barrier
 from ..entry import Entry
+from ..hold import adopted
 from ..ledger import Ledger
 from ..program import Perform, Plan, Task
 from ..run import Attempt, Hook, Outcome, Run, Step, WriteBuffer
@@ -55,6 +56,7 @@ class Journal(Hook):
             resumed = await enter_root(self.writer, self.ledger, self._entry, self._checkpoint_id)
         else:
             if run.is_persistent:
+                await adopted(run.hold)  # an early attempt would find a state that is not final
                 self._claim_namespace()
             resumed = await enter_child(self.writer, self.ledger)
         if resumed is not None:
@@ -90,7 +92,8 @@ class Journal(Hook):
                 if (outcome := step.restored.get(task.key)) is not None:
                     self._left -= 1
                     return outcome
-                if task.key in step.parked:
+                # A quorum decides for itself whether its parked tasks are still needed.
+                if task.key in step.parked and task.node.policies.quorum is None:
                     raise Pause(step.parked[task.key])
             try:
                 outcome = await perform(attempt)

@@ -11,10 +11,12 @@ from ..barrier import barrier
 from ..entry import Entry, begin
 from ..execute.node import read_patch
 from ..execute.routing import follow
+from ..hold import adopted
 from ..ledger import Ledger
 from ..run import Attempt, Outcome, Step, WriteBuffer
 from . import records as r
 from .answers import match_answers
+from .early import correct_on_adoption
 from .saved import Saved
 from .store import Row
 from .writer import Writer
@@ -67,10 +69,12 @@ async def enter_child(writer: Writer, ledger: Ledger) -> Resumption | None:
     assert above.journal is not None
     parent = above.journal.writer
     writer.labels["parents"] = {**parent.labels.get("parents", {}), parent.ns: above.checkpoint_id}
+    correct_on_adoption(writer.labels["parents"], run.hold)
     if not run.is_persistent:
         writer.labels["caller"] = [above.id, step.lap]  # so that a prune drops it with that step
         if step.restored is None and attempt.number == 1:
             return None  # this task has not run before, so there is nothing to look for
+    await adopted(run.hold)  # until then its own saves are held back
     await writer.store.flush()
     saved = await writer.load(None)
     if saved is None:

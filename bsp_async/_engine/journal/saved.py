@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ..._control import Interrupt
+from ..._errors import ArgumentTypeError
 from ...checkpoint import BaseCheckpointSaver
 from ...checkpoint._chain import Chain, Checkpoint, restore
 from ...checkpoint._codec import Codec
@@ -80,6 +81,14 @@ class Saved:
             run.plan = r.unpack_plan(body, run.program)
         if run.wrote is not None:
             run.wrote = self.wrote or []
+
+
+def check_address(key: str, value: Any) -> str | None:
+    if not isinstance(value, str | None):
+        raise ArgumentTypeError(
+            f"{key} must be text, not {type(value).__name__}. Take it from a snapshot's config."
+        )
+    return value
 
 
 async def load(

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..._control import PregelTask, StateSnapshot, Status
 from ..._state.patches import as_patch
-from ..program import Plan, Program
+from ..program import Node, Plan, Program
 from ..run import task_id
 from . import records as r
 from .saved import Saved
@@ -16,6 +16,13 @@ from .writer import Writer
 def address(thread_id: str, ns: str, checkpoint_id: str | None = None) -> dict[str, Any]:
     where = {"thread_id": thread_id, "checkpoint_ns": ns}
     return {"configurable": {**where, "checkpoint_id": checkpoint_id} if checkpoint_id else where}
+
+
+def child_namespaces(ns: str, node: str, task: str) -> tuple[str, str]:
+    """Where a task's subgraph is saved: for that task alone, and with checkpointer=True."""
+    parts = ns.split("|") if ns else []
+    lasting = [part.partition(":")[0] for part in parts]
+    return "|".join([*parts, f"{node}:{task}"]), "|".join([*lasting, node])
 
 
 def metadata_of(body: dict[str, Any]) -> dict[str, Any]:
@@ -78,12 +85,14 @@ def checkpoint_event(
         "metadata": metadata_of(body),
         "next": [task.node.name for task in plan.tasks],
         "tasks": [
-            {
-                "id": task_id(run.id, lap, t.key),
-                "name": t.node.name,
-                "interrupts": (),
-                "state": None,
-            }
-            for t in plan.tasks
+            _pending(writer, task.node, task_id(run.id, lap, task.key)) for task in plan.tasks
         ],
     }
+
+
+def _pending(writer: Writer, node: Node, id_of_task: str) -> dict[str, Any]:
+    state = None
+    if (checkpointer := getattr(node, "checkpointer", False)) is not False:
+        ns = child_namespaces(writer.ns, node.name, id_of_task)[checkpointer is True]
+        state = address(writer.store.thread_id, ns)
+    return {"id": id_of_task, "name": node.name, "interrupts": (), "state": state}

@@ -16,6 +16,7 @@ from ..hold import Hold, holding
 from ..program import Program
 from ..run import Run
 from ..tasks import Scope, to_completion, waiter, wake
+from .early import corrected
 
 Row = CheckpointRow | RecordRow
 Admit = Callable[[ThreadInfo | None], None]
@@ -26,9 +27,9 @@ _codecs: WeakKeyDictionary[Program, dict[tuple[int, ...], Codec]] = WeakKeyDicti
 
 
 def codec_for(program: Program, saver: BaseCheckpointSaver) -> Codec:
-    known, key = _codecs.setdefault(program, {}), tuple(map(id, saver.types))
+    known, key = _codecs.setdefault(program, {}), tuple(map(id, (saver._codec_class, *saver.types)))
     if key not in known:
-        known[key] = Codec([*program.types, *saver.types])
+        known[key] = saver._codec_class([*program.types, *saver.types])
     return known[key]
 
 
@@ -112,7 +113,7 @@ class Store:
         if not rows:
             return
         if hold is not None and (held := holding(hold)) is not None:
-            held.defer(lambda: self.put(rows, held.parent))
+            held.defer(lambda: self.put(corrected(rows, held), held.parent))
         elif running_loop() is not self._loop:
             with suppress(RuntimeError):
                 self._loop.call_soon_threadsafe(self.put, rows)

@@ -9,7 +9,7 @@ from ..._control import Overwrite
 from ..._errors import InvalidUpdateError, NoCheckpointerError, listed, nearest
 from ..._state.patches import Write
 from ..._topology import END, START
-from ..barrier import barrier, preview
+from ..barrier import barrier
 from ..execute.node import read_result
 from ..execute.routing import route
 from ..plan import plan_after
@@ -114,11 +114,12 @@ class Update:
                 outcome.jumps = earlier.jumps
                 outcome.goto = [jump for jump in earlier.jumps if not jump.origin]
                 outcome.sends = [jump for jump in earlier.jumps if jump.origin]
-        self.records[r.RESULT + task.key] = r.pack_outcome(await self._route(attempt, outcome))
+        self.writer.result(await self._route(attempt, outcome), {})  # it names an unsaveable field
+        self.records[r.RESULT + task.key] = r.pack_outcome(outcome)
         for other in others if unfinished else ():
             self.records[r.RESULT + other.key] = r.pack_outcome(Outcome(other, ()))
         # A bad value fails now, not at the barrier.
-        preview(attempt.step, list(filter(None, map(self._result, self.run.plan.tasks))))
+        barrier(attempt.step, WriteBuffer([outcome]))
 
     async def _replan(self, as_node: str | None) -> None:
         run, cause = self.run, self.cause

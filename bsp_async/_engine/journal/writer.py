@@ -13,7 +13,7 @@ from ...checkpoint._chain import Appended, Chain, Change
 from ..program import Plan, Task
 from ..run import Outcome, Run
 from . import records as r
-from .saved import Saved, load
+from .saved import Saved, check_address, load
 from .store import Row, Store, codec_for
 
 Records = dict[str, bytes | None]  # encoded, by key. None erases one.
@@ -46,6 +46,7 @@ class Writer:
     async def load(self, checkpoint_id: str | None) -> Saved | None:
         """Read a checkpoint, and go on from it."""
         saver, thread_id = self.store.saver, self.store.thread_id
+        check_address("checkpoint_id", checkpoint_id)
         loaded = await load(saver, self.codec, thread_id, self.ns, checkpoint_id)
         if loaded is None:
             if checkpoint_id is not None:

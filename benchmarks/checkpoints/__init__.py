@@ -1,0 +1,13 @@
+"""What saving costs, beside LangGraph with its matching saver. Both use durability="sync"."""
+
+from benchmarks.checkpoints import growth, speed
+from benchmarks.harness import run
+from tests.postgres import PostgresServer
+
+
+def main(quick: bool) -> None:
+    run(speed.in_memory(quick))
+    with PostgresServer() as server:
+        run(speed.concurrent_threads(server, quick))
+        run(growth.sizes(server, quick))
+        run(growth.late_steps(server, quick))
