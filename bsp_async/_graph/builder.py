@@ -45,7 +45,8 @@ class _Runnable(Protocol):
     def ainvoke(self) -> Callable[..., Any]: ...
 
 
-_Node = Callable[Concatenate[Seen, ...], Any] | _Runnable
+# The first form is there for lambdas, which a type checker cannot infer from the second.
+_Node = Callable[[Seen], Any] | Callable[Concatenate[Seen, ...], Any] | _Runnable
 _Timeout = float | timedelta | TimeoutPolicy | None
 _Retry = RetryPolicy | Sequence[RetryPolicy] | None
 _Paths = Mapping[Any, str] | Sequence[str] | None
