@@ -18,8 +18,7 @@ from typing import Annotated, TypedDict
 
 from benchmarks.harness import print_table, verdict
 from benchmarks.web.load import request
-from bsp_async import START, StateGraph
-from bsp_async._runner import Run, Runner
+from bsp_async import START, Run, Runner, StateGraph
 from bsp_async.checkpoint import SqliteSaver
 from tests.web.serving import routed
 
@@ -103,7 +102,8 @@ async def dropping(clients: int, on_disconnect: str, folder: Path) -> Aftermath:
         async with routed(graph, runner=runner, recover=False) as client:
             before, port = asyncio.all_tasks(), client.base_url.port
             await asyncio.gather(*[_drop_out(port, n, on_disconnect, dice) for n in range(clients)])
-            await client.get("/threads/none", headers={"Connection": "close"})  # after all of them
+            # By the time that this is answered, the server has seen all of them.
+            await client.get("/threads/none", headers={"Connection": "close"})
             leaks = await _leaks(client, runner, before)
             threads = await saver.alist_threads()
             for thread in threads:
@@ -122,7 +122,7 @@ async def dropping(clients: int, on_disconnect: str, folder: Path) -> Aftermath:
 
 
 async def stalling(megabytes: int) -> tuple[int, dict[str, int]]:
-    """The peak of memory, and the leaks, when a run writes this much to a client that won't read."""
+    """Peak memory and leaks, when a run writes this much to a client that does not read."""
     finished, runner = asyncio.Event(), Runner()
 
     async def talk(state, writer):

@@ -16,7 +16,7 @@ from benchmarks.harness import LANGGRAPH, OURS, Engine, langgraph_engine, our_en
 GATHER, ROUTER = "asyncio.gather", "graph_router"
 NODE_SECONDS = 0.005
 # By Little's law, room for 4,000 runs a second that take 16 ms each.
-MAX_RUNS = 64
+MAX_RUNS = 32
 
 REQUEST = {"input": {"text": "resume"}}
 VALUES = {"text": "resume", "score": 6, "verdict": "6 points"}
@@ -72,7 +72,7 @@ async def by_hand(state):
 def build_app(name: str) -> FastAPI:
     app = FastAPI()
     if name == ROUTER:
-        from bsp_async._runner import Runner
+        from bsp_async import Runner
         from bsp_async.web import graph_router
 
         runner = Runner(max_runs=MAX_RUNS, max_queued=0)

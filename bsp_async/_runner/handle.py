@@ -35,6 +35,7 @@ class Run:
     _ending: Status | None = None
     _error: BaseException | None = None
     _interrupts: tuple[Interrupt, ...] = ()
+    _pause: tuple[Interrupt, ...] | None = None  # known before the thread is released
     _has_thread = False  # its lease is held, and a resume has been accepted
     _has_started = False
     _is_bad_answer = False
@@ -163,8 +164,13 @@ class Run:
     def _read_ending(self) -> Status:
         task, run = self._driver.task, self._driver.run
         raised = None if task.cancelled() else task.exception()
-        if task.cancelled() and self._has_started and not run.plan.tasks:
-            return "done"  # the cancellation came after the last barrier, as the thread says too
+        if task.cancelled() and isinstance(run.stopped_by, RunCancelledError | Stop):
+            # A cancellation that came as the run was ending changed nothing in its thread.
+            if self._has_started and not run.plan.tasks:
+                return "done"
+            if self._pause is not None:
+                self._interrupts = self._pause
+                return "interrupted"
         try:
             self._interrupts = self._driver.ending()
         except Stop:
@@ -203,3 +209,7 @@ class Gate(engine.Hook):
             self._handle._start()
             await self._handle._slots.take(self._handle)
             self._has_slot = True
+
+    async def close(self, run: engine.Run, error: BaseException | None) -> None:
+        if isinstance(error, Pause):
+            self._handle._pause = error.interrupts

@@ -110,7 +110,7 @@ class Runner:
 
     async def __aenter__(self) -> Self:
         if not self._entered:
-            self._drain = Drain()
+            self._reopen()
         self._entered += 1
         return self
 
@@ -118,6 +118,10 @@ class Runner:
         self._entered -= 1
         if not self._entered:
             await self.aclose()
+
+    def _reopen(self) -> None:
+        if self._is_closed:
+            self._drain = Drain()
 
     @property
     def _is_closed(self) -> bool:

@@ -46,8 +46,10 @@ class OrderReader:
         shown_input = _input_type(graph, title)
         checked_input = shown_input
         if schema.kind == "pydantic":  # the run validates it, and a validator should run only once
-            names = [*declared(schema), *channels.aliases]
-            checked_input = record(f"{title}Input", dict.fromkeys(names, Any), CLOSED)
+            keys: dict[str, Any] = dict.fromkeys([*declared(schema), *channels.aliases], Any)
+            for name in keys.keys() & channels.prepared:
+                keys[name] = _write_type(channels.fields[name].reducer, Any)
+            checked_input = record(f"{title}Input", keys, CLOSED)
         mode: Any = Literal[tuple(modes)]
         options = {
             "stream_mode": mode | Annotated[list[mode], Field(min_length=1)] | None,

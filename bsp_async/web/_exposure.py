@@ -83,12 +83,13 @@ class Exposure:
         # By the declared types, so that a subclass's extra attributes stay behind too.
         how: dict[str, Any] = {"mode": "json", "warnings": False, "fallback": _array}
         if self._model is None:
-            shown: dict[str, Any] = self._serializer.to_python(fields, **how)
+            shown: dict[str, Any] = self._serializer.to_python(fields, by_alias=True, **how)
         else:
-            own = self._model.model_construct(**fields).model_dump(include=set(fields), **how)
+            model = self._model.model_construct(**fields)
+            own = model.model_dump(include=set(fields), by_alias=False, **how)
             rest = {name: value for name, value in fields.items() if name not in own}
-            shown = own | self._serializer.to_python(rest, **how)
-        for name in replaced:
+            shown = own | self._serializer.to_python(rest, by_alias=True, **how)
+        for name in shown.keys() & replaced:
             shown[name] = {"__overwrite__": shown[name]}
         return shown
 

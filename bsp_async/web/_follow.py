@@ -53,9 +53,10 @@ class Follower:
             return None
         seen = place.partition(":")[0] if kind == "end" else None
         served = find()
-        is_current = served is not None and (served.run is not None or served.end_id == now)
-        if served and is_current and (not last_id or (seen and seen == served.first_checkpoint)):
-            return self.live(served, thread)
+        if served is not None and (served.run is not None or served.end_id == now):
+            is_next = seen and seen == served.first_checkpoint and served.end_id != last_id
+            if is_next or not last_id:
+                return self.live(served, thread)
         return self._saved(thread, seen, "not_on_this_replica")
 
     async def live(

@@ -13,8 +13,8 @@ from starlette.responses import Response
 from .._errors import (
     EmptyInputError,
     InvalidResumeError,
+    InvalidRouteError,
     InvalidUpdateError,
-    SerializationError,
     StateValidationError,
     ThreadBusyError,
 )
@@ -88,8 +88,8 @@ def refusal(error: BaseException) -> Problem | None:
             return Problem("nothing_to_resume")
         case StateValidationError() if isinstance(error, ValidationError):
             return from_validation(error, "input")
-        case InvalidUpdateError() | SerializationError() if not isinstance(error, KeyError):
-            # Their text can quote a reducer's own error, and so the state.
+        case InvalidUpdateError() if not isinstance(error, InvalidRouteError):
+            # Its text can quote a reducer's own error, and so the state.
             log.info("An input was refused: %s", error)
             return invalid(_field_in(str(error)), "The graph cannot take this value")
     return None

@@ -15,7 +15,7 @@ from .._errors import ArgumentTypeError, InvalidArgumentError
 from .._graph.compiled import AnyGraph
 from .._graph.options import Durability, StreamMode, read_modes
 from .._policies import positive_int, seconds
-from .._runner import Runner, RunnerClosedError, RunnerFullError
+from .._runner import Runner
 from .._runner.runner import check_graph
 from ..checkpoint import ThreadInfo
 from ._body import OrderReader
@@ -80,7 +80,14 @@ def graph_router(
         raise InvalidArgumentError('stream_modes is empty. Name a mode, such as "updates".')
     exposure, title = Exposure(graph, expose), title_of(graph)
     service = Service(
-        graph, runner or Runner(), exposure, modes, subgraphs, durability, owner is not None
+        graph,
+        runner or Runner(),
+        exposure,
+        modes,
+        subgraphs,
+        durability,
+        owner is not None,
+        not runner,
     )
     _plan_recovery(service, recover, seconds("recover_every", recover_every), context is not None)
     orders = OrderReader(graph, title, modes, positive_int("max_body_bytes", max_body_bytes))
@@ -143,10 +150,6 @@ def _answering(endpoint: Endpoint) -> Endpoint:
             return await endpoint(request)
         except Problem as problem:
             return problem.response()
-        except RunnerFullError:
-            return Problem("overloaded").response()
-        except RunnerClosedError:
-            return Problem("shutting_down").response()
         except Exception:
             log.exception("%s %r failed.", request.method, request.scope["path"])
             return Problem("internal_error").response()

@@ -11,14 +11,16 @@ from typing import Any
 from .._control import MISSING, Command
 from .._engine.stream import Outlet
 from .._engine.tasks import Scope
+from .._errors import GraphError
 from .._graph.compiled import AnyGraph
+from .._graph.launch import _context as read_context
 from .._graph.options import Options
 from .._runner import Run, Runner
 from .._runner.recovery import Recovery
 from ..checkpoint import ThreadInfo
 from ._body import Order, check_answer
 from ._exposure import Exposure
-from ._problems import Problem, log
+from ._problems import Problem, log, refusal
 from ._served import Frames, Recent, Served
 from ._server import stopped_listening
 from ._threads import Thread, config_of
@@ -35,6 +37,7 @@ class Service:
     subgraphs: bool
     durability: str
     has_owners: bool
+    owns_runner: bool
     recent: Recent = field(default_factory=Recent)
     recovery: Recovery | None = None
     recover_every: float = 0
@@ -56,14 +59,19 @@ class Service:
         self, order: Order, thread: Thread | None, context: Any, *, is_kept: bool, is_read: bool
     ) -> Served:
         options = self.graph._options(config_of(thread.id) if thread else None, {})
-        options.context, options.durability = context, self.durability
+        # Apart from the input, since a context that does not fit is not the client's fault.
+        options.context = None if context is None else read_context(self.graph, context)
+        options.durability = self.durability
         if thread is not None:
             options.on_busy, options.owner = order.on_busy, thread.owner
             options.admit = _admission(thread, order)
         given = order.input if order.resume is MISSING else Command(resume=order.resume)
         modes = order.stream_mode or ("updates" if "updates" in self.modes else self.modes[0])
         modes = [modes] if isinstance(modes, str) else modes
-        return self._serve(given, options, modes if is_read or is_kept else (), thread, is_kept)
+        try:
+            return self._serve(given, options, modes if is_read or is_kept else (), thread, is_kept)
+        except GraphError as error:
+            raise refusal(error) or error from None
 
     def _serve(
         self,
@@ -129,6 +137,8 @@ class Service:
                     await background.stop()
         finally:
             await asyncio.gather(*self._chores)
+            if self.owns_runner:  # a test client may go on to call the app with no lifespan
+                self.runner._reopen()
 
     async def _close_with_server(self) -> None:
         await stopped_listening()

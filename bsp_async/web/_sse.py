@@ -13,6 +13,7 @@ from starlette.types import Receive, Scope, Send
 
 from .._control import BadAnswer, Pause
 from .._engine.program import Program
+from .._engine.run import Run
 from .._errors import ArgumentTypeError, RunCancelledError
 from .._graph.compiled import AnyGraph
 from .._graph.driver import AsyncStream
@@ -199,15 +200,13 @@ class _GraphSource(_Source):
         elif driver is not None and isinstance(driver.task.exception(), BadAnswer):
             return frame("error", from_validation(error, "resume").body)  # type: ignore[arg-type]
         # Once a step has begun, the same error classes can come from inside a node.
-        has_begun = driver is not None and driver.run.lap > 0 and not _is_resume_refused(driver)
-        if not has_begun and (problem := refusal(error)):
+        if not (driver and _has_begun(driver.run)) and (problem := refusal(error)):
             return frame("error", problem.body)
         return super().failure(error)
 
 
-def _is_resume_refused(driver: Any) -> bool:
-    run = driver.run
-    return run.step is None and run.remaining == run.limit and bool(run.plan.tasks)
+def _has_begun(run: Run) -> bool:
+    return run.remaining < run.limit or (run.step is not None and not run.step.is_input)
 
 
 def _exposure_of(graph: AnyGraph, expose: Expose) -> Exposure:

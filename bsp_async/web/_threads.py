@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-from contextlib import suppress
 from typing import Any
 
 from .._control import StateSnapshot
@@ -15,7 +14,7 @@ from ..checkpoint import ThreadInfo
 from ._problems import Problem
 
 _CANCEL_SECONDS = 5
-_CANCEL_POLL = 0.05
+_FIRST_POLL, _LONGEST_POLL = 0.002, 0.1
 
 
 def config_of(thread_id: str, **more: str) -> dict[str, Any]:
@@ -95,7 +94,7 @@ class Thread:
     async def cancel(self) -> str:
         """Stop the thread's run wherever it is. The status is "running" if that takes a while."""
         info = await self.info()
-        is_asked = False
+        is_asked, pause = False, _FIRST_POLL
         deadline = asyncio.get_running_loop().time() + _CANCEL_SECONDS
         while asyncio.get_running_loop().time() < deadline:
             if info.status == "stopped":  # or a replica would recover it
@@ -107,10 +106,6 @@ class Thread:
                 is_asked = await self._saver.request_cancel(self.id)
             elif not info.cancel_requested:
                 return "cancelled"  # and a run that was waiting for the thread has taken it
-            else:
-                await asyncio.sleep(_CANCEL_POLL)
-            with suppress(Problem):
-                info = await self.info()
-                continue
-            return "cancelled"  # and its thread went with it
+            await asyncio.sleep(pause := min(pause * 2, _LONGEST_POLL))
+            info = await self.info()
         return info.status

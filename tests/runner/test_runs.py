@@ -12,12 +12,15 @@ from bsp_async import (
     GraphOutput,
     InvalidArgumentError,
     InvalidResumeError,
+    ReplayGapError,
     RunCancelledError,
+    Runner,
+    RunnerClosedError,
+    RunnerFullError,
     StateGraph,
     ThreadBusyError,
     interrupt,
 )
-from bsp_async._runner import ReplayGapError, Runner, RunnerClosedError, RunnerFullError
 from bsp_async.checkpoint import InMemorySaver
 from tests.runner.graphs import Log, Steps, one_node, thread
 
@@ -70,14 +73,37 @@ async def test_a_run_can_be_cancelled_before_its_first_turn():
     assert steps.calls == ["a"]
 
 
+@pytest.mark.parametrize("status", ["done", "interrupted"])
+async def test_a_cancel_that_comes_too_late_reads_as_the_thread_does(status):
+    releasing, go_on = asyncio.Event(), asyncio.Event()
+
+    class Slow(InMemorySaver):
+        async def release_thread(self, lease, status):
+            releasing.set()
+            await go_on.wait()
+            await super().release_thread(lease, status)
+
+    saver = Slow()
+    graph = one_node(lambda state: None if status == "done" else interrupt("?"), saver)
+    async with Runner() as runner:
+        run = runner.start(graph, {}, thread("t"))
+        await releasing.wait()
+        run.cancel()
+        go_on.set()
+        assert await run.wait() == (await saver.get_thread("t")).status == status
+        assert ("__interrupt__" in await run.result()) == (status == "interrupted")
+
+
 async def test_a_full_runner_refuses_at_once_and_a_queue_goes_in_order():
     steps = Steps("a", held=["a"])
     graph = steps.compile(InMemorySaver())
     async with Runner(max_runs=1, max_queued=3) as runner:
-        runs = [runner.start(graph, {"log": ["in"]}, thread(n), context=n) for n in range(4)]
+        runs = []
+        for number in range(4):
+            runs.append(runner.start(graph, {"log": ["in"]}, thread(number), context=number))
+            await runs[-1].started()
         with pytest.raises(RunnerFullError, match="max_runs=1 and max_queued=3"):
             runner.start(graph, {}, thread("over"))
-        await runs[-1].started()
         assert [run.status for run in runs] == ["running", "queued", "queued", "queued"]
         assert (await graph.aget_state(thread(3))).values == {"log": ["in"]}
         runs[1].cancel()
@@ -217,7 +243,7 @@ async def test_misuse_is_explained():
 
 def test_importing_the_runner_loads_no_heavy_module():
     heavy = "{'fastapi', 'starlette', 'msgpack', 'pydantic'}"
-    code = f"import sys, bsp_async._runner; print({heavy} & set(sys.modules))"
+    code = f"import sys; from bsp_async import Runner; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 

@@ -3,8 +3,14 @@ import threading
 
 import pytest
 
-from bsp_async import START, ArgumentTypeError, NoCheckpointerError, StateGraph
-from bsp_async._runner import Runner, RunStoppedError
+from bsp_async import (
+    START,
+    ArgumentTypeError,
+    NoCheckpointerError,
+    Runner,
+    RunStoppedError,
+    StateGraph,
+)
 from bsp_async.checkpoint import InMemorySaver, PostgresSaver
 from tests.runner.graphs import Log, Steps, one_node, thread, until
 

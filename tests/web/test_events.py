@@ -4,8 +4,7 @@ import pytest
 from starlette.applications import Starlette
 from starlette.routing import Route
 
-from bsp_async import ArgumentTypeError, Command, interrupt
-from bsp_async._runner import Runner
+from bsp_async import ArgumentTypeError, Command, Runner, interrupt
 from bsp_async.checkpoint import InMemorySaver
 from bsp_async.web import EventStreamResponse
 from tests.runner.graphs import Steps, one_node, thread, until

@@ -6,7 +6,7 @@ import httpx
 from bsp_async.checkpoint import PostgresSaver, SqliteSaver
 from tests.runner.graphs import until
 from tests.web.replica import build
-from tests.web.serving import names, problem, rest, routed, serve_apart, streaming
+from tests.web.serving import names, problem, read_all, rest, routed, serve_apart, streaming
 
 FINISHED = {"log": ["draft", "yes", "send", "file"]}
 RESUME = {"resume": "yes", "background": True}
@@ -85,6 +85,6 @@ async def test_sigterm_stops_a_run_at_its_barrier_though_a_client_is_attached(tm
         assert (end.name, end.data["status"]) == ("end", "stopped")
         await asyncio.to_thread(far.process.wait)
     async with SqliteSaver(store) as saver, routed(build(saver, tmp_path, "near")) as near:
-        async with streaming(near, "/threads/t/events", after=end.id) as events:
-            assert (await rest(events))[-1].data["values"] == FINISHED
+        events = await read_all(near, "/threads/t/events", after=end.id)
+    assert events[-1].data["values"] == FINISHED
     assert calls(tmp_path, "t") == ["draft@far", "ask@far", "send@far", "file@near"]

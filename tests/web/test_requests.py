@@ -8,7 +8,7 @@ import pytest
 from fastapi.testclient import TestClient
 from pydantic import BaseModel, Field, field_validator
 
-from bsp_async import MessagesState, RemainingSteps
+from bsp_async import MessagesState, RemainingSteps, add_messages
 from bsp_async.checkpoint import InMemorySaver
 from tests.runner.graphs import one_node
 from tests.web.serving import app_for, problem, routed
@@ -183,6 +183,17 @@ def test_a_model_validates_the_input_once():
         assert post(Model, {"input": given}).json()["fields"][0]["field"] == f"input.{named}"
 
 
+def test_an_input_model_is_the_clients_to_fit_and_a_context_model_the_servers():
+    class Given(BaseModel):
+        age: int
+
+    graph = one_node(nothing, state=Plain, input_schema=Given, context_schema=Given)
+    refused = TestClient(app_for(graph)).post("/runs", json={"input": {}})
+    assert [item["field"] for item in refused.json()["fields"]] == ["input.age"]
+    broken = TestClient(app_for(graph, context=lambda: {"age": "x"}))
+    assert problem(broken.post("/runs", json={"input": {"age": 1}})) == (500, "internal_error")
+
+
 def test_a_dataclass_needs_the_fields_that_have_no_default():
     @dataclass
     class Record:
@@ -200,12 +211,17 @@ def test_a_state_that_is_one_value():
     assert post(list[int], {"input": ["x"]}).json()["fields"][0]["field"] == "input.0"
 
 
-def test_messages_come_as_text_or_objects():
+class Chat(BaseModel):
+    messages: Annotated[list, add_messages] = []
+
+
+@pytest.mark.parametrize("state", [MessagesState, Chat])
+def test_messages_come_as_text_or_objects(state):
     given = ["hi", {"role": "assistant", "content": "hello"}]
-    messages = post(MessagesState, {"input": {"messages": given}}).json()["values"]["messages"]
+    messages = post(state, {"input": {"messages": given}}).json()["values"]["messages"]
     assert [message["content"] for message in messages] == ["hi", "hello"]
     for bad in ([{"nonsense": 1}], 5):
-        refused = post(MessagesState, {"input": {"messages": bad}})
+        refused = post(state, {"input": {"messages": bad}})
         assert [item["field"] for item in refused.json()["fields"]] == ["input.messages"]
 
 

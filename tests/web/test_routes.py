@@ -9,11 +9,11 @@ from bsp_async import (
     START,
     ArgumentTypeError,
     InvalidArgumentError,
+    Runner,
     StateGraph,
     ThreadBusyError,
     interrupt,
 )
-from bsp_async._runner import Runner
 from bsp_async.checkpoint import InMemorySaver
 from bsp_async.web import graph_router
 from tests.runner.graphs import Log, Steps, one_node, until
@@ -169,6 +169,21 @@ async def test_what_a_disconnect_does(path, choice, calls, accept):
     assert steps.calls == steps.cleaned == calls
 
 
+@pytest.mark.parametrize("accept", ["application/json", "text/event-stream"])
+async def test_a_disconnect_is_seen_through_an_apps_middleware(accept, caplog):
+    steps = Steps("a", held=["a"])
+    app = app_for(steps.compile())
+    app.middleware("http")(lambda request, call_next: call_next(request))
+    async with serve(app) as client:
+        request = asyncio.create_task(client.post("/runs", json=NEW, headers={"Accept": accept}))
+        await steps.entered["a"].wait()
+        request.cancel()
+        await until(lambda: steps.cleaned and not client.server.server_state.tasks)
+        steps.release.set()
+        assert names(await read_all(client, "/runs", NEW)) == ["updates", "end"]
+    assert caplog.records == []
+
+
 async def test_a_full_server_sheds_runs_and_still_answers_the_rest():
     steps = Steps("a", held=["a"])
     async with routed(steps.compile(InMemorySaver()), runner=Runner(1, 0)) as client:
@@ -229,7 +244,6 @@ def test_it_works_with_no_lifespan_and_through_several():
     app = app_for(one_node(lambda state: {"log": ["a"]}, InMemorySaver()))
     for _ in range(2):
         assert TestClient(app).post("/threads/t/runs", json=NEW).status_code == 200
-    for _ in range(2):
         with TestClient(app) as client:
             assert client.post("/threads/t/runs", json=NEW).status_code == 200
 
