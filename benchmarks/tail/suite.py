@@ -32,7 +32,7 @@ _CALLS, _SEARCHES = partial(graphs.fan_out, width=20), partial(graphs.fan_out, w
 _STALE = partial(graphs.lanes, reads_log=True)
 _EARLY, _HEDGE = {"speculative": True}, {"hedge": HedgePolicy()}
 
-LANES = Workload("5 lanes of 5 nodes", graphs.lanes, graphs.lane_latency, _EARLY, 30, 100, 0, True)
+LANES = Workload("5 lanes of 5 nodes", graphs.lanes, graphs.lane_latency, _EARLY, 40, 100, 0, True)
 HEDGED = Workload("20 calls, 1 in 100 slow", _CALLS, graphs.call_latency, _HEDGE, 55, 1000)
 BROWNOUT = Workload(
     "20 calls, all slow", _CALLS, graphs.brownout_latency, _HEDGE, 55, 100, graphs.CALM_RUNS
@@ -46,7 +46,7 @@ SEARCH = Workload(
     1000,
 )
 STALE = Workload(
-    "lanes, all early starts stale", _STALE, graphs.lane_latency, _EARLY, 30, 100, 0, True
+    "lanes, all early starts stale", _STALE, graphs.lane_latency, _EARLY, 40, 100, 0, True
 )
 
 

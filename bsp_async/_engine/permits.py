@@ -153,11 +153,13 @@ def has_room(run: Run, node: Node) -> bool:
     return all(pool.free for pool in (*_node_pools(run, node), *run.permits))
 
 
-def with_permits(perform: Perform) -> Perform:
+def with_permits(node: Node, perform: Perform) -> Perform:
     """For a call of the node: its own permit, and then the run's."""
+    if node.policies.max_concurrency is None:
+        return lambda attempt: under_run_limit(attempt, perform)
 
     async def permitted(attempt: Attempt) -> Outcome:
-        own = Grant(_node_pools(attempt.step.run, attempt.task.node), attempt)
+        own = Grant(_node_pools(attempt.step.run, node), attempt)
         try:
             await own.take()
             return await under_run_limit(attempt, perform, own)

@@ -37,6 +37,7 @@ class World:
 
     marks: random.Random | None
     hedges: bool = False
+    cancels: list | None = None  # seconds after which to cancel each of the next few runs
     mended: set = field(default_factory=set)
     effects: Counter = field(default_factory=Counter)
     running: int = 0

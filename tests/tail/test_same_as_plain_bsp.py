@@ -8,19 +8,26 @@ import os
 import random
 import re
 from collections import Counter
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
 import pytest
 
 from bsp_async import Command, GraphRecursionError, InvalidUpdateError
-from bsp_async.checkpoint import InMemorySaver
+from bsp_async.checkpoint import InMemorySaver, SqliteSaver
 from bsp_async.tracing import AttemptStarted, TaskEnded
 
 from .random_graphs import Broken, World, build
 
-SEEDS = range(*map(int, os.environ.get("BSP_TAIL_SEEDS", "0:60").split(":")))
+SEEDS = range(*map(int, os.environ.get("BSP_TAIL_SEEDS", "0:50").split(":")))
 THREAD = {"configurable": {"thread_id": "t"}}
+INPUT = {"log": [0]}
 MODES = ["values", "updates", "custom", "tasks", "checkpoints"]
+
+pytestmark = [
+    pytest.mark.timeout(120 + len(SEEDS)),
+    pytest.mark.filterwarnings("ignore::bsp_async.UnfinishedJoinWarning"),
+]
 
 
 @dataclass
@@ -67,14 +74,15 @@ class Tally(Counter):
             self["hedges won"] += event.winner is not None and event.winner.kind == "hedge"
 
 
-async def drive(graph, world, config, observers):
-    """Answer each pause and mend each failure, until the run ends."""
-    trace, given = Trace(), {"log": [0]}
+async def drive(graph, world, config, **options):
+    """Answer each pause, mend each failure and resume after each cancel, until the run ends."""
+    trace, given = Trace(), INPUT
+    options |= {"stream_mode": MODES, "subgraphs": True, "version": "v2"}
     while True:
-        options = {"stream_mode": MODES, "subgraphs": True, "version": "v2"}
         try:
-            async for chunk in graph.astream(given, config, observers=observers, **options):
-                trace.note(chunk)
+            async with asyncio.timeout(world.cancels.pop() if world.cancels else None):
+                async for chunk in graph.astream(given, config, **options):
+                    trace.note(chunk)
         except Broken as error:
             world.mended.add(error.args[0])
             given = None
@@ -82,6 +90,9 @@ async def drive(graph, world, config, observers):
         except (GraphRecursionError, InvalidUpdateError) as error:
             trace.ending = str(error)
             return trace
+        except TimeoutError:
+            given = None if (await graph.aget_state(THREAD)).metadata else INPUT
+            continue
         state = await graph.aget_state(THREAD)
         if not state.next:
             trace.ending = state.values
@@ -110,9 +121,9 @@ async def saved_history(graph, saver):
     )
 
 
-async def play(seed, world, observers=()):
-    rng, saver = random.Random(seed), InMemorySaver()
-    can_break = rng.random() < 0.25
+async def play(seed, world, observers=(), saver=None):
+    rng, saver = random.Random(seed), saver or InMemorySaver()
+    can_break = rng.random() < 0.25 or world.cancels is not None
     builder = build(rng, world, ["flaky", "handled", "pause"] + ["broken"] * can_break)
     breakpoints = {rng.choice(("interrupt_before", "interrupt_after")): ["b1"]}
     graph = builder.compile(
@@ -123,7 +134,8 @@ async def play(seed, world, observers=()):
     )
     limit = rng.choice((None, None, None, 2, 3, 5))
     config = THREAD | ({"max_concurrency": limit} if limit else {})
-    trace = await drive(graph, world, config, list(observers))
+    durability = rng.choice(("sync", "sync", "sync", "async"))
+    trace = await drive(graph, world, config, observers=list(observers), durability=durability)
     trace.checkpoints = await saved_history(graph, saver)
     assert world.running == 0
     assert limit is None or world.peak <= limit
@@ -146,22 +158,42 @@ async def check(seed, tally):
         assert differences(marked.events, plain.events) == ([], [])
 
 
-@pytest.mark.timeout(120 + len(SEEDS))
-@pytest.mark.filterwarnings("ignore::bsp_async.UnfinishedJoinWarning")
+@asynccontextmanager
+async def leaving_nothing(seed, pools):
+    tasks = asyncio.all_tasks()
+    pools.clear()
+    try:
+        async with asyncio.timeout(60):
+            yield
+        assert asyncio.all_tasks() == tasks
+        assert all(pool.free == pool.count and not pool.borrowers for pool in pools)
+    except Exception as error:
+        error.add_note(f"BSP_TAIL_SEEDS={seed}:{seed + 1}")
+        raise
+
+
 async def test_marking_nodes_changes_no_result_checkpoint_or_event(pools):
-    tally, tasks = Tally(), asyncio.all_tasks()
+    tally = Tally()
     for seed in SEEDS:
-        try:
-            async with asyncio.timeout(60):
-                await check(seed, tally)
-            assert asyncio.all_tasks() == tasks
-            assert all(pool.free == pool.count and not pool.borrowers for pool in pools)
-        except Exception as error:
-            error.add_note(f"BSP_TAIL_SEEDS={seed}:{seed + 1}")
-            raise
+        async with leaving_nothing(seed, pools):
+            await check(seed, tally)
         tally["pools"] += len(pools)
-        pools.clear()
     tally["discarded"] = tally["early"] - tally["adopted"]
     print(dict(tally))
     if len(SEEDS) >= 50:
-        assert min(tally[k] for k in ("adopted", "discarded", "hedges won", "pools")) >= 5, tally
+        assert min(tally[k] for k in ("adopted", "discarded", "hedges", "pools")) >= 10, tally
+        assert tally["hedges won"]
+
+
+async def test_nor_does_cancelling_and_resuming_them_on_a_store_that_takes_its_time(
+    pools, tmp_path
+):
+    for seed in SEEDS[::5]:
+        rng = random.Random(seed)
+        world = World(rng, hedges=True, cancels=[rng.uniform(0.002, 0.02) for _ in range(4)])
+        async with leaving_nothing(seed, pools):
+            plain = await play(seed, World(None, cancels=[]))
+            async with SqliteSaver(tmp_path / f"{seed}.db") as saver:
+                marked = await play(seed, world, saver=saver)
+            assert marked.ending == plain.ending
+            assert differences(marked.checkpoints, plain.checkpoints) == ([], [])

@@ -93,7 +93,7 @@ class _Layers:
 
     def _permitted(self, node: Node, perform: Perform) -> Perform:
         is_limited = self._is_limited or node.policies.max_concurrency
-        return with_permits(perform) if is_limited else perform
+        return with_permits(node, perform) if is_limited else perform
 
 
 _PLAIN = _Layers((), False, None)

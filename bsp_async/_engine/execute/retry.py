@@ -82,7 +82,9 @@ def with_handler(perform: Perform, hooked: Callable[[Perform], Perform]) -> Perf
             last = attempt.another(attempt.scope)
             last.kind = "handler"
             handler = hooked(partial(_call_handler, NodeError(attempt.task.node.name, error)))
-            return await under_run_limit(last, partial(_stand_in, handler))
+            outcome = await under_run_limit(last, partial(_stand_in, handler))
+            outcome.failure = error
+            return outcome
 
     return handled
 
