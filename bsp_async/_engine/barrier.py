@@ -15,6 +15,7 @@ from .._control import MISSING, Overwrite
 from .._errors import InvalidUpdateError, ReducerTypeError, listed
 from .._state.isolation import SCALARS, own
 from .._state.reducers import Reducer, WriteRejected, add_all
+from .._state.schema import ROOT
 from .._topology import START
 from .run import Outcome, Step, WriteBuffer
 
@@ -114,9 +115,11 @@ def _conflict(step: Step, buffer: WriteBuffer, name: str) -> InvalidUpdateError:
         wrote = f"{_who(writers)} wrote it {len(writers)} times"
     else:
         wrote = f"{_who(writers)} {'both' if len(writers) == 2 else 'all'} wrote it"
+    fix = f"Annotated[{shown}, {reducer}]"
+    fix = f"StateGraph({fix})" if name == ROOT else f"{name}: {fix}"
     return InvalidUpdateError(
         f"At key {name!r}: Can receive only one value per step, but {wrote} in step "
-        f"{step.number}. Say how to merge them: {name}: Annotated[{shown}, {reducer}]"
+        f"{step.number}. Say how to merge them: {fix}"
     )
 
 

@@ -154,7 +154,7 @@ class Outlet:
             if early.revoke is not None and len(early.effects) >= buffer.limit:
                 run.tree.loop.call_soon_threadsafe(early.revoke)  # rather than hold without bound
             self._forward(early, chunk)
-        elif running_loop() is None:
+        elif running_loop() is None and run.tree.loop is buffer.loop:  # else we may be blocking it
             buffer.put_blocking(chunk, attempt)
         elif buffer.is_full:
             raise StreamOverflowError(

@@ -184,7 +184,7 @@ class _Compiler:
                 view = self.view(read_schema(action.schema)) if action.schema else node.view
                 if not action.schema and node.action is None:  # a subgraph sees only a part
                     view = self.view(None)
-                label = f"Router {action.name!r} of {source!r}"
+                label = f"Router {action.name!r} of {'START' if source == START else repr(source)}"
                 starts = by_target if paths is None else {k: by_target[v] for k, v in paths.items()}
                 node.routers.append(Router(action, view, paths, label, f"router{place}.", starts))
         for node in nodes.values():

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from .._control import Overwrite, ParentCommand
+from .._control import MISSING, Overwrite, ParentCommand
 from .._engine.events import output
 from .._engine.execute.call import Call
 from .._engine.execute.node import read_result
@@ -14,6 +14,7 @@ from .._engine.program import Perform
 from .._engine.run import Attempt, Outcome
 from .._engine.wrote import writes_for_parent
 from .._state.channels import Channels
+from .._state.isolation import looks_same
 from .._state.patches import Write
 from .._state.schema import ROOT
 from .launch import child_run
@@ -48,7 +49,11 @@ def subgraph_call(graph: AnyGraph) -> Perform:
             outcome.has_patch = outcome.has_patch or bool(earlier)
             return outcome
         if channels.is_root != child.program.channels.is_root:
-            return await read_result(attempt, output(child))
+            final = output(child)
+            if not channels.is_root and isinstance(final, dict) and isinstance(given, dict):
+                # A child whose state is one dict has it all as its value, the parent's part too.
+                final = {k: v for k, v in final.items() if not looks_same(v, given.get(k, MISSING))}
+            return await read_result(attempt, final)
         return Outcome(task, writes_for_parent(child, channels))
 
     return call_subgraph

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 import sys
 from collections import deque
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 _CONTAINERS = (list, dict, set, deque, bytearray)
@@ -53,12 +55,16 @@ def attributes(value: Any) -> dict[str, Any] | None:
     """The fields of a dataclass or pydantic instance. None for anything else."""
     kind = type(value)
     if hasattr(kind, "__dataclass_fields__"):
-        names = kind.__dataclass_fields__
-        return {name: getattr(value, name) for name in names if hasattr(value, name)}
+        return {name: getattr(value, name) for name in _names(kind) if hasattr(value, name)}
     if hasattr(kind, "__pydantic_fields__"):
         held = vars(value)
         return {name: held[name] for name in kind.__pydantic_fields__ if name in held}
     return None
+
+
+@lru_cache(maxsize=512)
+def _names(kind: Any) -> tuple[str, ...]:
+    return tuple(field.name for field in dataclasses.fields(kind))
 
 
 def own_record(value: Any, fields: dict[str, Any], copier: Callable[[Any], Any] = own) -> Any:

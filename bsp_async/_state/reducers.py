@@ -59,6 +59,8 @@ class Reducer:
 
     def fold(self, current: Any, writes: Sequence[Any]) -> Any:
         """`current` is MISSING for a field with no value yet, which takes its first write as is."""
+        if current is None and (self.kind != "other" or self.fn in _PURE):
+            current = MISSING  # no operator takes None, so it stands for "nothing yet"
         if self.is_bulk(current, writes):
             return add_all(current, writes)
         if not self.is_pure:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Mapping
+from enum import Enum
 from time import perf_counter
 from typing import Any
 
@@ -120,7 +121,7 @@ def _is_key(target: Any, paths: Mapping[Any, str]) -> bool:
 def _unknown(attempt: Attempt, gave: str, target: Any, valid: Any) -> InvalidRouteError:
     refuse_langgraph(target, gave)
     where = f"in step {attempt.step.number}"
-    if isinstance(target, str | bool | int):
+    if isinstance(target, str | int | Enum):
         return InvalidRouteError(
             f"{gave} {target!r} {where}, which is not one of its possible targets. "
             f"{nearest(target, valid)}"
