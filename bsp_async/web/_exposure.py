@@ -27,6 +27,7 @@ _MESSAGE_PARTS = (
     *("id", "type", "role", "name", "content"),
     *("tool_calls", "tool_call_chunks", "tool_call_id"),
 )
+_ANY_MESSAGE = "[langchain_core.messages.base.BaseMessage]"
 _MESSAGE_METADATA = ("langgraph_node", "langgraph_step")
 
 
@@ -59,8 +60,10 @@ class Exposure:
         translator = Translator()
         self.types = {n: translator.usable(h, "serialization") or Any for n, h in hints.items()}
         self.names = tuple(self.types)
+        # LangChain's base class stands for all its kinds of message, with their tool calls.
+        written = {n: Any if _ANY_MESSAGE in repr(h) else h for n, h in self.types.items()}
         # Only the outermost config says how bytes are written, and a bare TypedDict takes none.
-        self._serializer = TypeAdapter(record("Values", self.types) | None, config=JSON).serializer
+        self._serializer = TypeAdapter(record("Values", written) | None, config=JSON).serializer
         # A model's own `field_serializer`s, which may mask a value, are not in its annotations.
         is_custom = shape.kind == "pydantic" and (
             shape.source.__pydantic_decorators__.field_serializers

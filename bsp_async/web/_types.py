@@ -60,11 +60,18 @@ def _bare(hint: Any) -> Any:
     return hint
 
 
+def _substitute(hint: Any, bound: dict[Any, Any]) -> Any:
+    if isinstance(hint, typing.TypeVar):
+        return bound.get(hint, hint)
+    variables = getattr(hint, "__parameters__", ()) if get_origin(hint) else ()
+    return hint[tuple(bound.get(v, v) for v in variables)] if variables else hint
+
+
 class Translator:
     """Before Python 3.12 pydantic refuses `typing.TypedDict`, at any depth."""
 
     def __init__(self) -> None:
-        self._made: dict[type, Any] = {}
+        self._made: dict[Any, Any] = {}
 
     def usable(self, hint: Any, mode: JsonSchemaMode) -> Any | None:
         """`hint` for pydantic, or None if its values have no JSON form that pydantic knows."""
@@ -87,6 +94,8 @@ class Translator:
             return Annotated[(self._portable(args[0]), *args[1:])]
         if origin is None or origin is typing.Literal:
             return hint
+        if typing_extensions.is_typeddict(origin):
+            return self._made.get(hint) or self._typed_dict(hint)
         changed = tuple(map(self._portable, args))
         if changed == args:
             return hint
@@ -103,8 +112,10 @@ class Translator:
             return self._dataclass(cls)
         return cls
 
-    def _typed_dict(self, cls: Any) -> Any:
-        made = self._made[cls] = record(cls.__name__, {})  # first, since it may refer to itself
+    def _typed_dict(self, source: Any) -> Any:
+        cls = get_origin(source) or source
+        bound = dict(zip(getattr(cls, "__parameters__", ()), get_args(source), strict=False))
+        made = self._made[source] = record(cls.__name__, {})  # first, since it may refer to itself
         del made.__pydantic_config__
         if config := getattr(cls, "__pydantic_config__", None):
             made.__pydantic_config__ = config
@@ -115,7 +126,7 @@ class Translator:
             is_required = qualifier == "Required" or (
                 qualifier != "NotRequired" and name in cls.__required_keys__
             )
-            inner = self._portable(_bare(hint))
+            inner = self._portable(_substitute(_bare(hint), bound))
             made.__annotations__[name] = Required[inner] if is_required else NotRequired[inner]
         return made
 

@@ -1,4 +1,5 @@
 import asyncio
+import sys
 
 import pytest
 from starlette.applications import Starlette
@@ -29,6 +30,20 @@ async def test_reattaching_after_any_event_gives_exactly_the_rest():
             assert await read_all(client, EVENTS, after=event.id) == seen[place:]
         # 204 is what stops a browser from reconnecting.
         assert (await client.get(EVENTS, params={"after": seen[-1].id})).status_code == 204
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="eager tasks came with Python 3.12")
+def test_a_run_that_ends_before_its_task_is_returned_can_be_replayed():
+    async def node(state):
+        return {"log": ["a"]}
+
+    async def main():
+        asyncio.get_running_loop().set_task_factory(asyncio.eager_task_factory)
+        async with routed(one_node(node, InMemorySaver())) as client:
+            assert (await client.post(RUNS, json=NEW)).json()["values"] == {"log": ["a"]}
+            assert names(await read_all(client, EVENTS)) == ["updates", "end"]
+
+    asyncio.run(main())
 
 
 async def test_the_id_of_an_end_leads_on_to_the_threads_next_run():

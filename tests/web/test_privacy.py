@@ -7,10 +7,10 @@ import pytest
 from fastapi import Depends, Header, HTTPException
 from fastapi.testclient import TestClient
 from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, BaseMessage
 from pydantic import BaseModel, Field, field_serializer
 
-from bsp_async import START, MessagesState, Overwrite, Send, StateGraph, interrupt
+from bsp_async import START, MessagesState, Overwrite, Send, StateGraph, add_messages, interrupt
 from bsp_async.checkpoint import InMemorySaver
 from tests.runner.graphs import Log, Steps, one_node
 from tests.web.serving import app_for, has_status, names, problem, read_all, routed
@@ -123,6 +123,16 @@ async def test_tokens_are_opt_in_and_come_without_metadata():
     assert tokens[0].data[1] == {"langgraph_node": "only", "langgraph_step": 1}
     assert "SECRET" not in str(tokens)
     assert [message["type"] for message in end.data["values"]["messages"]] == ["ai", "ai"]
+
+
+def test_messages_declared_by_their_base_class_keep_their_tool_calls():
+    class Chat(TypedDict):
+        messages: Annotated[list[BaseMessage], add_messages]
+
+    asking = AIMessage("", tool_calls=[{"name": "search", "args": {}, "id": "1"}])
+    graph = one_node(lambda state: {"messages": [asking]}, state=Chat)
+    [sent] = TestClient(app_for(graph)).post("/runs", json=NEW).json()["values"]["messages"]
+    assert sent["tool_calls"] == asking.tool_calls
 
 
 async def test_a_value_with_no_json_form_is_never_sent_as_its_repr(caplog):

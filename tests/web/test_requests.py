@@ -2,7 +2,7 @@ import json
 import operator
 from dataclasses import dataclass, field
 from datetime import date
-from typing import Annotated, NotRequired, TypedDict
+from typing import Annotated, Generic, NotRequired, TypedDict, TypeVar
 
 import pytest
 from fastapi.testclient import TestClient
@@ -25,6 +25,13 @@ class Offer:
     pay: int = 0
 
 
+Item = TypeVar("Item")
+
+
+class Page(TypedDict, Generic[Item]):
+    items: list[Item]
+
+
 class Opaque:
     pass
 
@@ -41,6 +48,7 @@ class Plain(TypedDict):
     offer: Offer
     notes: Annotated[list[str], append]
     extra: dict
+    page: Page[Job]
     handle: Opaque
     left: RemainingSteps
 
@@ -84,6 +92,7 @@ def test_a_plain_typed_dict_takes_any_of_its_keys_and_gets_real_values():
         ({"input": {"handle": {}}}, "input.handle"),
         ({"input": {"job": {"title": "a", "reports": [{}]}}}, "input.job.reports.0.title"),
         ({"input": {"offer": {"job": {"title": 1}}}}, "input.offer.job.title"),
+        ({"input": {"page": {"items": [{}]}}}, "input.page.items.0.title"),
         ({"input": []}, "input"),
         ({"input": {}, "resume": 1}, "resume"),
         ({"input": {}, "config": {"recursion_limit": 999}}, "config"),
