@@ -1,6 +1,7 @@
 """CPU-bound tasks on two workers: through a graph, and through the bare pool or cluster."""
 
 import asyncio
+import gc
 import logging
 import multiprocessing
 import operator
@@ -106,6 +107,7 @@ def contenders(count: int, seconds: float, pools: tuple[Any, Any, Any]) -> dict[
 
 async def measure(call: Contender) -> tuple[Measured, list[int]]:
     """A stall is how late a timer fires, so it includes every wait for the GIL or for a core."""
+    gc.collect()  # of what the other contenders left. The collector stays on.
     started, cpu, stall = time.perf_counter(), time.process_time(), 0.0
     running = asyncio.ensure_future(call())
     while not running.done():

@@ -10,7 +10,7 @@ from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from contextvars import Context
-from functools import partial
+from itertools import count
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._errors import ArgumentTypeError, InvalidArgumentError
@@ -53,7 +53,8 @@ class DaskExecutor:
         self._orders: deque[_Order] = deque()
         self._is_sending = False
         self._lock = threading.Lock()
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks: set[asyncio.Task[None]] = set()  # the sender, and one for each call
+        self._turns = count()
 
     def submit(self, fn: Callable[..., Any], /, *args: Any) -> Future[Any]:
         """Call `fn(*args)` on a worker. Cancelling withdraws a call that has not started."""
@@ -101,11 +102,32 @@ class DaskExecutor:
         if not self._is_listening:
             listen(self._client, self._topic)
             self._is_listening = True
-        pieces = [[await self._place(shared) for shared in order.shared] for order in batch]
-        calls, keys = [order.call for order in batch], [_key("node") for _ in batch]
-        remotes = self._client.map(_perform, calls, pieces, key=keys, pure=False) if batch else []
-        for order, remote in zip(batch, remotes, strict=True):
-            self._spawn(self._collect(order.future, remote))
+        for worker, orders in (await self._spread(batch)).items():
+            pieces = [[await self._place(shared) for shared in order.shared] for order in orders]
+            calls, keys = [order.call for order in orders], [_key("node") for _ in orders]
+            hint = {"workers": [worker], "allow_other_workers": True} if worker else {}
+            remotes = self._client.map(_perform, calls, pieces, key=keys, pure=False, **hint)
+            for order, remote in zip(orders, remotes, strict=True):
+                self._spawn(self._collect(order.future, remote))
+            await asyncio.sleep(0)
+
+    async def _spread(self, batch: list[_Order]) -> dict[str | None, list[_Order]]:
+        """Orders by the worker to suggest.
+
+        Dask deals out a long queue evenly, but sends a few tasks to where their data is. For a
+        shared value that is one worker, which would run the whole step while the others idle.
+        """
+        seats: list[str] = []
+        if any(order.shared for order in batch):
+            threads = await self._client.nthreads()
+            most = max(threads.values(), default=0)
+            seats = [worker for n in range(most) for worker in threads if n < threads[worker]]
+        spread: dict[str | None, list[_Order]] = {}
+        for ahead, order in enumerate(batch, len(self._tasks) - 1):
+            is_early = order.shared and ahead < 2 * len(seats)
+            worker = seats[next(self._turns) % len(seats)] if is_early else None
+            spread.setdefault(worker, []).append(order)
+        return spread
 
     async def _place(self, shared: Shared) -> list[Any]:
         """As tasks, which the scheduler can make again. Scattered data dies with its worker."""
@@ -120,19 +142,25 @@ class DaskExecutor:
         return copy
 
     async def _collect(self, future: Future[Any], remote: Any) -> None:
-        withdraw = partial(self._withdraw, asyncio.current_task())
-        future.add_done_callback(lambda done: withdraw() if done.cancelled() else None)
+        def withdraw() -> None:
+            # Cancelling `gather`, or releasing a result under it, makes Dask log errors.
+            if not remote.done():
+                remote.release()
+
+        def report(done: Future[Any]) -> None:
+            if done.cancelled():
+                with suppress(RuntimeError):  # the client's loop has closed
+                    loop.call_soon_threadsafe(withdraw, context=Context())
+
+        loop = asyncio.get_running_loop()
+        future.add_done_callback(report)
         try:
             is_pickled, result = await self._client.gather(remote, asynchronous=True)
             _settle(future.set_result, loads(result) if is_pickled else result)
         except BaseException as error:
             _settle(future.set_exception, self._explain(error))
         finally:
-            remote.release()  # which withdraws it, if it has not started
-
-    def _withdraw(self, collector: Any) -> None:
-        with suppress(RuntimeError):  # the client's loop has closed
-            collector.get_loop().call_soon_threadsafe(collector.cancel)
+            remote.release()
 
     def _explain(self, error: BaseException) -> BaseException:
         from concurrent.futures import CancelledError

@@ -7,6 +7,7 @@ library the death of one can take the others' calls with it. These share nothing
 from __future__ import annotations
 
 import asyncio
+import atexit
 import os
 import shutil
 import signal
@@ -14,7 +15,6 @@ import sys
 import tempfile
 import threading
 import time
-import weakref
 from collections.abc import Callable
 from concurrent.futures import (
     FIRST_COMPLETED,
@@ -32,7 +32,7 @@ from .._policies import positive_int
 from ._line import start_thread
 from ._pickling import dumps, loads
 from ._protocol import Shared, Stoppable, WorkerLostError
-from ._spool import Spooled, spool, spool_once
+from ._spool import Spooled, Ticket, spool, spool_once, when_collected
 
 _ONE_WRITE = 15_000  # bytes that go down a pipe whole or not at all
 
@@ -49,7 +49,7 @@ class ProcessExecutor:
         given = loky.cpu_count() if max_workers is None else max_workers
         self.max_workers = positive_int("ProcessExecutor's max_workers", given)
         self._pool = _Pool(self.max_workers)
-        weakref.finalize(self, self._pool.close)
+        when_collected(self, self._pool.close)
 
     def submit(self, fn: Callable[..., Any], /, *args: Any) -> Future[Any]:
         """Call `fn(*args)` in a worker. Cancelling the future stops it, even while it runs."""
@@ -105,6 +105,7 @@ class _Pool:
             if not self._workers:
                 self.folder = tempfile.mkdtemp(prefix="bsp_async-")
                 self._workers = [_Worker(self) for _ in range(self.size)]
+                atexit.register(self.close)
             return self._workers
 
     def put(self, fn: Callable[..., Any], args: tuple[Any, ...]) -> Stoppable:
@@ -123,8 +124,9 @@ class _Pool:
                 for _ in self._workers:
                     self.orders.put(None)
         for worker in self._workers:
-            if worker.thread is not threading.current_thread():
+            if worker.thread is not threading.current_thread():  # in a future's callback
                 worker.thread.join()
+        atexit.unregister(self.close)
         if self.folder:
             shutil.rmtree(self.folder, ignore_errors=True)
 
@@ -175,19 +177,11 @@ class _Worker:
         folder = self.pool.folder
         args = [spool_once(folder, arg) if isinstance(arg, Shared) else arg for arg in order.args]
         call = dumps((order.fn, args))
-        try:
-            running = self._warm().submit(_perform, folder, call)
-        except BrokenExecutor:  # it died while idle, which is no fault of this call
-            self._end()
-            running = self._warm().submit(_perform, folder, call)
-        unwanted: Future[None] = Future()  # `wait` does not notice a plain cancellation
-        order.future.add_done_callback(lambda _: unwanted.set_result(None))
-        wait((running, unwanted, self.pool.closed), return_when=FIRST_COMPLETED)
-        if not running.done():
-            self._end()
-            raise _closed_error()
+        with Ticket(folder) as ticket:
+            running = self._run(order, ticket, call)
+            if isinstance(running.exception(), BrokenExecutor) and ticket.is_unused:
+                running = self._run(order, ticket, call)  # it died idle: no fault of this call
         if isinstance(error := running.exception(), BrokenExecutor):
-            self._end()
             raise WorkerLostError(
                 "The worker process died during the call, perhaps killed for its memory, and has "
                 "been replaced. To run the call again, give the node a retry_policy."
@@ -197,6 +191,23 @@ class _Worker:
             result = spooled.read()
             spooled.discard()
         return loads(result) if is_pickled else result
+
+    def _run(self, order: _Order, ticket: Ticket, call: bytes) -> Future[Any]:
+        """The call's future, once it is done."""
+        running: Future[Any] = Future()
+        try:
+            running = self._warm().submit(_perform, ticket, call)
+        except BrokenExecutor as error:
+            running.set_exception(error)
+        unwanted: Future[None] = Future()  # `wait` does not notice a plain cancellation
+        order.future.add_done_callback(lambda _: unwanted.set_result(None))
+        wait((running, unwanted, self.pool.closed), return_when=FIRST_COMPLETED)
+        if not running.done():
+            self._end()
+            raise _closed_error()  # which a cancelled future ignores
+        if isinstance(running.exception(), BrokenExecutor):
+            self._end()
+        return running
 
     def _warm(self) -> Any:
         if self._process is None:
@@ -235,7 +246,8 @@ def _end_with_parent(parent: int, folder: str) -> None:
     os._exit(1)
 
 
-def _perform(folder: str, call: bytes) -> tuple[bool, bytes | Spooled]:
+def _perform(ticket: Ticket, call: bytes) -> tuple[bool, bytes | Spooled]:
+    ticket.use()
     fn, args = loads(call)
     try:
         result = fn(*args)
@@ -245,4 +257,4 @@ def _perform(folder: str, call: bytes) -> tuple[bool, bytes | Spooled]:
                 stream.flush()
     is_pickled = type(result) is not bytes
     data = dumps(result, homeward=True) if is_pickled else result
-    return is_pickled, data if len(data) < _ONE_WRITE else spool(folder, data)
+    return is_pickled, data if len(data) < _ONE_WRITE else spool(ticket.folder, data)

@@ -123,6 +123,17 @@ async def test_a_large_value_is_pickled_once_and_loaded_once_by_each_worker(remo
     assert len(board.read("loaded")) == len(set(board.read("loaded")))
 
 
+@pytest.mark.parametrize("wrap", [lambda rows: rows, lambda rows: {"rows": rows}])
+async def test_a_list_is_pickled_once_although_each_task_has_a_copy(processes, board, wrap):
+    class Counted:
+        def __reduce__(self):
+            return int, (board.post("pickled"),)
+
+    payload = wrap([Counted(), *range(50_000)])
+    assert (await fan(lambda _: {"total": 1}, processes, [payload] * 5).ainvoke({}))["total"] == 5
+    assert len(board.read("pickled")) == 1
+
+
 async def test_a_large_result_comes_back_whole(remote):
     graph = single(lambda state: {"value": numpy.arange(1e6).reshape(1000, -1).T}, remote)
     assert numpy.array_equal((await graph.ainvoke({}))["value"].T.ravel(), numpy.arange(1e6))

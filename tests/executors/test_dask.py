@@ -56,7 +56,18 @@ async def test_a_large_value_is_shipped_once_for_a_whole_run(client, dask, monke
     await forgotten(client)
 
 
-async def test_cancelling_withdraws_what_has_not_started(client, dask, board):
+async def test_a_few_tasks_that_share_a_value_use_every_worker(client, dask, board, monkeypatch):
+    def work(job):
+        board.post("started")
+        return {"log": board.wait("started", 2)}
+
+    stealing = client.cluster.scheduler.extensions["stealing"]
+    monkeypatch.setattr(stealing, "move_task_request", lambda *args: None)  # it comes late
+    graph = fan(work, dask, [{"table": bytes(200_000)}] * 2)
+    assert len(set((await graph.ainvoke({}))["log"])) == 2
+
+
+async def test_cancelling_withdraws_what_has_not_started(client, dask, board, caplog):
     def work(n):
         board.post("started")
         board.wait("go")
@@ -73,6 +84,7 @@ async def test_cancelling_withdraws_what_has_not_started(client, dask, board):
     board.post("go")
     assert (await fan(lambda n: {"log": [n]}, dask, "abcd").ainvoke({}))["log"] == list("abcd")
     assert len(board.read("started")) == 2
+    assert "never retrieved" not in caplog.text
 
 
 async def test_a_call_that_was_dropped_is_stopped_at_its_next_effect(dask, board):

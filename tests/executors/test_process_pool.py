@@ -1,5 +1,4 @@
 import asyncio
-import gc
 import os
 import signal
 import subprocess
@@ -76,7 +75,7 @@ async def test_a_pools_life_from_warm_workers_to_none(board):
         first = (await graph.ainvoke({}))["value"]
         assert (await graph.ainvoke({}))["value"] == first != os.getpid()
         os.kill(first, signal.SIGKILL)
-        until(lambda: not psutil.pid_exists(first))
+        until(lambda: not is_alive(first))
         second = (await graph.ainvoke({}))["value"]
         stuck = single(lambda state: board.post("started") and board.wait("go"), pool)
         unfinished = asyncio.ensure_future(stuck.ainvoke({}))
@@ -91,7 +90,7 @@ async def test_large_values_leave_no_file_behind(processes):
     graph = single(lambda state: {"items": [state["value"] + b"!"]}, processes)
     assert len((await graph.ainvoke({"value": bytes(200_000)}))["items"][0]) == 200_001
     folder = Path(processes._pool.folder)
-    await asyncio.to_thread(until, lambda: gc.collect() >= 0 and not any(folder.iterdir()))
+    await asyncio.to_thread(until, lambda: not any(folder.iterdir()))
 
 
 def test_workers_end_when_their_parent_is_killed():

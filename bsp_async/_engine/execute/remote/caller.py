@@ -10,7 +10,6 @@ from functools import partial
 from typing import Any
 
 from ...._errors import ArgumentTypeError, SerializationError
-from ...._state.views import fields_of
 from ....executors._line import LocalLine
 from ....executors._protocol import Executor, Stoppable
 from ...program import Action
@@ -41,8 +40,7 @@ async def call_remotely(executor: Executor, action: Action, call: Call, state: A
         data = remote.result()
         reply, value = await off_loop(len(data), partial(_read, desk, data, state))
     finally:
-        desk.close()
-        stopping = desk.remote
+        stopping = desk.close()
         if isinstance(stopping, Stoppable) and stopping.cancelled() and stopping.is_started:
             await to_completion(ended(stopping.ended))
     for chunk in reply.chunks:
@@ -77,7 +75,7 @@ def _submit(executor: Executor, action: Action, desk: Desk, parcel: Parcel, stat
     attempt = call.attempt
     task, run = attempt.task, attempt.step.run
     fields = run.program.channels.fields
-    originals = fields_of(task.arg) if task.origin else attempt.step.values
+    source = task.arg if task.origin else attempt.step.values
     reads_identity = not task.origin and task.node.view.watches_returns
     config = {**call.config, "callbacks": None}  # handlers report to objects in this process
     order = Order(
@@ -86,7 +84,7 @@ def _submit(executor: Executor, action: Action, desk: Desk, parcel: Parcel, stat
         line=getattr(executor, "_line", LocalLine)(),
         fn=parcel.whole("its function", action.fn),
         extras=action.extras,
-        state=parcel.split("its input" if task.origin else "state", state, originals),
+        state=parcel.split("its input" if task.origin else "state", state, source),
         context=_or_why_not(partial(parcel.whole, "context", call.context)),
         config=_or_why_not(partial(parcel.split, "config", config, {})),
         shared_keys=tuple(parcel.keys),

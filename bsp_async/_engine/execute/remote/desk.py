@@ -56,7 +56,7 @@ class Desk:
         self.call = call
         self.label = call.attempt.task.node.label
         self.token = os.urandom(TOKEN_BYTES)
-        self.remote: Future[Any] | None = None
+        self._remote: Future[Any] | None = None
         self._is_closed = False
         self._claims: dict[int, _Claim] = {}
         self._executions: list[bytes] = []  # Dask starts the call again when its worker dies
@@ -66,24 +66,28 @@ class Desk:
 
     def attend(self, remote: Future[Any]) -> None:
         with self._lock:
-            self.remote = remote
+            self._remote = remote
         remote.add_done_callback(self._give_up)
         self._hang_up()
 
-    def close(self) -> None:
-        self._is_closed = True
+    def close(self) -> Future[Any] | None:
+        """The call's future, if it got as far as the executor."""
+        with self._lock:
+            self._is_closed, remote = True, self._remote
         self._hang_up()
+        return remote
 
     def _hang_up(self) -> None:
         """An effect that cannot be stopped is heard out, or a retry would perform it again."""
         with self._lock:
-            if not self._is_closed or (self._claims and not isinstance(self.remote, Stoppable)):
+            if not self._is_closed or (self._claims and not isinstance(self._remote, Stoppable)):
                 return
             desks.pop(self.token, None)
-        if self.remote is not None:
-            self.remote.cancel()
+            remote, self._remote = self._remote, None  # a cycle would keep the run's pickles
+        if remote is not None:
+            remote.cancel()
 
-    def _give_up(self, _: object = None) -> None:
+    def _give_up(self, remote: Future[Any] | None = None) -> None:
         def release(_: object = None) -> None:
             with self._lock:
                 claims, self._claims = self._claims, {}
@@ -91,7 +95,6 @@ class Desk:
                 claim.give_up()
             self._hang_up()
 
-        remote = self.remote
         if isinstance(remote, Stoppable) and remote.is_started:
             remote.ended.add_done_callback(release)
         else:

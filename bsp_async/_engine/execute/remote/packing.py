@@ -25,6 +25,7 @@ from ...run import Run, Step
 from .messages import Packed
 
 _SMALL = frozenset({type(None), bool, int, float})
+_MOST_FIELDS = 256
 _FEW = 16  # a container with more items is one value, and not a bundle of values
 
 
@@ -118,11 +119,11 @@ class Parcel:
         except Exception as error:
             raise cannot_send(self.label, path, value, error) from error
 
-    def split(self, path: str, value: Any, originals: dict[str, Any]) -> Packed:
-        """For one task's own bundle. Its containers may be copies of `originals`."""
+    def split(self, path: str, value: Any, source: Any) -> Packed:
+        """For one task's own bundle, whose containers may be copies of those in `source`."""
         places: dict[int, int] = {}
         try:
-            for part, original in _parts(value, originals):
+            for part, original in _parts(value, source):
                 if (pickled := self.packer.once(original)).shared is not None:
                     places[id(part)] = self._place(pickled)
             data = dumps(value, refer=(lambda part: places.get(id(part))) if places else None)
@@ -144,17 +145,15 @@ class Parcel:
         return self.keys.index(key)
 
 
-def _parts(bundle: Any, originals: dict[str, Any]) -> Iterator[tuple[Any, Any]]:
+def _parts(bundle: Any, source: Any) -> Iterator[tuple[Any, Any]]:
     """The values in it that may be large, two levels deep, each with the one that it copies."""
-    if not (fields := fields_of(bundle)) or len(fields) > _FEW * _FEW:
-        yield from ((part, part) for part in _open(bundle) if _may_be_large(part))
-        return
-    for name, field in fields.items():
-        if _may_be_large(field):
-            original = originals.get(name, MISSING)
-            for part in _open(field):
-                if _may_be_large(part):
-                    yield part, original if part is field and _is_copy(field, original) else part
+    fields, originals = fields_of(bundle), fields_of(source)
+    pairs = [(bundle, source)]
+    if 0 < len(fields) <= _MOST_FIELDS:
+        pairs = [(field, originals.get(name, MISSING)) for name, field in fields.items()]
+    for field, original in pairs:
+        for part in filter(_may_be_large, _open(field)):
+            yield part, original if part is field and _is_copy(field, original) else part
 
 
 def _open(value: Any) -> Any:
