@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import traceback
 import warnings
+from itertools import dropwhile, filterfalse
 from pathlib import Path
 from typing import Final
 
@@ -16,6 +17,7 @@ PAUSED: Final = 3
 INTERRUPTED: Final = 130
 
 _PACKAGE = Path(__file__).parents[1]
+_STDLIB = Path(traceback.__file__).parent
 
 
 class Problem(Exception):
@@ -60,33 +62,24 @@ def _is_typers(error: BaseException) -> bool:
 
 
 def _is_ours(frame: traceback.FrameSummary) -> bool:
-    return (
-        frame.filename.startswith("<frozen importlib") or _PACKAGE in Path(frame.filename).parents
-    )
+    return _PACKAGE in Path(frame.filename).parents
 
 
-def _users_frames(stack: traceback.StackSummary) -> list[traceback.FrameSummary]:
-    """Without ours, nor the standard library's and typer's that lead up to the user's code."""
-    frames = [frame for frame in stack if not _is_ours(frame)]
-    libraries = [Path(traceback.__file__).parent / name for name in ("importlib", "asyncio")]
-    libraries += [Path(p) for n in ("typer", "click") for p in _folders(n)]
-    while frames and any(folder in Path(frames[0].filename).parents for folder in libraries):
-        del frames[0]
-    return frames
-
-
-def _folders(package: str) -> list[str]:
-    return list(getattr(sys.modules.get(package), "__path__", ()))
+def _is_a_librarys(frame: traceback.FrameSummary) -> bool:
+    path = Path(frame.filename)  # relative for frozen and compiled modules
+    return not path.is_absolute() or "site-packages" in path.parts or _STDLIB in path.parents
 
 
 def _drop_our_frames(shown: traceback.TracebackException) -> None:
-    # With no frame of the user's it is a syntax error, or else a bug of ours that needs them all.
-    if (frames := _users_frames(shown.stack)) or hasattr(shown, "lineno"):
+    """Start at the user's code. If there is none, the fault may be ours, so keep every frame."""
+    frames = list(dropwhile(_is_a_librarys, filterfalse(_is_ours, shown.stack)))
+    if frames or hasattr(shown, "lineno"):  # a syntax error names its place by itself
         shown.stack = traceback.StackSummary.from_list(frames)
 
 
 def _user_line(error: BaseException) -> list[str]:
-    frames = _users_frames(traceback.extract_tb(error.__traceback__))
+    stack = traceback.extract_tb(error.__traceback__)
+    frames = [frame for frame in stack if not (_is_ours(frame) or _is_a_librarys(frame))]
     return [f"({frame.filename}, line {frame.lineno})" for frame in frames[-1:]]
 
 

@@ -159,7 +159,7 @@ class _Session:
             return INTERRUPTED
         except Exception as error:
             code = report(error)
-            if self._is_kept and self._ending.has_begun:
+            if self._is_kept and self._ending.has_begun and self._ending.status == "failed":
                 say(self._how_to_go_on("--resume"))
             return code
         finally:

@@ -12,7 +12,7 @@ from typing import Any
 
 from .._control import Command, Interrupt
 from ..tracing._text import brief, printable, tally
-from .problems import INTERRUPTED, Problem, say
+from .problems import Problem, say
 from .values import read_answer
 
 
@@ -71,14 +71,14 @@ def stopping_gently() -> Iterator[None]:
     """The first Ctrl-C or SIGTERM cancels the run, which cleans up. The second ends the process."""
 
     def first(*_: object) -> None:
+        # The system's own handler, since Python's can miss a signal that comes as a wait begins.
+        # It ends the process as a crash would, which a saved thread survives.
         for number in before:
-            signal.signal(number, second)
-        _write_now("\nStopping once the running nodes have. Press Ctrl-C again to quit now.\n")
+            signal.signal(number, signal.SIG_DFL)
+        cursor = b"\x1b[?25h" if os.isatty(2) else b""  # the live line hid it
+        # Not `print`: a signal may land while the lock of sys.stderr is held.
+        os.write(2, cursor + b"\nStopping once the running nodes have. Ctrl-C again quits now.\n")
         raise KeyboardInterrupt
-
-    def second(*_: object) -> None:
-        _write_now("\x1b[?25h\n" if os.isatty(2) else "")  # the live line hid the cursor
-        os._exit(INTERRUPTED)  # as a crash would, which a saved thread survives
 
     before = {number: signal.signal(number, first) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
@@ -86,10 +86,6 @@ def stopping_gently() -> Iterator[None]:
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
-
-
-def _write_now(text: str) -> None:
-    os.write(2, text.encode())  # a signal may land while sys.stderr's lock is held
 
 
 @contextmanager

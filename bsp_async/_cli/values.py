@@ -17,8 +17,9 @@ def read_json(option: str, given: str) -> Any:
     if given == "-":
         return _parse(f"{option} on stdin", sys.stdin.buffer.read())
     if not given.startswith("@"):
-        fix = " To read a file, write @ before its name." if given.endswith(".json") else ""
-        return _parse(option, given, fix or " Keys and strings need double quotes.")
+        if given.endswith(".json"):
+            return _parse(option, given, " To read a file, write @ before its name.")
+        return _parse(option, given, "" if '"' in given else " Strings need double quotes.")
     try:
         data = Path(given[1:]).expanduser().read_bytes()
     except OSError as error:
@@ -55,9 +56,10 @@ def _parse(source: str, data: str | bytes, advice: str = "") -> Any:
     except json.JSONDecodeError as error:
         if not error.doc.strip():
             raise Problem(f"{source} is empty. Give JSON, such as {{}}.") from None
+        found = error.doc[error.pos : error.pos + 20].partition("\n")[0]
         raise Problem(
             f"{source} is not valid JSON: {error.msg.removesuffix(' at')} at line {error.lineno}, "
-            f"column {error.colno}.{advice}"
+            f"column {error.colno}, where it {f'has {found!r}' if found else 'ends'}.{advice}"
         ) from None
     except (ValueError, RecursionError) as error:
         raise Problem(f"{source} cannot be read as JSON: {error}") from None

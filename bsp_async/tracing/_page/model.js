@@ -107,10 +107,11 @@ function visibleRows(filter) {
     const isWide = item.type !== "run" && children[0]?.type === "task" && children.length > FEW_TASKS;
     const isCut = isWide && !item.showsAll && !filter;
     if (isCut) children = item.notable ??= notable(children);
-    if (item.isOpen || filter) for (const child of children) walk(child, depth + 1);
     if (isCut && item.isOpen) {
-      rows.push({ item: (item.more ??= { type: "more", parent: item, children: [] }), depth: depth + 1 });
+      item.more ??= { type: "more", parent: item, children: [] };
+      rows.push({ item: item.more, depth: depth + 1 });
     }
+    if (item.isOpen || filter) for (const child of children) walk(child, depth + 1);
     const isWanted = !filter || (item.type === "task" && matches(item, filter));
     if (!isWanted && rows.length === place) rows.pop();
   }

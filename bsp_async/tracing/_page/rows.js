@@ -78,8 +78,10 @@ function labelOf(item) {
   const took = () => element("span", "took", duration(lengthOf(item)));
   const status = () => item.status !== "done" && badge(item.status.replace("interrupted", "paused"));
   switch (item.type) {
-    case "task":
-      return [name(item.node), ...badgesOf(item).slice(0, 2).map(badge), took()];
+    case "task": {
+      const payload = item.payload && element("span", "note", item.payload.slice(0, 60));
+      return [name(item.node), payload, ...badgesOf(item).slice(0, 2).map(badge), took()];
+    }
     case "step": {
       const count = element("span", "note", counted(item.tasks.length, "task"));
       return [name(`Step ${item.number}`), count, status(), took()];
