@@ -1,11 +1,17 @@
+import asyncio
+
 import pytest
 
 from bsp_async._engine.permits import Permits
 
 
 @pytest.fixture(autouse=True)
-def nothing_leaks(no_task_left):
-    """Every test here also checks that no task outlives it."""
+async def nothing_leaks(no_task_left):
+    """No task outlives a test, and no error is left for the loop to log, as a timer's would be."""
+    logged = []
+    asyncio.get_running_loop().set_exception_handler(lambda _, context: logged.append(context))
+    yield
+    assert logged == []
 
 
 @pytest.fixture

@@ -67,6 +67,7 @@ class Body:
         self.writes = [f for f in (lane, "log") if rng.random() < 0.9]
         self.writes_last = "." not in name and rng.random() < 0.08
         self.has_effect = rng.random() < 0.12
+        self.talks = True
 
     async def run(self, state, config, runtime):
         world, mark = self.world, self.begin(state, config, runtime)
@@ -90,7 +91,8 @@ class Body:
 
     def begin(self, state, config, runtime):
         mark = fingerprint(self.name, state, config["metadata"]["langgraph_step"])
-        runtime.stream_writer({"mark": mark, "task": runtime.idempotency_key})
+        if self.talks:
+            runtime.stream_writer({"mark": mark, "task": runtime.idempotency_key})
         return mark
 
     def finish(self, mark, config, runtime):
@@ -156,6 +158,8 @@ def _add_node(builder, rng, world, name, lane, choices, troubles):
     jumps = choices() if rng.random() < 0.12 else None
     body = Body(name, rng, world, lane, trouble, jumps)
     is_sync = rng.random() < 0.1
+    # A thread that outlasts a sibling's failure keeps its result and loses its chunks, by chance.
+    body.talks = not (is_sync and "broken" in troubles)
     limit = None if is_sync else rng.choice([None] * 6 + [1, 2])
     if jumps is not None:
         options["destinations"] = jumps.targets

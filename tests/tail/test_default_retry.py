@@ -61,7 +61,15 @@ def fetches(url, read_timeout=20):
 
 def opens(url):
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    return lambda state: asyncio.to_thread(opener.open, url)
+
+    def fetch():
+        try:
+            opener.open(url).close()
+        except urllib.error.HTTPError as error:
+            error.close()
+            raise
+
+    return lambda state: asyncio.to_thread(fetch)
 
 
 @pytest.mark.parametrize("client", [fetches, opens])

@@ -166,6 +166,23 @@ async def test_once_waits_for_adoption(slow, calls, fate, how):
     assert effects == [True]
 
 
+async def test_a_thread_that_waits_in_once_is_let_go_when_the_run_is_cancelled(slow, calls):
+    def work(state, runtime):
+        calls.append("waiting")
+        try:
+            runtime.once_sync("effect", calls.append, "effect")
+        finally:
+            calls.append("let go")
+
+    tasks = asyncio.all_tasks()
+    async with running(beside(slow.node, work).compile().ainvoke({})):
+        await until(lambda: calls)
+        await lull()
+    assert asyncio.all_tasks() == tasks
+    await until(lambda: "let go" in calls)
+    assert calls == ["waiting", "let go"]
+
+
 async def test_waiting_for_adoption_counts_towards_neither_timeout_nor_hedge(slow, calls):
     async def charge(state, runtime):
         calls.append(True)

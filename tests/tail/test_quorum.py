@@ -84,6 +84,12 @@ async def test_failures_are_tolerated_while_the_quorum_can_be_reached(calls):
         assert (await run)["log"] == [2, 3]
 
 
+async def test_a_tolerated_failure_shows_in_the_tasks_stream():
+    graph = fanned(2, lambda n: {"x": 1 // n}, quorum=Quorum(1, grace=60)).compile()
+    errors = [task.get("error") for task in await chunks_of(graph, {}, stream_mode="tasks")]
+    assert [type(error) for error in errors if error] == [ZeroDivisionError]
+
+
 async def test_once_it_is_out_of_reach_the_run_fails_without_waiting_and_can_be_resumed(calls):
     graph = fanned(4, calls.node, quorum=Quorum(3)).compile(InMemorySaver())
     async with running(graph.ainvoke({}, THREAD)) as run:

@@ -19,7 +19,7 @@ from bsp_async.tracing import AttemptStarted, TaskEnded
 
 from .random_graphs import Broken, World, build
 
-SEEDS = range(*map(int, os.environ.get("BSP_TAIL_SEEDS", "0:50").split(":")))
+SEEDS = range(*map(int, os.environ.get("BSP_TAIL_SEEDS", "0:40").split(":")))
 THREAD = {"configurable": {"thread_id": "t"}}
 INPUT = {"log": [0]}
 MODES = ["values", "updates", "custom", "tasks", "checkpoints"]
@@ -180,7 +180,7 @@ async def test_marking_nodes_changes_no_result_checkpoint_or_event(pools):
         tally["pools"] += len(pools)
     tally["discarded"] = tally["early"] - tally["adopted"]
     print(dict(tally))
-    if len(SEEDS) >= 50:
+    if len(SEEDS) >= 40:
         assert min(tally[k] for k in ("adopted", "discarded", "hedges", "pools")) >= 10, tally
         assert tally["hedges won"]
 

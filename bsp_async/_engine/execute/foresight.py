@@ -11,6 +11,7 @@ from ..program import Node, Plan, Program, Task
 from ..run import Outcome
 
 Versions = dict[str, int]
+Seen = tuple[int, ...]  # the versions of the fields that a task is shown
 
 serials = count(1)  # for outcomes, and for versions
 
@@ -45,7 +46,7 @@ class Provenance:
         self.committed = self.advance(self.committed, lap, outcomes)
         del self._known[lap]
 
-    def seen_by(self, task: Task, versions: Versions) -> tuple[int, ...]:
+    def seen_by(self, task: Task, versions: Versions) -> Seen:
         if task.origin:
             return ()
         names = sorted(versions) if self._sees_all else task.node.view.names

@@ -9,9 +9,10 @@ from __future__ import annotations
 
 import asyncio
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextvars import copy_context
 from functools import partial
+from itertools import islice
 from time import perf_counter
 
 from ..._control import Pause
@@ -24,8 +25,10 @@ from ..plan import plan_after
 from ..program import Node, Perform, Task
 from ..run import Attempt, Hook, Outcome, Run, Step, WriteBuffer
 from ..tasks import Scope
-from .foresight import Provenance, Unknowns, serials
+from .foresight import Provenance, Seen, Unknowns, serials
 from .routing import route
+
+_Start = tuple[Step, Task, Seen]
 
 _DEEPEST = 32
 _MOST_AT_ONCE = 128  # early starts in one turn of the loop
@@ -60,11 +63,11 @@ class _Early:
     guess: Outcome | None = None  # its outcome, routed on the guessed state
     routing: Attempt | None = None
 
-    def __init__(self, attempt: Attempt, seen: tuple[int, ...]) -> None:
+    def __init__(self, attempt: Attempt, seen: Seen) -> None:
         self.attempt = attempt
         self.seen = seen
 
-    def fits(self, task: Task, seen: tuple[int, ...]) -> bool:
+    def fits(self, task: Task, seen: Seen) -> bool:
         # A router that ran again made a new payload, so there only an exact likeness will do.
         mine = self.attempt.task
         return self.seen == seen and mine.timeout == task.timeout and same(mine.arg, task.arg)
@@ -103,6 +106,7 @@ class Lookahead(Hook):
         self._early: dict[int, dict[str, _Early]] = {}  # by lap and task key
         self._scopes: list[Scope] = []
         self._pending: asyncio.Handle | None = None
+        self._has_news = False  # an outcome has come since the last look began
         self._not_before = 0.0
 
     async def open(self, run: Run) -> None:
@@ -119,15 +123,13 @@ class Lookahead(Hook):
                 self._discard(early)
 
     async def after(self, step: Step, buffer: WriteBuffer) -> None:
-        self._step = None
+        self._stop_looking()
         self._provenance.commit(step.lap, buffer.outcomes)
         self._early.pop(step.lap, None)  # each was discarded in `before`, or else adopted
         self._scopes = [scope for scope in self._scopes if scope.is_busy]
 
     async def close(self, run: Run, error: BaseException | None) -> None:
-        self._step = None
-        if self._pending is not None:
-            self._pending.cancel()
+        self._stop_looking()
         for started in self._early.values():
             for early in list(started.values()):
                 self._discard(early, is_its_fault=error is None or isinstance(error, Pause))
@@ -160,73 +162,78 @@ class Lookahead(Hook):
         return adopt
 
     def _look_soon(self) -> None:
-        step = self._step
+        step, self._has_news = self._step, True
         if self._pending is None and step and len(self._finished) < len(step.plan.tasks):
             loop, wait = step.run.tree.loop, self._not_before - perf_counter()
             if wait > 0.001:
-                self._pending = loop.call_later(wait, self._look, context=self._context)
+                self._pending = loop.call_later(wait, self._look, step, context=self._context)
             else:
-                self._pending = loop.call_soon(self._look, context=self._context)
+                self._pending = loop.call_soon(self._look, step, context=self._context)
 
-    def _look(self) -> None:
+    def _look(self, step: Step, wanted: Iterator[_Start] | None = None) -> None:
+        """Start a batch of what is wanted, and leave the rest for the loop's next turn."""
         self._pending = None
-        step = self._step
-        if step is None or len(self._finished) == len(step.plan.tasks) or step.run.scope.cancelled:
+        if len(self._finished) == len(step.plan.tasks) or step.run.scope.cancelled:
             return
+        if wanted is None:
+            wanted, self._has_news = self._wanted_after(step), False
         started = perf_counter()
-        is_complete = self._guess_from(step)
+        batch = list(islice(wanted, _MOST_AT_ONCE))
         cost = (perf_counter() - started) / _TIME_SHARE
         self._not_before = max(self._not_before, started - _TIME_SAVED) + cost
-        if not is_complete:
+        for start in batch:
+            self._start(*start)
+        if len(batch) == _MOST_AT_ONCE:
+            loop = step.run.tree.loop
+            self._pending = loop.call_soon(self._look, step, wanted, context=self._context)
+        elif self._has_news:
             self._look_soon()
 
-    def _guess_from(self, step: Step) -> bool:
-        """Start what the known outcomes lead to. False if some of it is left for another turn."""
+    def _stop_looking(self) -> None:
+        if self._pending is not None:
+            self._pending.cancel()
+        self._step = self._pending = None
+
+    def _wanted_after(self, step: Step) -> Iterator[_Start]:
+        """The tasks that the known outcomes lead to, and that have no fitting attempt yet."""
         run, provenance, finished = step.run, self._provenance, self._finished
         versions, unknowns = provenance.committed, Unknowns(run.program, self._breakpoints)
-        starts = 0
         for _ in range(min(_DEEPEST, step.remaining - 1)):
             known = {t: finished.get(t.key) or self._guess(step, t) for t in step.plan.tasks}
             outcomes = [outcome for outcome in known.values() if outcome is not None]
             plan = plan_after(run.program, step.plan, outcomes)
             unfinished = (task for task, outcome in known.items() if outcome is None)
             if not (outcomes and plan.tasks and unknowns.step(unfinished, outcomes, plan)):
-                break
+                return
             try:
                 values = barrier(step, WriteBuffer(outcomes))
             except Exception:  # if these writes really clash, the real barrier will say so
-                break
+                return
             versions, finished = provenance.advance(versions, step.lap, outcomes), {}
             step = Step(run, step.number + 1, step.lap + 1, values, plan, step.remaining - 1)
+            started = self._early.setdefault(step.lap, {})
             for task in plan.tasks:
-                if task.node.policies.speculative and not unknowns.may_delay(task.node):
-                    starts += self._warm(step, task, provenance.seen_by(task, versions))
-                    if starts == _MOST_AT_ONCE:
-                        return False
-                elif (early := self._early.get(step.lap, {}).get(task.key)) is not None:
+                if not (node := task.node).policies.speculative:
+                    continue
+                seen, is_due = provenance.seen_by(task, versions), not unknowns.may_delay(node)
+                if (early := started.get(task.key)) is not None:
+                    if is_due and early.fits(task, seen):
+                        continue
                     self._discard(early)
-        return True
+                if is_due and not _record(node).rest and can_borrow(run, node):
+                    yield step, task, seen
 
     def _guess(self, step: Step, task: Task) -> Outcome | None:
         early = self._early.get(step.lap, {}).get(task.key)
         return None if early is None else early.guess
 
-    def _warm(self, step: Step, task: Task, seen: tuple[int, ...]) -> bool:
-        """Whether this started an attempt."""
-        started = self._early.setdefault(step.lap, {})
-        if (known := started.get(task.key)) is not None:
-            if known.fits(task, seen):
-                return False
-            self._discard(known)
-        if _record(task.node).rest or not can_borrow(step.run, task.node):
-            return False
+    def _start(self, step: Step, task: Task, seen: Seen) -> None:
         scope = Scope(step.run.scope, self._called)
-        early = started[task.key] = _Early(Attempt(step, task, scope), seen)
+        early = self._early[step.lap][task.key] = _Early(Attempt(step, task, scope), seen)
         early.attempt.hold = early.hold = Hold(step.run.hold, partial(self._discard, early))
         self._scopes.append(scope)
         call = self.call_of(task.node)(early.attempt)
         early.call = scope.spawn(call, early, self._context.copy())
-        return True
 
     def _called(self, early: _Early, call: asyncio.Task[Outcome]) -> None:
         if call.cancelled() or call.exception() is not None or early.attempt.scope.cancelled:

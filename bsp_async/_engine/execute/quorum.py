@@ -41,7 +41,7 @@ def with_quorum(quorum: Quorum, perform: Perform) -> Perform:
             leave_if_cancelled(attempt)
             # Whether this one is missed depends on how the others fare.
             if await tally.miss(failed=isinstance(error, Exception)):
-                return _dropped(attempt.task)
+                return _dropped(attempt.task, error if isinstance(error, Exception) else None)
             if isinstance(error, Exception) and tally.is_reachable:
                 raise Pause() from None  # paused tasks may yet make up the count
             raise
@@ -51,8 +51,9 @@ def with_quorum(quorum: Quorum, perform: Perform) -> Perform:
     return counted
 
 
-def _dropped(task: Task) -> Outcome:
+def _dropped(task: Task, failure: Exception | None = None) -> Outcome:
     outcome = Outcome(task, ())
+    outcome.failure = failure
     outcome.is_dropped, outcome.follows_edges, outcome.has_patch = True, False, False
     return outcome
 
