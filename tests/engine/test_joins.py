@@ -82,6 +82,15 @@ async def test_chained_joins_in_a_loop_fire_upstream_first(declared):
     assert await steps_of(builder.compile()) == ["top", "a b", "c", "j", "k"] * 2
 
 
+@pytest.mark.parametrize(
+    ("meeting", "steps"),
+    [(ALL, ["top", "b", "j", "m"] * 2), (ANY, ["top", "b", "m", "top", "b", "m", "j", "m"])],
+)
+async def test_in_a_loop_a_branch_laps_a_join_unless_they_meet_at_another(meeting, steps):
+    builder = looped(wired("START>top top>j top>b b>m j>m", j=ALL, m=meeting), "m", "top")
+    assert await steps_of(builder.compile()) == steps
+
+
 async def test_joins_that_truly_tie_go_together():
     builder = wired("START>j START>k", j=ALL, k=ALL)
     looped(looped(builder, "j", "k", laps=1), "k", "j", laps=1)

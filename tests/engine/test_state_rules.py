@@ -3,7 +3,7 @@
 import dataclasses
 import operator
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, NotRequired, TypedDict
+from typing import Annotated, Any, ClassVar, NotRequired, TypedDict
 
 import pytest
 
@@ -207,6 +207,27 @@ async def test_a_missing_dataclass_field_names_the_node_that_needs_it():
     schema = dataclasses.make_dataclass("Needs", [("text", str)])
     with pytest.raises(TypeError, match=r"Node 'a' needs a Needs, but 'text' has no value"):
         await in_a_row(schema, a=writes(None)).compile().ainvoke({})
+
+
+async def test_a_default_of_none_is_nothing_yet_to_a_builtin_reducer():
+    @dataclasses.dataclass
+    class Unset:
+        log: Annotated[list | None, operator.add] = None
+        best: Annotated[int | None, max] = None
+
+    a, b = writes({"log": [1], "best": -1}), writes({"log": [2], "best": -2})
+    assert await side_by_side(Unset, a=a, b=b).compile().ainvoke({}) == {"log": [1, 2], "best": -1}
+
+
+async def test_a_frozen_dataclass_with_slots_and_a_class_variable_can_be_state_and_payload():
+    @dataclasses.dataclass(frozen=True, slots=True)
+    class Frozen:
+        KINDS: ClassVar[list] = ["a"]
+        log: Annotated[list, operator.add] = dataclasses.field(default_factory=list)
+
+    builder = StateGraph(Frozen).add_node("a", lambda state: {"log": state.KINDS})
+    builder.add_conditional_edges(START, lambda state: ["a", Send("a", state)])
+    assert await builder.compile().ainvoke(Frozen(["given"])) == {"log": ["given", "a", "a"]}
 
 
 class Question(TypedDict):

@@ -16,6 +16,7 @@ from bsp_async import (
     RunCancelledError,
     Send,
     StateGraph,
+    StreamOverflowError,
     get_config,
     get_runtime,
 )
@@ -237,3 +238,20 @@ async def test_invoke_in_an_async_node_blocks_but_does_not_deadlock():
     graph = in_a_row(a=blocking).compile().with_config(max_concurrency=1)
     assert (await graph.ainvoke({}))["x"] == 1
     assert await chunks_of(graph, {}, stream_mode="custom") == ["hello"]
+
+
+async def test_a_blocking_invoke_that_fills_the_stream_fails_instead_of_deadlocking():
+    child = in_a_row(a=lambda state, writer: [writer(n) for n in range(5)] and None).compile()
+
+    async def blocking(state):
+        return child.invoke({})
+
+    graph = in_a_row(a=blocking).compile()
+    with pytest.raises(StreamOverflowError):
+        await chunks_of(graph, {}, {"stream_buffer": 2}, stream_mode="custom")
+
+
+async def test_a_child_whose_state_is_one_dict_passes_on_only_what_it_changed():
+    child = in_a_row(dict, a=lambda state: {**state, "x": 7}).compile()
+    result = await in_a_row(sub=child).compile().ainvoke({"x": 1, "total": 5, "log": ["p"]})
+    assert result == {"x": 7, "total": 5, "log": ["p"]}
