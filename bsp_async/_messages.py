@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Mapping
 from functools import cache, partial
 from typing import Annotated, Any, Final, Literal, overload
+from weakref import WeakValueDictionary
 
 from typing_extensions import TypedDict
 
@@ -20,6 +21,7 @@ REMOVE_ALL_MESSAGES: Final = "__remove_all__"
 
 _Format = Literal["dict", "langchain-openai"] | None
 _Reducer = Callable[[Any, Any], list[Any]]
+_SHORTHAND: WeakValueDictionary[str, Any] = WeakValueDictionary()
 
 
 @overload
@@ -49,8 +51,22 @@ def _prepare(format: _Format, write: Any) -> Any:
     """The write with ids, in the shape that its node gave it, since `updates` shows it."""
     if type(write) is Overwrite:
         return Overwrite(_merge(format, [], write.value))  # no reducer will see it
-    messages = [_with_id(item) for item in _as_list(write)]
+    messages = [_prepared(format, item) for item in _as_list(write)]
     return messages if _is_many(write) else messages[0]
+
+
+def _prepared(format: _Format, item: Any) -> Any:
+    message = _with_id(item)
+    if not (isinstance(item, str) or _is_pair(item)) or _holds_dicts(format):
+        return message
+    message = _bridge().to_object(message)
+    _SHORTHAND[message.id] = message
+    return message
+
+
+def is_shorthand(message: Any) -> bool:
+    """Whether its node wrote this object as text or a pair. LangGraph does not stream those."""
+    return _SHORTHAND.get(id_of(message)) is message
 
 
 def _merge(format: _Format, left: Any, right: Any) -> list[Any]:

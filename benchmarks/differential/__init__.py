@@ -10,7 +10,21 @@ from benchmarks.differential.clock import JumpingLoop
 from benchmarks.differential.script import Mismatch, Script
 
 
-def check(script: Script) -> Counter[str]:
+def check(seed: int) -> Counter[str]:
+    """LangGraph now and then loses one of two parallel `Command.PARENT` updates. So a mismatch
+    gets a second run, which counts only if bsp_async showed exactly what it did in the first.
+    """
+    first, second = Script(seed), Script(seed)
+    try:
+        return _run(first)
+    except Mismatch:
+        tally = _run(second)
+        if second.ours_showed[: len(first.ours_showed)] != first.ours_showed:
+            raise
+        return tally + Counter({"graphs on which LangGraph disagreed with itself": 1})
+
+
+def _run(script: Script) -> Counter[str]:
     with asyncio.Runner(loop_factory=JumpingLoop) as runner:
         return runner.run(script.run())
 
@@ -20,7 +34,7 @@ def compare(seeds: range) -> None:
     failed = 0
     for seed in seeds:
         try:
-            tally += check(Script(seed))
+            tally += check(seed)
         except Mismatch as mismatch:
             print(mismatch, end="\n\n", flush=True)
             failed += 1

@@ -28,6 +28,7 @@ class Script:
         self.shape = random_shape(self.rng)
         self.is_saved = self.rng.random() < 0.85
         self.calls: list[Call] = []
+        self.ours_showed: list[Any] = []
         self.tally: Counter[str] = Counter()
 
     async def run(self) -> Counter[str]:
@@ -55,6 +56,8 @@ class Script:
         if not (error or call.is_edit) and await self._fails_early(theirs.get("error")):
             self._require_same({"calls": ours["calls"]}, {"calls": theirs["calls"]})
             return False
+        if call.is_edit and self.shape.defers and not error and theirs.get("error") == _CLASH:
+            return False  # [update_state without as_node] LangGraph finds it ambiguous.
         self._require_same(ours, theirs)
         self.tally[f"calls: {call.kind}"] += 1
         self.tally["tasks"] += len(ours["calls"])
@@ -96,6 +99,7 @@ class Script:
         return True
 
     def _require_same(self, ours: Any, theirs: Any) -> None:
+        self.ours_showed.append(ours)
         if ours != theirs:
             where, ours, theirs = _first_difference(ours, theirs)
             raise Mismatch(

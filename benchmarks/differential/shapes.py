@@ -130,5 +130,5 @@ def _choice(rng: Random, shape: Shape, ahead: list[str], back: list[str]) -> Cho
     def some(names: list[str], most: int) -> list[str]:
         return rng.sample(names, rng.randint(0, min(most, len(names))))
 
-    takes_sends = [] if shape.defers else ahead  # [Deferred nodes and Send]
+    takes_sends = [] if shape.defers else ahead  # [Deferred nodes]
     return Choice([*some(ahead, 3), END], some(back, 2), some(takes_sends, 2), rng.random() < 0.4)

@@ -10,7 +10,7 @@ from .._engine.execute.call import Call
 from .._engine.hold import Hold, holding
 from .._engine.program import Perform
 from .._engine.run import Attempt, Hook, Outcome, Run
-from .._messages import holds_dicts, id_of, is_message_object
+from .._messages import holds_dicts, id_of, is_message_object, is_shorthand
 from .._state.views import fields_of
 
 NO_STREAM = frozenset({"nostream", "langsmith:nostream"})
@@ -51,6 +51,7 @@ class MessagesMode(Hook):
     async def _show_new(self, attempt: Attempt, outcome: Outcome) -> None:
         run = attempt.step.run
         written = [m for name, value in outcome.writes for m in _messages_in(run, name, value)]
+        written = [message for message in written if not is_shorthand(message)]
         if all(map(self.is_shown, written)) or _HIDDEN in run.config.get("tags", ()):
             return
         given = {id_of(message) or id(message) for message in _given(attempt)}

@@ -47,23 +47,25 @@ class Tokens(BaseCallbackHandler):
 
     on_llm_end = on_llm_new_token
 
-    def _write(self, payload: Any, *, run_id: UUID, chunk: Any = None, **details: Any) -> None:
-        if (found := self._read(payload, run_id, chunk)) is not None:
+    def _write(self, *args: Any, **details: Any) -> None:
+        if (found := self._read(*args, **details)) is not None:
             found[0].write(found[1], "messages")
 
-    async def _send(self, payload: Any, *, run_id: UUID, chunk: Any = None, **details: Any) -> None:
-        if (found := self._read(payload, run_id, chunk)) is not None:
+    async def _send(self, *args: Any, **details: Any) -> None:
+        if (found := self._read(*args, **details)) is not None:
             await found[0].send(found[1], "messages")
 
-    def _read(self, payload: Any, run_id: UUID, chunk: Any) -> tuple[Call, Any] | None:
+    def _read(
+        self, response: Any = None, *, run_id: UUID, chunk: Any = None, **details: Any
+    ) -> tuple[Call, Any] | None:
         """A token, or at the end the whole reply of a model that gave no tokens."""
         if run_id not in self._models:
             return None
         call, metadata = self._models[run_id]
-        is_end = hasattr(payload, "generations")
+        is_end = hasattr(response, "generations")
         if is_end:
             del self._models[run_id]
-            chunk = next((reply for replies in payload.generations for reply in replies), None)
+            chunk = next((reply for replies in response.generations for reply in replies), None)
         message = getattr(chunk, "message", None)
         if message is None or (is_end and self._mode.is_shown(message)):
             return None

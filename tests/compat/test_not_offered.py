@@ -1,0 +1,103 @@
+"""Each thing that we do not offer fails with what to do instead."""
+
+import sqlite3
+from contextlib import closing
+from typing import Annotated, TypedDict
+
+import pytest
+from langgraph.callbacks import GraphCallbackHandler
+from langgraph.channels import EphemeralValue, Topic
+from langgraph.prebuilt import ToolNode
+from langgraph.store.memory import InMemoryStore
+
+import bsp_async
+from benchmarks.differential.engines import OURS, THEIRS
+from bsp_async import NotSupportedError, StateGraph
+from bsp_async.checkpoint import SqliteSaver
+from tests.compat.kit import T, says, single, wired
+
+
+@pytest.mark.parametrize(
+    ("statement", "advice"),
+    [
+        ("from bsp_async import entrypoint", "StateGraph"),
+        ("from bsp_async import get_store", "context"),
+        ("from bsp_async import CachePolicy", "Cache inside"),
+        ("from bsp_async import Topic", "reducer"),
+        ("from bsp_async import create_react_agent", "tool_agent.py"),
+        ("from bsp_async import InMemorySaver", "from bsp_async.checkpoint"),
+        ("from bsp_async.checkpoint import MemorySaver", "InMemorySaver"),
+        ("from bsp_async.checkpoint import AsyncSqliteSaver", "SqliteSaver"),
+    ],
+)
+def test_importing_a_missing_name(statement, advice):
+    with pytest.raises(ImportError, match=advice):
+        exec(statement)
+
+
+def test_missing_names_are_not_public_and_typos_stay_ordinary():
+    graph = single(OURS, says("a"))
+    assert "entrypoint" not in dir(bsp_async)
+    assert "astream_events" not in dir(graph)
+    assert not hasattr(graph, "astream_events")
+    for owner in (bsp_async, graph):
+        with pytest.raises(AttributeError, match="has no attribute 'typo'"):
+            owner.typo  # noqa: B018
+
+
+def _channel(kind):
+    return StateGraph(TypedDict("Channels", {"x": Annotated[int, kind]}))
+
+
+USES = {
+    "stream_mode": lambda graph: graph.astream_events({}, version="v2"),
+    "update_state once": lambda graph: graph.bulk_update_state(T, []),
+    "RunnableLambda": lambda graph: graph.as_tool(),
+    "draw_mermaid": lambda graph: graph.get_graph().draw_mermaid_png(),
+    "set_node_defaults": lambda graph: setattr(graph, "step_timeout", 1),
+    r"compile\(name": lambda graph: setattr(graph, "name", "new"),
+    "runtime.context": lambda _: single(OURS, lambda state, runtime: runtime.store).invoke({}),
+    "a store": lambda _: wired(OURS, "S>a").compile(store=InMemoryStore()),
+    "node caching": lambda _: single(OURS, says("a"), cache_policy=THEIRS.CachePolicy()),
+    "Runner": lambda graph: graph.invoke({}, control=THEIRS.RunControl()),
+    '"custom"': lambda graph: graph.invoke({}, stream_mode="tools"),
+    "observer": lambda graph: graph.invoke({}, {"callbacks": [GraphCallbackHandler()]}),
+    "channel": lambda _: _channel(Topic(int)),
+    "Use a reducer": lambda _: _channel(EphemeralValue),
+    "import RemainingSteps": lambda _: StateGraph(TypedDict("S", {"x": THEIRS.RemainingSteps})),
+    "ToolNode.*tool_agent": lambda _: single(OURS, ToolNode([])),
+    "bsp_async's StateGraph": lambda _: single(OURS, single(THEIRS, says("a"))),
+    "Import Command": lambda _: single(OURS, lambda state: THEIRS.Command(goto="a")).invoke({}),
+    "gave LangGraph's Command": lambda graph: graph.invoke(THEIRS.Command(resume=1)),
+    "Import Send": lambda _: (
+        wired(OURS, "S>a")
+        .add_conditional_edges("a", lambda s: THEIRS.Send("a", 1))
+        .compile()
+        .invoke({})
+    ),
+}
+
+
+@pytest.mark.parametrize("advice", USES)
+def test_using_what_is_not_offered(advice):
+    with pytest.raises(NotSupportedError, match=advice):
+        USES[advice](single(OURS, says("a")))
+
+
+def test_langgraphs_saver_is_refused():
+    with pytest.raises(TypeError, match="LangGraph's savers"):
+        wired(OURS, "S>a").compile(THEIRS.InMemorySaver())
+
+
+def test_langgraphs_database_is_refused_and_left_as_it_was(tmp_path):
+    theirs = pytest.importorskip("langgraph.checkpoint.sqlite")
+    path = tmp_path / "threads.db"
+    with closing(sqlite3.connect(path, check_same_thread=False)) as connection:
+        wired(THEIRS, "S>a").compile(theirs.SqliteSaver(connection)).invoke({}, T)
+    before = path.read_bytes()
+    with (
+        pytest.raises(bsp_async.CheckpointError, match="other than bsp_async"),
+        SqliteSaver(path) as saver,
+    ):
+        wired(OURS, "S>a").compile(saver).get_state(T)
+    assert path.read_bytes() == before
