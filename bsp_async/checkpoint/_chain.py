@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from itertools import islice, pairwise
 from time import time_ns
@@ -38,10 +39,11 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _FIRST_PAGE, _LARGEST_PAGE = 16, 256
 
 
-class Appended(NamedTuple):
+@dataclass(slots=True)
+class Appended:
     """The last `count` items of the list are new, and the others are untouched."""
 
-    count: int  # type: ignore[assignment]
+    count: int
 
 
 class Merged(NamedTuple):
@@ -98,7 +100,7 @@ class Chain:
         self,
         values: dict[str, Any],
         changes: Mapping[str, Change],
-        body: dict[str, Any],
+        body: dict[str, Any] | bytes,
         *,
         settles: bool,
     ) -> CheckpointRow:
@@ -107,7 +109,7 @@ class Chain:
         If this raises, the chain is as it was.
         """
         edits = self._edits(values, changes)
-        packed = self._codec.pack(body, "a pending task's input or the run's metadata")
+        packed = body if type(body) is bytes else self._codec.pack(body, "a checkpoint's body")
         image, micros = self._image, time_ns() // 1000
         tick = micros if micros > self._tick else self._tick + 1
         row_id, parent_id, base_id = (
@@ -137,10 +139,13 @@ class Chain:
             if name not in values:
                 edits[name] = None
                 continue
-            value, what = values[name], f"field {name!r}"
-            edit = None if change is None else self._hinted(name, value, change, what)
+            value, edit = values[name], None
+            if type(change) is Appended:
+                edit = self._appended(name, value, change.count)
+            elif type(change) is Merged:
+                edit = self._merged(name, value, change)
             if edit is None:
-                edit = new = self._codec.pack(value, what)
+                edit = new = self._codec.pack(value, f"field {name!r}")
                 if len(new) >= SMALL:
                     if (old := bytes(fields[name])) == new:
                         continue
@@ -152,16 +157,17 @@ class Chain:
                     edits[name] = self._codec.pack(value, f"field {name!r}")
         return edits
 
-    def _hinted(self, name: str, value: Any, change: Appended | Merged, what: str) -> Edit:
-        """An edit that encodes only the new part, or `None` if the hint does not fit the value."""
-        pack = self._codec.pack
-        if isinstance(change, Appended):
-            held = self._image.spliced(name)
-            known = held.list_length()
-            if type(value) is not list or known != len(value) - change.count:
-                return None
-            new = pack(value[known:], what)
-            return [list_header(len(value)), len(held.content), new[header_size(new) :]]
+    def _appended(self, name: str, value: Any, count: int) -> Edit:
+        """An edit that encodes only the new items, or `None` if the hint does not fit the value."""
+        held = self._image.spliced(name)
+        if type(value) is not list or (known := len(value) - count) < 0 or not held.is_list(known):
+            return None
+        new = self._codec.pack(value[known:], f"field {name!r}")
+        return [list_header(len(value)), len(held.content), new[header_size(new) :]]
+
+    def _merged(self, name: str, value: Any, change: Merged) -> Edit:
+        """The same for a dict's new entries."""
+        pack, what = self._codec.pack, f"field {name!r}"
         entries = self._image.entries(name) if type(value) is dict else None
         if entries is None or len(value) < len(entries.items):
             return None

@@ -30,6 +30,13 @@ _all_scalars = _SCALARS.issuperset
 _MARKS = {tag: msgpack.ExtType(int(tag), b"") for tag in Tag}
 _TAGS = {int(tag): tag for tag in Tag}
 _packers: list[Any] = []  # a packer is costly to make and serves one thread at a time
+_strict_packers: list[Any] = []
+_BINARY, _NESTING = 1, 2
+_MARKER_KINDS = bytes(
+    _BINARY * (0xC4 <= byte <= 0xC9 or 0xD4 <= byte <= 0xD8)  # msgpack's bin and ext
+    + _NESTING * (0x80 <= byte <= 0x9F or 0xDC <= byte <= 0xDF)  # its map and array
+    for byte in range(256)
+)
 
 
 def seal(payload: bytes, context: bytes = b"") -> bytes:
@@ -76,6 +83,26 @@ def pack_plain(value: Any) -> bytes:
     return data
 
 
+def _pack_if_plain(value: Any, depth: int) -> bytes:
+    """Pack in one call what needs no `_lower`. Empty unless the bytes prove that this was so.
+
+    Strict msgpack refuses every type but its own, except those that it packs as binary or as an
+    extension, and it nests deeper than we do. Both would show as one of a few marker bytes.
+    """
+    try:
+        packer = _strict_packers.pop()
+    except IndexError:
+        packer = msgpack.Packer(strict_types=True, unicode_errors="surrogatepass")
+    try:
+        data: bytes = packer.pack(value)
+    except Exception:
+        return b""
+    if len(data) < 2**20:
+        _strict_packers.append(packer)
+    markers = data.translate(_MARKER_KINDS)
+    return b"" if _BINARY in markers or markers.count(_NESTING) + depth >= MAX_DEPTH else data
+
+
 def unpack_plain(data: bytes | memoryview, **hooks: Any) -> Any:
     return msgpack.unpackb(data, strict_map_key=False, unicode_errors="surrogatepass", **hooks)
 
@@ -107,7 +134,10 @@ class Codec:
     def pack(self, value: Any, what: str, depth: int = 0) -> bytes:
         """Bare msgpack. `depth` counts the containers that the value will be put in."""
         try:
-            data = pack_plain(value if type(value) in _SCALARS else self._lower(value, depth))
+            if (kind := type(value)) in _SCALARS:
+                data = pack_plain(value)
+            elif not (kind in (list, dict) and (data := _pack_if_plain(value, depth))):
+                data = pack_plain(self._lower(value, depth))
         except Unsupported as problem:
             raise SerializationError(f"Cannot save {what}: {problem}") from None
         except RecursionError:

@@ -13,6 +13,7 @@ header, so the third form serves them all.
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Any
 
 import msgpack  # type: ignore[import-untyped, unused-ignore]
@@ -34,23 +35,24 @@ def header_size(data: bytes) -> int:
     return _HEADER_SIZES.get(data[0], 0)
 
 
-def list_header(count: int) -> bytes:
-    return _header(_ARRAY, count)
-
-
 def _header(kind: tuple[int, int], count: int) -> bytes:
     if count < 16:
-        return bytes([kind[0] + count])
+        return (kind[0] + count).to_bytes()
     if count < 2**16:
-        return bytes([kind[1]]) + count.to_bytes(2)
-    return bytes([kind[1] + 1]) + count.to_bytes(4)
+        return (kind[1] << 16 | count).to_bytes(3)
+    return (kind[1] + 1 << 32 | count).to_bytes(5)
+
+
+@lru_cache(maxsize=1024)
+def list_header(count: int) -> bytes:
+    return _header(_ARRAY, count)
 
 
 def _count(kind: tuple[int, int], data: bytes) -> int | None:
     if kind[0] <= data[0] < kind[0] + 16:
         return data[0] - kind[0]
     if data[0] in (kind[1], kind[1] + 1):
-        return int.from_bytes(data[1 : header_size(data)])
+        return int.from_bytes(data[1 : 3 if data[0] == kind[1] else 5])
     return None
 
 
@@ -69,9 +71,10 @@ class Spliced:
     def __len__(self) -> int:
         return len(self.header) + len(self.content)
 
-    def list_length(self) -> int | None:
-        tagged = self.content and self.content[0] == _EMPTY_EXTENSION
-        return None if tagged or not self.header else _count(_ARRAY, self.header)
+    def is_list(self, length: int) -> bool:
+        """Whether this is a plain list of that length, and not a tagged value."""
+        is_tagged = self.content and self.content[0] == _EMPTY_EXTENSION
+        return self.header == list_header(length) and not is_tagged
 
 
 class Entries:
@@ -167,21 +170,23 @@ class Image:
     def apply(self, edits: dict[str, Edit]) -> None:
         fields = self.fields
         for name, edit in edits.items():
-            self.size -= len(fields.get(name, b""))
             if isinstance(edit, bytes):
+                self.size += len(edit) - len(fields.get(name, b""))
                 fields[name] = edit
             elif edit is None:
-                del fields[name]
-                continue
+                self.size -= len(fields.pop(name))
             elif isinstance(edit, list):
                 held = self.spliced(name)
+                before = len(held.header) + len(held.content)
                 held.header, keep, tail = edit
                 held.content[keep:] = tail
+                self.size += len(held.header) + len(held.content) - before
             elif (entries := self.entries(name)) is not None:
+                before = len(entries)
                 entries.update(edit)
+                self.size += len(entries) - before
             else:
                 raise ValueError("an edit to a dict, in a field that holds none")
-            self.size += len(fields[name])
 
     def snapshot(self) -> dict[str, Any]:
         """The edits that build this image from nothing."""

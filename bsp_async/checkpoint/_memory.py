@@ -29,7 +29,7 @@ class _Namespace:
             elif row.id not in self.rows:
                 insort(self.ids, row.id)
             self.rows[row.id] = row
-            if row.settles and row.parent_id is not None:
+            if self.records and row.settles and row.parent_id is not None:
                 self.records.pop(row.parent_id, None)
         elif row.data is None:
             self.records.get(row.checkpoint_id, {}).pop(row.key, None)
@@ -157,8 +157,8 @@ class InMemorySaver(BaseCheckpointSaver):
 
     def _apply(self, lease: Lease, rows: Sequence[CheckpointRow | RecordRow]) -> None:
         with self._lock:
-            thread = self._held(lease.thread_id, lease.token)
-            if thread is None:
+            thread = self._threads.get(lease.thread_id)
+            if thread is None or thread.token != lease.token:
                 raise lost(lease.thread_id)
             thread.touch(lease, thread.status or "stopped")
             for row in rows:

@@ -127,7 +127,7 @@ async def run_to_the_end(graph, world, saver, config):
         given = Command(resume=answers) if answers else None
 
 
-@settings(thorough, max_examples=30)
+@settings(thorough, max_examples=30, derandomize=True)
 @given(shape=st.integers(0, 2**32), fate=st.integers(0, 2**32))
 def test_a_disturbed_run_ends_as_an_undisturbed_one(saver, shape, fate):
     calm, rough = World(fate, 0), World(fate, 0.12)

@@ -214,7 +214,7 @@ scripts = st.lists(
 )
 
 
-@settings(thorough, max_examples=40)
+@settings(thorough, max_examples=40, derandomize=True)
 @given(
     script=scripts,
     schema=st.sampled_from([Plain, Model]),

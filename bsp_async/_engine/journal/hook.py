@@ -16,27 +16,15 @@ from ..ledger import Ledger
 from ..program import Perform, Plan, Task
 from ..run import Attempt, Hook, Outcome, Run, Step, WriteBuffer
 from . import records as r
+from .body import Part, outline_after, outline_of
 from .changes import note_changes
 from .resume import Resumption, enter_child, enter_root
 from .snapshots import checkpoint_event
 from .store import Row, Store
 from .writer import Records, Writer
 
-_NO_CAUSE = r.Cause([], [], {})
-
 
 class Journal(Hook):
-    unchecked: list[str] | None = None  # who ran last, if breakpoints were not yet tried
-    recent: Sequence[dict[str, Any]] = ()  # the last barrier's checkpoints, for a stream
-    _resumed: Resumption | None = None  # until its step begins
-    _undo: dict[str, Any] | None = None  # until a task finishes
-    _input: Step | None = None  # until its checkpoint is written
-    _last: Outcome | None = None  # the task that completed the step, until its checkpoint is made
-    _behind: r.Cause | None = None  # with durability="exit": the run is past its last checkpoint
-    _has_begun = False  # False while a failure would leave the thread as it was
-    _has_claim = False
-    _left = 0
-
     def __init__(self, run: Run, store: Store, entry: Entry, checkpoint_id: str | None) -> None:
         self.run = run
         self.store = store
@@ -47,6 +35,17 @@ class Journal(Hook):
         self._on_exit = store.durability == "exit"
         self._is_sync = store.durability == "sync"
         self._kept: Records = {}  # with durability="exit": the records of the step in progress
+        self.is_resumed = False
+        self.unchecked: list[str] | None = None  # who ran last, if breakpoints are still untried
+        self.recent: Sequence[dict[str, Any]] = ()  # the last barrier's, for a stream
+        self._resumed: Resumption | None = None  # until its step begins
+        self._undo: dict[str, Any] | None = None  # until a task finishes
+        self._input: Step | None = None  # until its checkpoint is written
+        self._last: Outcome | None = None  # completed the step, whose checkpoint is to come
+        self._behind: Part | None = None  # with durability="exit": the outline not yet saved
+        self._has_begun = False  # False while a failure would leave the thread as it was
+        self._has_claim = False
+        self._left = 0
 
     async def open(self, run: Run) -> None:
         self._is_streamed = any(o.modes & {"checkpoints", "debug"} for o in run.outlets)
@@ -61,7 +60,7 @@ class Journal(Hook):
             resumed = await enter_child(self.writer, self.ledger)
         if resumed is not None:
             self._resumed, self.unchecked, self._undo = resumed, resumed.unchecked, resumed.undo
-            self._has_begun = True
+            self._has_begun = self.is_resumed = True
             self._announce(resumed.source, run.number, run.lap, run.values, run.plan)
             if self._is_sync:
                 await self.store.flush()  # an answer is on record before any node acts on it
@@ -118,29 +117,31 @@ class Journal(Hook):
         return saved
 
     async def after(self, step: Step, buffer: WriteBuffer) -> None:
-        run, store = step.run, self.store
-        self.recent = ()
+        run, store, writer = step.run, self.store, self.writer
+        self.recent, self._behind = (), None
         if self._on_exit:
             self._input, self._kept = None, {}
         rows = [] if self._input is None else self._input_rows()
-        note_changes(self.writer.changes, step, buffer, run.values)
-        cause = r.cause_of(buffer.movers, step.plan)
-        if self._on_exit and run.plan.tasks:
-            self._behind, self._last, self._has_begun = cause, None, True
-        else:
-            try:
-                rows.append(self._checkpoint(cause))
-            except SerializationError as error:
-                has_base = not (rows or self._on_exit)  # the step's own checkpoint is in the store
-                raise self._refuse(step, buffer, error, has_base=has_base) from None
-            self._last, self._has_begun = None, True
-            try:
-                if not (self._is_sync or store.is_settled):
-                    await store.flush()  # so at most one write is in flight
-            finally:
-                store.put(rows, run.hold)
-            if self._is_sync and not store.is_settled:
-                await store.flush()
+        note_changes(writer.changes, step, buffer, run.values)
+        try:
+            outline = outline_after(writer.codec, step, buffer)
+            if self._on_exit and run.plan.tasks:
+                self._behind = outline
+            else:
+                rows.append(writer.checkpoint("loop", run.number, run.lap, run.values, outline))
+        except SerializationError as error:
+            has_base = not (rows or self._on_exit)  # the step's own checkpoint is in the store
+            raise self._refuse(step, buffer, error, has_base=has_base) from None
+        self._last, self._has_begun = None, True
+        if self._is_streamed and rows:
+            self._announce("loop", run.number, run.lap, run.values, run.plan)
+        try:
+            if not (self._is_sync or store.is_settled):
+                await store.flush()  # so at most one write is in flight
+        finally:
+            store.put(rows, run.hold)
+        if self._is_sync and not store.is_settled:
+            await store.flush()
         if run.parent is None:
             self.ledger.clear()
 
@@ -165,9 +166,10 @@ class Journal(Hook):
         if self._on_exit:
             self._kept.update(records)
         else:
-            rows = [] if self._input is None else self._input_rows()
+            if self._input is not None:
+                self.store.put(self._input_rows(), self.run.hold)
             self._has_begun = True
-            self.store.put(rows + self.writer.rows(records), self.run.hold)
+            self.store.put(self.writer.rows(records), self.run.hold)
 
     def record_effect(self, name: str, result: Any, what: str) -> None:
         self.record({r.EFFECT + name: self.writer.codec.encode(result, what)})
@@ -235,7 +237,11 @@ class Journal(Hook):
         if self._undo and self.ledger.rejected is not None:
             self.record(self.writer.encode(self._undo))  # the corrected Command will bring it again
         if self._on_exit:
-            rows = self._input_rows() if self._behind is None else [self._checkpoint(self._behind)]
+            rows = self._input_rows()
+            if self._behind is not None:
+                rows = [
+                    self.writer.checkpoint("loop", run.number, run.lap, run.values, self._behind)
+                ]
             self._has_begun = True
             self.store.put(rows + self.writer.rows(self._kept), run.hold)
 
@@ -244,18 +250,11 @@ class Journal(Hook):
         if (step := self._input) is None:
             return []
         number = step.number - 1
-        row = self.writer.checkpoint("input", number, 0, step.values, step.plan, _NO_CAUSE)
+        outline = outline_of(self.writer.codec, step.plan, r.Cause([], [], {}))
+        row = self.writer.checkpoint("input", number, 0, step.values, outline)
         self._input = None
         self._announce("input", number, 0, step.values, step.plan)
         return [row]
-
-    def _checkpoint(self, cause: r.Cause) -> Row:
-        run, self._behind = self.run, None
-        plan = run.plan if run.plan.tasks else Plan()  # no half-filled join outlives its run
-        row = self.writer.checkpoint("loop", run.number, run.lap, run.values, plan, cause)
-        if self._is_streamed:
-            self._announce("loop", run.number, run.lap, run.values, plan)
-        return row
 
     def _announce(self, source: str, number: int, lap: int, values: Any, plan: Plan) -> None:
         if self._is_streamed:

@@ -6,7 +6,8 @@ docs/storage.md describes these layouts. Saved threads depend on them, so they o
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any, Final, NamedTuple
+from dataclasses import dataclass
+from typing import Any, Final
 
 from ..._control import Interrupt, Overwrite
 from ..._errors import CheckpointError, listed
@@ -34,7 +35,8 @@ WROTE: Final = "__wrote__"  # stored as a field of a subgraph node's state
 TaskRow = list[Any]  # [node], [START, writes], or [node, payload, origin, index, timeout]
 
 
-class Cause(NamedTuple):
+@dataclass(slots=True)
+class Cause:
     """How a plan came about, which `update_state` needs in order to revise only a part of it."""
 
     ran: list[str]  # the nodes of the last step
@@ -44,7 +46,9 @@ class Cause(NamedTuple):
 
 
 def cause_of(outcomes: Iterable[Outcome], last: Plan) -> Cause:
-    ran, goto, routed, _ = cause = Cause([], [], {})
+    ran: list[str] = []
+    goto: list[str] = []
+    routed: dict[str, list[str]] = {}
     for outcome in outcomes:
         node = outcome.task.node
         if node.name not in ran:
@@ -58,7 +62,7 @@ def cause_of(outcomes: Iterable[Outcome], last: Plan) -> Cause:
                     chosen.append(task.node.name)
             if outcome.sends:
                 chosen += {task.origin: None for task in outcome.sends}
-    return cause
+    return Cause(ran, goto, routed)
 
 
 def pack_writes(writes: Iterable[Write]) -> list[list[Any]]:
@@ -100,8 +104,8 @@ def key_of(row: TaskRow) -> str:
     return task_key(row[0], *row[2:4])
 
 
-def pack_plan(plan: Plan, cause: Cause, body: dict[str, Any]) -> None:
-    body["tasks"], body["ran"] = [pack_task(task) for task in plan.tasks], cause.ran
+def pack_plan(plan: Plan, cause: Cause) -> dict[str, Any]:
+    body: dict[str, Any] = {"tasks": list(map(pack_task, plan.tasks)), "ran": cause.ran}
     if cause.goto:
         body["goto"] = cause.goto
     if cause.routed:
@@ -112,6 +116,7 @@ def pack_plan(plan: Plan, cause: Cause, body: dict[str, Any]) -> None:
         body["held"] = [pack_task(task) for task in plan.held]
     if plan.arrived:
         body["arrived"] = {join.name: sorted(seen) for join, seen in plan.arrived.items()}
+    return body
 
 
 def unpack_plan(body: dict[str, Any], program: Program) -> Plan:

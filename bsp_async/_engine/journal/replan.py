@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 
 from ..plan import plan_after
 from ..program import ListJoin, Plan, Program, Task
@@ -35,14 +36,14 @@ class Replan:
             outcome.goto = [*edges, *outcome.goto]
         outcome.follows_edges = False
         plan = self._plan([t for t in self.plan.tasks if t not in dropped], dropped, outcome)
-        return plan, cause._replace(goto=cause.goto + own.goto, routed=cause.routed | own.routed)
+        return plan, replace(cause, goto=cause.goto + own.goto, routed=cause.routed | own.routed)
 
     def redirect(self, outcome: Outcome) -> tuple[Plan, r.Cause]:
         """The run goes on from another node. Only finished tasks and `goto` targets stay."""
         _renew_origin(outcome.sends)
         own = r.cause_of([outcome], self.plan)
         kept = [t for t in self.plan.tasks if t.key in self.jumps or t.key in self.finished]
-        return self._plan(kept, (), outcome), own._replace(goto=self.cause.goto + own.goto)
+        return self._plan(kept, (), outcome), replace(own, goto=self.cause.goto + own.goto)
 
     def _chosen_only_by(self, name: str) -> list[Task]:
         mine = set(self.cause.routed.get(name, ()))

@@ -120,8 +120,7 @@ def _fork(writer: Writer, saved: Saved, *, keeps_step: bool) -> tuple[Saved, lis
         writer.is_head = True  # which has the new checkpoint clear the old one's records
     else:
         del run.id
-    run.number += 1
-    row = writer.checkpoint("fork", run.number, run.lap, run.values, run.plan, saved.cause)
+    row = writer.checkpoint_now("fork", saved.cause)
     copy = saved.checkpoint._replace(body={**saved.body, "source": "fork"})
     return Saved(copy, records), [row, *writer.rows(writer.encode(records))]
 

@@ -92,7 +92,7 @@ def checkpoint_event(
 
 def _pending(writer: Writer, node: Node, id_of_task: str) -> dict[str, Any]:
     state = None
-    if (checkpointer := getattr(node, "checkpointer", False)) is not False:
-        ns = child_namespaces(writer.ns, node.name, id_of_task)[checkpointer is True]
+    if node.checkpointer is not False:
+        ns = child_namespaces(writer.ns, node.name, id_of_task)[node.checkpointer is True]
         state = address(writer.store.thread_id, ns)
     return {"id": id_of_task, "name": node.name, "interrupts": (), "state": state}

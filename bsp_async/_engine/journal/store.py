@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
+from threading import get_ident
 from weakref import WeakKeyDictionary
 
 from ..._errors import RunCancelledError
@@ -34,9 +35,6 @@ def codec_for(program: Program, saver: BaseCheckpointSaver) -> Codec:
 
 
 class Store:
-    lease: Lease | None = None
-    previous: ThreadInfo | None = None  # the thread as it was found
-
     def __init__(
         self,
         saver: BaseCheckpointSaver,
@@ -50,6 +48,9 @@ class Store:
         self.saver = saver
         self.thread_id = thread_id
         self.durability = durability
+        self.is_settled = True  # everything queued so far is written
+        self.lease: Lease | None = None
+        self.previous: ThreadInfo | None = None  # the thread as it was found
         self.persistent: set[str] = set()  # namespaces of `checkpointer=True` children now running
         self._wait = wait
         self._owner = owner
@@ -68,6 +69,7 @@ class Store:
             await asyncio.sleep(0)  # a stream that was just dropped is cancelled in the next turn
         wait = self._wait or (holder is not None and holder.scope.cancelled)
         self._run, self._loop = run, run.tree.loop
+        self._thread = get_ident()
         self.lease = await self.saver.acquire(
             self.thread_id, graph=run.program.name, owner=self._owner, wait=wait
         )
@@ -96,11 +98,6 @@ class Store:
                 if _holders.get(key := (id(self.saver), self.thread_id)) is self._run:
                     del _holders[key]
 
-    @property
-    def is_settled(self) -> bool:
-        """Whether everything queued so far is written."""
-        return not self._is_writing and self._failure is None
-
     def _cancel(self) -> None:
         self._stop(RunCancelledError(f"The run on thread {self.thread_id!r} was asked to stop."))
 
@@ -114,15 +111,16 @@ class Store:
             return
         if hold is not None and (held := holding(hold)) is not None:
             held.defer(lambda: self.put(corrected(rows, held), held.parent))
-        elif running_loop() is not self._loop:
+        elif get_ident() != self._thread:
             with suppress(RuntimeError):
                 self._loop.call_soon_threadsafe(self.put, rows)
-        elif self._failure is None and self.lease is not None:
+        elif self._failure is not None or self.lease is None:
+            return
+        elif self._is_writing or not self.saver._write_now(self.lease, rows):
             self._enqueue(self.lease, rows)
 
     def _enqueue(self, lease: Lease, rows: list[Row]) -> None:
-        if not self._is_writing and self.saver._write_now(lease, rows):
-            return
+        self.is_settled = False
         self._queue += rows
         self._queued += 1
         if not self._is_writing:
@@ -145,7 +143,7 @@ class Store:
             while self._queue:
                 rows, self._queue, count = self._queue, [], self._queued
                 await self.saver.write(lease, rows)
-                self._written = count
+                self._written, self.is_settled = count, not self._queue
                 wake(self._waiters)
         except BaseException as error:
             self._failure = error  # later rows would build on ones that are not there

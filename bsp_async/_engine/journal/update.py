@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from ..._control import Overwrite
@@ -64,7 +65,7 @@ class Update:
             await self._replan(as_node)
         self._conclude_step()
         if as_node in self.cause.ran and len(self.cause.ran) > 1:
-            self.cause = self.cause._replace(as_node=as_node)
+            self.cause = replace(self.cause, as_node=as_node)
         return self._rows()
 
     @property
@@ -228,7 +229,6 @@ class Update:
             if keys and (not key.startswith(_OF_A_TASK) or key.partition(":")[2] in keys)
         }
         keys.update(task.key for task in run.plan.held)
-        cause = self.cause._replace(goto=sorted(keys.intersection(self.cause.goto)))
-        run.number += 1
-        row = writer.checkpoint(self.source, run.number, run.lap, run.values, run.plan, cause)
+        cause = replace(self.cause, goto=sorted(keys.intersection(self.cause.goto)))
+        row = writer.checkpoint_now(self.source, cause)
         return [row, *writer.rows(writer.encode(self.records))]

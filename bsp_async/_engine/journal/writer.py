@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from ..._control import MISSING
 from ..._errors import InvalidArgumentError, SerializationError
-from ..._topology import START
 from ...checkpoint import RecordRow
 from ...checkpoint._chain import Appended, Chain, Change
-from ..program import Plan, Task
 from ..run import Outcome, Run
 from . import records as r
+from .body import Part, check_payloads, join, outline_of, part_of
 from .saved import Saved, check_address, load
 from .store import Row, Store, codec_for
 
@@ -41,6 +40,7 @@ class Writer:
         self.labels: dict[str, Any] = {}  # the part of the body that is the same in every one
         if metadata := _metadata(run.config):
             self.labels["metadata"] = metadata
+        self._labels: Part | None = None
         self._wrote = 0
 
     async def load(self, checkpoint_id: str | None) -> Saved | None:
@@ -68,26 +68,30 @@ class Writer:
         return saved
 
     def checkpoint(
-        self, source: str, number: int, lap: int, values: dict[str, Any], plan: Plan, cause: r.Cause
+        self, source: str, number: int, lap: int, values: dict[str, Any], outline: Part
     ) -> Row:
-        """The next row, which must then be written. If this raises, nothing has changed."""
+        """The next row, which must then be written. If this raises, no row has been made."""
         run = self.run
-        body = {"source": source, "step": number, "run": run.id, "lap": lap, **self.labels}
-        r.pack_plan(plan, cause, body)
+        if self._labels is None or run.hold is not None:  # adoption corrects an early one's
+            self._labels = part_of(self.codec, self.labels, "the config's metadata")
+        head = {"source": source, "step": number, "run": run.id, "lap": lap}
         if (wrote := run.wrote) is not None:
             values = {**values, r.WROTE: wrote}
             self.changes.setdefault(r.WROTE, Appended(len(wrote) - self._wrote))
-        try:
-            # Another branch's unfinished step keeps its records.
-            row = self.chain.add(values, self.changes, body, settles=self.is_head)
-        except SerializationError:
-            self.changes = dict.fromkeys(self.changes)
-            self.codec.pack(self.labels, "the config's metadata")
-            self._blame([*plan.tasks, *plan.held])
-            raise
-        self.changes, self._wrote, self.is_head = {}, len(wrote or ()), True
+            self._wrote = len(wrote)
+        body = join(head, self._labels, outline)
+        # Another branch's unfinished step keeps its records.
+        row = self.chain.add(values, self.changes, body, settles=self.is_head)
+        self.changes, self.is_head = {}, True
         run.checkpoint_id, self.parent_id = row.id, row.parent_id
         return row
+
+    def checkpoint_now(self, source: str, cause: r.Cause) -> Row:
+        """A checkpoint of the run as it stands, which counts as a step."""
+        run = self.run
+        run.number += 1
+        outline = outline_of(self.codec, run.plan, cause)
+        return self.checkpoint(source, run.number, run.lap, run.values, outline)
 
     def result(self, outcome: Outcome, snapshot: dict[str, Any]) -> Records:
         """A finished task's record, and any field that it edited deep inside and handed back."""
@@ -96,22 +100,13 @@ class Writer:
         except SerializationError:
             for name, value, *_ in r.pack_writes(outcome.writes):
                 self.codec.pack(value, f"field {name!r}, written by {outcome.task.node.name!r}")
-            self._blame(outcome.sends)
+            check_payloads(self.codec, outcome.sends)
             raise
         records: Records = {r.RESULT + outcome.task.key: data}
         for name in outcome.handed_back:
             if name in snapshot and not self.chain.holds(name, snapshot[name]):
                 records |= self.encode({r.VALUE + name: snapshot[name]})
         return records
-
-    def _blame(self, tasks: Iterable[Task]) -> None:
-        """Raise an error that names the value which cannot be saved, if a task has it."""
-        for task in tasks:
-            if task.origin:
-                self.codec.pack(task.arg, f"the payload of a Send to {task.node.name!r}")
-            elif task.node.name == START:
-                for name, value, *_ in r.pack_writes(task.arg):
-                    self.codec.pack(value, f"field {name!r} of the input")
 
     def encode(self, records: Mapping[str, Any]) -> Records:
         """MISSING erases a record."""

@@ -1,0 +1,63 @@
+"""A checkpoint's body: a msgpack map, put together from parts that are each encoded only once."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from ..._errors import SerializationError
+from ..._topology import START
+from ...checkpoint._codec import Codec, pack_plain
+from ..program import Plan, Task
+from ..run import Step, WriteBuffer
+from . import records as r
+
+Part = tuple[int, bytes]  # some of the map's entries: how many, and their bytes
+
+_SMALL_MAP = 0x80  # plus the number of entries, which is under 16
+_MOST_ROUTES = 64
+
+
+def part_of(codec: Codec, entries: dict[str, Any], what: str) -> Part:
+    return len(entries), codec.pack(entries, what)[1:]
+
+
+def join(head: dict[str, Any], labels: Part, outline: Part) -> bytes:
+    header = _SMALL_MAP + len(head) + labels[0] + outline[0]
+    return b"%c%b%b%b" % (header, pack_plain(head)[1:], labels[1], outline[1])
+
+
+def outline_of(codec: Codec, plan: Plan, cause: r.Cause) -> Part:
+    """The entries that say what is next, and why."""
+    try:
+        return part_of(codec, r.pack_plan(plan, cause), "the pending tasks")
+    except SerializationError:
+        check_payloads(codec, [*plan.tasks, *plan.held])
+        raise
+
+
+def outline_after(codec: Codec, step: Step, buffer: WriteBuffer) -> Part:
+    """The outline of the plan that follows a step. Most steps take a route that was seen before."""
+    last, outcome, known = step.plan, buffer.movers[0], None
+    is_unusual = outcome.sends or outcome.jumps or last.held or last.arrived
+    if len(buffer.movers) == 1 and outcome.follows_edges and not is_unusual:
+        history, route = outcome.task.node.history, tuple(outcome.goto)
+        known = history.get(Plan) or history.setdefault(Plan, {})
+        if (outline := known.get(route)) is not None:
+            return outline  # type: ignore[no-any-return]
+    plan = step.run.plan
+    # No half-filled join outlives its run.
+    outline = outline_of(codec, plan if plan.tasks else Plan(), r.cause_of(buffer.movers, last))
+    if known is not None and len(known) < _MOST_ROUTES:
+        known[route] = outline
+    return outline
+
+
+def check_payloads(codec: Codec, tasks: Iterable[Task]) -> None:
+    """Raise an error that names the value which cannot be saved, if one of the tasks has it."""
+    for task in tasks:
+        if task.origin:
+            codec.pack(task.arg, f"the payload of a Send to {task.node.name!r}")
+        elif task.node.name == START:
+            for name, value, *_ in r.pack_writes(task.arg):
+                codec.pack(value, f"field {name!r} of the input")
