@@ -98,7 +98,7 @@ def _cancellation(run: Run) -> BaseException:
 class AsyncStream:
     """The chunks of a run, which starts at the first read. Closing or dropping it stops it."""
 
-    driver: Driver | None = None
+    _driver: Driver | None = None
 
     def __init__(
         self,
@@ -121,7 +121,7 @@ class AsyncStream:
     async def __anext__(self) -> Any:
         if self._is_over:
             raise StopAsyncIteration
-        driver = self.driver or self._begin()
+        driver = self._driver or self._begin()
         buffer = self._buffer
         while (chunk := buffer.take()) is MISSING:
             if buffer.is_closed:
@@ -141,21 +141,21 @@ class AsyncStream:
     def _begin(self) -> Driver:
         buffer = self._buffer = Buffer(self._limit)
         self._is_over = True  # unless it starts
-        self.driver = self._start(
+        self._driver = self._start(
             lambda call: Outlet(buffer, *self._shape, call.attempt.hold if call else None)
         )
         self._is_over = False
-        _streaming.add(self.driver.task)
-        self.driver.task.add_done_callback(_streaming.discard)
-        self.driver.task.add_done_callback(lambda _: buffer.close())
-        return self.driver
+        _streaming.add(self._driver.task)
+        self._driver.task.add_done_callback(_streaming.discard)
+        self._driver.task.add_done_callback(lambda _: buffer.close())
+        return self._driver
 
     async def aclose(self) -> None:
         """Stop the run, and wait for its nodes to clean up."""
         self._is_over = True
-        if self.driver is not None:
-            _abandon(self.driver.run, self._buffer)
-            await self.driver.run.scope.join()
+        if self._driver is not None:
+            _abandon(self._driver.run, self._buffer)
+            await self._driver.run.scope.join()
 
     async def __aenter__(self) -> Self:
         return self
@@ -165,9 +165,9 @@ class AsyncStream:
 
     def __del__(self) -> None:
         # A bare `break` leaves no chance to wait. The run cleans up by itself.
-        if self.driver is not None and not self.driver.task.done():
+        if self._driver is not None and not self._driver.task.done():
             with suppress(RuntimeError):
-                self._buffer.loop.call_soon_threadsafe(_abandon, self.driver.run, self._buffer)
+                self._buffer.loop.call_soon_threadsafe(_abandon, self._driver.run, self._buffer)
 
 
 def _abandon(run: Run, buffer: Buffer) -> None:

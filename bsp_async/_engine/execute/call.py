@@ -97,6 +97,7 @@ class Call:
         for outlet in self.attempt.step.run.outlets:
             if mode in outlet.modes and self.is_wanted:
                 await outlet.send(self.attempt.step.run, mode, chunk, self.attempt)
+        await self.attempt.step.run.tree.pacer.breathe()  # or a loop of sends could not be stopped
 
     def heartbeat(self, *, is_write: bool = False) -> None:
         """A sign of life from a subgraph's node is one from the nodes that wait for it, too."""
