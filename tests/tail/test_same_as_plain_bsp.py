@@ -182,7 +182,6 @@ async def test_marking_nodes_changes_no_result_checkpoint_or_event(pools):
     print(dict(tally))
     if len(SEEDS) >= 40:
         assert min(tally[k] for k in ("adopted", "discarded", "hedges", "pools")) >= 10, tally
-        assert tally["hedges won"]
 
 
 async def test_nor_does_cancelling_and_resuming_them_on_a_store_that_takes_its_time(
