@@ -128,6 +128,13 @@ async def test_sends_to_a_waiting_node_wait_too_and_each_runs(options):
     assert await steps_of(builder.compile()) == ["a b", "c", "j j j"]
 
 
+async def test_a_send_that_waited_merges_before_a_newer_one():
+    builder = wired("START>a START>b b>c c>j", j=ALL, k={})
+    builder.add_conditional_edges("a", lambda state: Send("j", 1), ["j"])
+    builder.add_conditional_edges("c", lambda state: Send("k", 1), ["k"])
+    assert (await builder.compile().ainvoke({}))["log"] == ["a", "b", "c", "j", "j", "k"]
+
+
 def test_strict_refuses_an_uneven_join():
     with pytest.raises(UnevenJoinWarning, match=r"(?s)a -> j.*b -> c -> j.*join=\"all\""):
         wired(UNEVEN).compile(strict=True)

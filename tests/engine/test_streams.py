@@ -1,6 +1,7 @@
 """Stream modes, the shapes of their chunks, and how a reader paces a run."""
 
 import asyncio
+import time
 
 import pytest
 
@@ -14,7 +15,18 @@ from bsp_async import (
     get_stream_writer,
 )
 
-from .kit import State, chunks_of, in_a_row, logs, side_by_side, turns, until, writes
+from .kit import (
+    PATIENCE,
+    State,
+    chunks_of,
+    forever,
+    in_a_row,
+    logs,
+    side_by_side,
+    turns,
+    until,
+    writes,
+)
 
 pytestmark = pytest.mark.usefixtures("no_task_left")
 
@@ -234,3 +246,32 @@ async def test_a_writer_that_outlives_its_node_is_ignored():
         writers[0]("late")
 
     assert await chunks_of(in_a_row(a=keep, b=use).compile(), {}, stream_mode="custom") == []
+
+
+def endless_sender(gave_up):
+    async def node(state, writer):
+        deadline = time.monotonic() + PATIENCE / 4
+        while time.monotonic() < deadline:
+            await writer.send(0)
+        gave_up.append(True)
+
+    inner = side_by_side(a=node, b=forever).compile()
+    return side_by_side(sub=inner, b=forever).compile()
+
+
+async def test_a_loop_of_sends_deep_in_a_run_stops_when_the_stream_is_closed():
+    gave_up = []
+    graph = endless_sender(gave_up)
+    async with graph.astream({}, {"stream_buffer": 2}, stream_mode="custom") as chunks:
+        await anext(chunks)
+        await turns()
+    assert gave_up == []
+
+
+async def test_a_loop_of_sends_that_nobody_reads_can_be_cancelled():
+    gave_up = []
+    caller = asyncio.create_task(endless_sender(gave_up).ainvoke({}))
+    await turns()
+    caller.cancel()
+    await asyncio.wait([caller])
+    assert gave_up == []
