@@ -7,6 +7,8 @@ objects, as they are in LangGraph.
 import sys
 from collections.abc import Callable, Mapping
 from functools import cache, partial
+from itertools import count
+from operator import attrgetter, methodcaller
 from typing import Annotated, Any, Final, Literal, overload
 from weakref import WeakValueDictionary
 
@@ -70,8 +72,7 @@ def is_shorthand(message: Any) -> bool:
 
 
 def _merge(format: _Format, left: Any, right: Any) -> list[Any]:
-    merged = _converted(format, left)
-    places = {id_of(message): place for place, message in enumerate(merged)}
+    merged, places = _indexed(format, left)
     removed: set[Any] = set()
     for message in _converted(format, right):
         key = id_of(message)
@@ -95,13 +96,24 @@ def _merge(format: _Format, left: Any, right: Any) -> list[Any]:
     return merged
 
 
+def _indexed(format: _Format, given: Any) -> tuple[list[Any], dict[Any, int]]:
+    """A copy of a conversation, and each id's place. One that we made needs no converting."""
+    is_dicts = _holds_dicts(format)
+    read_id = methodcaller("get", "id") if is_dicts else attrgetter("id")
+    if type(given) is list and set(map(type, given)) <= ({dict} if is_dicts else _bridge().READY):
+        places = dict(zip(map(read_id, given), count()))
+        if None not in places:
+            return given.copy(), places
+    messages = _converted(format, given)
+    return messages, dict(zip(map(read_id, messages), count()))
+
+
 def _converted(format: _Format, given: Any) -> list[Any]:
-    """A new list of messages with ids, all of the kind that the conversation holds."""
+    """Messages with ids, all of the kind that the conversation holds."""
+    messages = map(_with_id, _as_list(given))
     if _holds_dicts(format):
-        messages = map(_with_id, _as_list(given))
         return [m if isinstance(m, dict) else _bridge().to_dict(m) for m in messages]
-    ready, to_object = _bridge().READY, _bridge().to_object
-    return [m if type(m) in ready and m.id else to_object(_with_id(m)) for m in _as_list(given)]
+    return list(map(_bridge().to_object, messages))
 
 
 def _holds_dicts(format: _Format) -> bool:
@@ -134,16 +146,17 @@ def _as_list(given: Any) -> Any:
 
 def _with_id(item: Any) -> Any:
     """A dict or a LangChain message that has an id. The caller's own object is never edited."""
-    if isinstance(item, dict) or isinstance(item, Mapping):  # noqa: SIM101 (the first is quicker)
+    if isinstance(item, Mapping):
         if "role" not in item and "type" not in item:
             raise InvalidArgumentError(
                 'A message dict needs a role, as in {"role": "user", "content": "..."}.'
             )
-        if type(item) is dict and type(item.get("id")) is str:
-            return item
         if "lc" in item:  # LangChain's own JSON, whose "id" is a class path
             return _with_id(_bridge().to_object(item))
-        return {**item, "id": _new_id() if item.get("id") is None else str(item["id"])}
+        has_id = item.get("id") is not None
+        return (
+            item if has_id and type(item) is dict else {**item, "id": item.get("id") or _new_id()}
+        )
     if isinstance(item, str):
         return {"role": "user", "content": item, "id": _new_id()}
     if _is_pair(item):

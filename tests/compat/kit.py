@@ -32,6 +32,10 @@ def attempt(call, *args, **kwargs):
         return type(error).__name__
 
 
+def schema_of(**fields):
+    return TypedDict("Schema", fields)
+
+
 def says(name, **patch):
     return lambda state: {"log": [name], **patch}
 

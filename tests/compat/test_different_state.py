@@ -1,6 +1,7 @@
 """Where the engines differ on state, routing and steps. Each test shows both behaviours."""
 
 import asyncio
+import gc
 import operator
 import warnings
 from typing import Annotated, TypedDict
@@ -9,7 +10,19 @@ import pydantic
 import pytest
 
 from bsp_async import GraphWarning
-from tests.compat.kit import END, START, T, attempt, either, row, saved, says, single, wired
+from tests.compat.kit import (
+    END,
+    START,
+    T,
+    attempt,
+    either,
+    row,
+    saved,
+    says,
+    schema_of,
+    single,
+    wired,
+)
 
 
 def warned(call, *args):
@@ -27,7 +40,7 @@ def test_step_budget(e):
     assert attempt(thirty.compile().invoke, {}) == either(
         e, "GraphRecursionError", {"log": ["a"] * 30}
     )
-    schema = TypedDict("Managed", {"x": int, "left": e.RemainingSteps})
+    schema = schema_of(x=int, left=e.RemainingSteps)
     graph = single(e, lambda state: {"x": state["left"]}, schema)
     assert graph.invoke({}, {"recursion_limit": 5})["x"] == either(e, 5, 4)
     endless = saved(e, "S>a a>a")
@@ -123,9 +136,9 @@ def test_defaults(e):
 
 @row("Reducers")
 def test_reducers(e):
-    noted = TypedDict("Noted", {"log": Annotated[list, operator.add, "a note"]})
+    noted = schema_of(log=Annotated[list, operator.add, "a note"])
     assert single(e, says("a"), noted).invoke({"log": [1]})["log"] == either(e, [1, "a"], ["a"])
-    highest = TypedDict("Highest", {"x": Annotated[int, max]})
+    highest = schema_of(x=Annotated[int, max])
     result = attempt(lambda: single(e, lambda state: {"x": -5}, highest).invoke({"x": -2}))
     assert result == either(e, {"x": -2}, "ValueError")
     replaced = single(e, lambda state: {"x": e.Overwrite(1)}).invoke({})["x"]
@@ -175,6 +188,7 @@ def test_more_is_accepted(e):
     ):
         with warnings.catch_warnings(action="ignore"):
             result = attempt(lambda build=build: build().invoke({})["x"])
+            gc.collect(0)  # LangGraph leaves a coroutine that it never awaited
         assert isinstance(result, either(e, int, str))
 
 

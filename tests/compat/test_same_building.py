@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, NotRequired, TypedDict
 import pydantic
 import pytest
 
-from tests.compat.kit import END, START, State, fails_once, says, single, wired
+from tests.compat.kit import END, START, State, fails_once, says, schema_of, single, wired
 
 
 def first(state):
@@ -151,7 +151,7 @@ def test_reducer_fields_start_empty_and_plain_ones_absent(e):
 
 
 def test_input_and_none_go_through_reducers(e):
-    schema = TypedDict("Pairs", {"v": Annotated[list, lambda old, new: [*old, new]], "x": int})
+    schema = schema_of(v=Annotated[list, lambda old, new: [*old, new]], x=int)
     graph = single(e, lambda state: {"v": None, "x": None}, schema)
     assert graph.invoke({"v": 1}) == {"v": [1, None], "x": None}
 

@@ -4,13 +4,25 @@ import asyncio
 import threading
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Literal, TypedDict
+from typing import Literal
 
 import pydantic
 import pytest
 from langchain_core.runnables import RunnableConfig, RunnableLambda
 
-from tests.compat.kit import END, START, State, T, fails, fails_once, saved, says, single, wired
+from tests.compat.kit import (
+    END,
+    START,
+    State,
+    T,
+    fails,
+    fails_once,
+    saved,
+    says,
+    schema_of,
+    single,
+    wired,
+)
 
 
 async def test_every_kind_of_node_runs(e):
@@ -230,7 +242,7 @@ def test_outside_a_run(e):
 
 
 def test_managed_fields_stay_out_of_the_output(e):
-    schema = TypedDict("Managed", {"x": int, "left": e.RemainingSteps, "last": e.IsLastStep})
+    schema = schema_of(x=int, left=e.RemainingSteps, last=e.IsLastStep)
     graph = single(e, lambda state: {"x": (state["left"] == 1) == state["last"]}, schema)
     assert graph.invoke({}) == {"x": True}
 
