@@ -52,8 +52,8 @@ class Moves:
 
     def _answer(self) -> Call:
         answers = [self.rng.choice(_ANSWERS) for _ in self.side.state.interrupts]
-        # [Answers] In a subgraph, LangGraph can give a bare answer to later questions too.
-        needs_id = len(answers) > 1 or answers[0] is None or self.shape.has_children
+        # [Answers] LangGraph can give a bare answer to other tasks' later questions too.
+        needs_id = len(self.side.state.next) > 1 or answers[0] is None or self.shape.has_children
         return Call("answer", None, self._options(), answers, needs_id or self.rng.random() < 0.3)
 
     def _command(self) -> Call | None:
@@ -93,6 +93,8 @@ class Moves:
         ran = [task.name for task in self._last_step(at or 0)]
         if as_node and snapshot.next and (self._has_gaps() or (as_node in ran and ran[1:])):
             return None  # [update_state on a paused thread] We keep what its siblings started.
+        if any("handled" in self.shape.nodes[name].habits for name in ran if name != START):
+            return None  # [Error handlers] LangGraph routes from the node that had failed.
         if as_node is None and not self._is_easy_to_infer(at or 0):
             return None  # [update_state without as_node]
         if self.shape.has_joins and (as_node or not snapshot.next):

@@ -102,6 +102,9 @@ def test_error_handlers(e):
     graph = saved(e, "S>a S>b", a=handled, b=lambda state: e.interrupt("?"))
     graph.invoke({}, T)
     assert graph.get_state(T).values["log"] == either(e, ["handler"], [])
+    graph = saved(e, "S>a a>b", a=(fails, {"error_handler": lambda state: e.Command(goto=END)}))
+    graph.invoke({}, T)
+    assert graph.get_state(graph.update_state(T, {"x": 1})).next == either(e, (), ("b",))
 
 
 @row("Default retry")

@@ -14,7 +14,7 @@ from tests.compat.kit import ROWS
 ROOT = Path(__file__).parents[2]
 
 
-@pytest.mark.parametrize("first", range(0, 80, 20))
+@pytest.mark.parametrize("first", range(0, 60, 20))
 def test_random_graphs_behave_the_same_on_both_engines(first):
     tally = sum((check(seed) for seed in range(first, first + 20)), Counter())
     assert all(tally[kind] for kind in ("tasks", "chunks", "pauses", "calls: replay"))

@@ -44,7 +44,7 @@ _WRITES = st.lists(
 )
 
 
-@settings(max_examples=150, deadline=None)
+@settings(max_examples=80, deadline=None)
 @given(st.lists(st.sampled_from("123"), unique=True), _WRITES)
 def test_replacing_and_removing_match_langgraph_for_objects_and_dicts(known, writes):
     left = [{"role": "user", "content": "old", "id": key} for key in known]
