@@ -93,15 +93,18 @@ class Moves:
         ran = [task.name for task in self._last_step(at or 0)]
         if as_node and snapshot.next and (self._has_gaps() or (as_node in ran and ran[1:])):
             return None  # [update_state on a paused thread] We keep what its siblings started.
-        if any("handled" in self.shape.nodes[name].habits for name in ran if name != START):
+        if self._has_habit("handled", ran):
             return None  # [Error handlers] LangGraph routes from the node that had failed.
         if as_node is None and not self._is_easy_to_infer(at or 0):
             return None  # [update_state without as_node]
         if self.shape.has_joins and (as_node or not snapshot.next):
             return None  # [Unfinished joins]
-        if self.shape.defers and as_node:
+        if self.shape.defers and (as_node or self._has_habit("defer", snapshot.next)):
             return None  # [Deferred nodes]
         return Call(kind, self._values(), as_node=as_node, at=at)
+
+    def _has_habit(self, habit: str, names) -> bool:
+        return any(habit in self.shape.nodes[name].habits for name in names if name != START)
 
     def _is_easy_to_infer(self, at: int) -> bool:
         """One unbranched run so far, whose last step is on record and had no Send."""

@@ -215,6 +215,11 @@ def test_deferred_nodes(e):
     graph = saved(e, "S>a", late=(says("late"), {"defer": True}))
     graph.invoke({}, T)
     assert graph.invoke(e.Command(goto="late"), T)["log"] == either(e, ["a", "late"], ["a"])
+    builder = wired(e, "S>a", late=(says("late"), {"defer": True}))
+    builder.add_conditional_edges("a", lambda state: END if "x" in state else "late")
+    graph = builder.compile(e.InMemorySaver(), interrupt_before=["late"])
+    graph.invoke({}, T)
+    assert graph.get_state(graph.update_state(T, {"x": 1}, "a")).next == either(e, (), ("late",))
 
 
 @row("Unfinished joins")
