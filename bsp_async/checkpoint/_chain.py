@@ -10,6 +10,7 @@ import os
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from itertools import islice, pairwise
 from time import time_ns
 from typing import Any, NamedTuple
@@ -94,7 +95,7 @@ class Chain:
     def holds(self, name: str, value: Any) -> bool:
         """Whether the last row has this value for the field."""
         held = self._image.fields.get(name)
-        return held is not None and bytes(held) == self._codec.pack(value, f"field {name!r}")
+        return held is not None and bytes(held) == self._codec.pack(value, _field(name))
 
     def add(
         self,
@@ -145,7 +146,7 @@ class Chain:
             elif type(change) is Merged:
                 edit = self._merged(name, value, change)
             if edit is None:
-                edit = new = self._codec.pack(value, f"field {name!r}")
+                edit = new = self._codec.pack(value, _field(name))
                 if len(new) >= SMALL:
                     if (old := bytes(fields[name])) == new:
                         continue
@@ -154,7 +155,7 @@ class Chain:
         if not values.keys() <= fields.keys():
             for name, value in values.items():
                 if name not in fields:
-                    edits[name] = self._codec.pack(value, f"field {name!r}")
+                    edits[name] = self._codec.pack(value, _field(name))
         return edits
 
     def _appended(self, name: str, value: Any, count: int) -> Edit:
@@ -162,12 +163,12 @@ class Chain:
         held = self._image.spliced(name)
         if type(value) is not list or (known := len(value) - count) < 0 or not held.is_list(known):
             return None
-        new = self._codec.pack(value[known:], f"field {name!r}")
+        new = self._codec.pack(value[known:], _field(name))
         return [list_header(len(value)), len(held.content), new[header_size(new) :]]
 
     def _merged(self, name: str, value: Any, change: Merged) -> Edit:
         """The same for a dict's new entries."""
-        pack, what = self._codec.pack, f"field {name!r}"
+        pack, what = self._codec.pack, _field(name)
         entries = self._image.entries(name) if type(value) is dict else None
         if entries is None or len(value) < len(entries.items):
             return None
@@ -191,6 +192,11 @@ class Chain:
         if trial.size > MAX_BYTES:
             largest = max(trial.fields, key=lambda name: len(trial.fields[name]))
             raise too_large(f"the state, whose largest field is {largest!r}")
+
+
+@lru_cache(maxsize=1024)
+def _field(name: str) -> str:
+    return f"field {name!r}"
 
 
 def _place(row_id: str, parent_id: str | None, base_id: str) -> bytes:

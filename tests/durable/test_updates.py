@@ -1,9 +1,20 @@
+import operator
 from collections import Counter
+from typing import Annotated, TypedDict
 
 import pydantic
 import pytest
 
-from bsp_async import END, START, Command, InvalidUpdateError, Overwrite, Send, interrupt
+from bsp_async import (
+    END,
+    START,
+    Command,
+    InvalidUpdateError,
+    Overwrite,
+    Send,
+    add_messages,
+    interrupt,
+)
 from bsp_async.checkpoint import InMemorySaver
 from tests.durable.kit import asks, history, outline, questions, sketch
 
@@ -143,6 +154,25 @@ def test_a_finished_siblings_write_does_not_undo_the_update(saver, config):
     assert graph.invoke(Command(resume=1), config) == {"log": [1, "side"], "note": "new"}
 
 
+@pytest.mark.parametrize("as_node", [None, "ask"])
+def test_an_update_can_edit_what_a_finished_sibling_merged_in(saver, config, as_node):
+    class Chat(TypedDict):
+        chat: Annotated[list, add_messages(format="dict")]
+        index: Annotated[dict, operator.or_]
+        log: Annotated[list, operator.add]
+
+    def patch(text, log):
+        message = {"id": "1", "role": "user", "content": text}
+        return {"chat": [message], "index": {"key": text}, "log": log}
+
+    nodes = {"ask": asks("?"), "side": lambda _: patch("old", Overwrite(["old"]))}
+    graph = sketch("START ask, START side", state=Chat, **nodes).compile(saver)
+    graph.invoke({}, config)
+    graph.update_state(config, patch("new", ["new"]), as_node)
+    assert graph.get_state(config).values == patch("new", ["old", "new"])
+    assert graph.invoke(None, config)["chat"] == patch("new", [])["chat"]
+
+
 def test_end_drops_pending_work_and_keeps_finished_patches(saver, config):
     graph = sketch("START ask, START side next", ask=asks("?")).compile(saver)
     graph.invoke({}, config)
@@ -180,6 +210,31 @@ def test_a_send_with_the_same_payload_is_the_same_task(saver, config):
     done = graph.invoke(Command(resume="!"), config)
     assert done["log"] == [("ask", "!"), ("new", None), ("kept", None), "report"]
     assert calls["kept"] == 1
+
+
+@pytest.mark.parametrize("as_node", [None, "each"])
+@pytest.mark.parametrize("count", [2, 20])
+def test_what_several_tasks_of_one_node_each_chose_stands(config, as_node, count):
+    def log(payload):
+        return {"log": [payload]}
+
+    builder = sketch("each, then", each=log, then=log)
+    builder.add_conditional_edges(START, lambda _: [Send("each", n) for n in range(count)])
+    builder.add_conditional_edges("each", lambda state: Send("then", state["log"][-1]))
+    graph = builder.compile(InMemorySaver(), interrupt_before=["then"])
+    graph.invoke({}, config)
+    graph.update_state(config, {"note": 1}, as_node)
+    assert graph.invoke(None, config)["log"] == [*range(count)] * 2
+
+
+def test_sends_that_an_update_leaves_alone_keep_their_place(config):
+    builder = sketch("START a, START b, sent", sent=lambda payload: {"log": [payload]})
+    for name in "ab":
+        builder.add_conditional_edges(name, lambda _, name=name: Send("sent", name.upper()))
+    graph = builder.compile(InMemorySaver(), interrupt_before=["sent"])
+    graph.invoke({}, config)
+    graph.update_state(config, {}, as_node="a")
+    assert graph.invoke(None, config) == {"log": ["a", "b", "A", "B"]}
 
 
 @pytest.mark.parametrize("kind", ["list", "all", "defer"])

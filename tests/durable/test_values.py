@@ -92,6 +92,14 @@ def test_a_class_that_no_schema_names_must_be_listed(config):
     assert type(graph.get_state(config).values["note"]) is Point
 
 
+@pytest.mark.parametrize("filler", ["", "plain " * 100, "é" * 300])
+def test_a_bytearray_among_plain_values_stays_one(config, filler):
+    note = {"text": filler, "deep": [[bytearray(b"a")], b"a"]}
+    graph = sketch("START a").compile(InMemorySaver())
+    graph.invoke({"note": note}, config)
+    assert shape(graph.get_state(config).values["note"]) == shape(note)
+
+
 def test_a_state_that_is_one_value_pauses_and_resumes(saver, config):
     builder = sketch("START a", state=dict, a=lambda state: {**state, "ok": interrupt("?")})
     graph = builder.compile(saver)

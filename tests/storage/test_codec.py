@@ -89,8 +89,9 @@ def test_a_value_that_cannot_be_exact_is_refused_by_field_name(value):
 @pytest.mark.parametrize(
     "wrap", [lambda v: [v], lambda v: {"k": v}, lambda v: (v,), lambda v: Inner(item=v), Point]
 )
-def test_nesting_works_up_to_the_limit_and_is_refused_past_it(wrap):
-    value, levels = 2**70, 2 if isinstance(wrap(1), Inner | Point) else 1
+@pytest.mark.parametrize("value", [1, 2**70])
+def test_nesting_works_up_to_the_limit_and_is_refused_past_it(wrap, value):
+    levels = 2 if isinstance(wrap(1), Inner | Point) else 1
     for _ in range(MAX_DEPTH // levels):
         value = wrap(value)
     assert codec.encode(round_trip(value), "x") == codec.encode(value, "x")

@@ -40,7 +40,7 @@ def outline_after(codec: Codec, step: Step, buffer: WriteBuffer) -> Part:
     """The outline of the plan that follows a step. Most steps take a route that was seen before."""
     last, outcome, known = step.plan, buffer.movers[0], None
     is_unusual = outcome.sends or outcome.jumps or last.held or last.arrived
-    if len(buffer.movers) == 1 and outcome.follows_edges and not is_unusual:
+    if len(last.tasks) == 1 and outcome.follows_edges and not is_unusual:
         history, route = outcome.task.node.history, tuple(outcome.goto)
         known = history.get(Plan) or history.setdefault(Plan, {})
         if (outline := known.get(route)) is not None:

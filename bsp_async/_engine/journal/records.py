@@ -5,6 +5,7 @@ docs/storage.md describes these layouts. Saved threads depend on them, so they o
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Final
@@ -49,6 +50,7 @@ def cause_of(outcomes: Iterable[Outcome], last: Plan) -> Cause:
     ran: list[str] = []
     goto: list[str] = []
     routed: dict[str, list[str]] = {}
+    counts: Counter[str] | None = None
     for outcome in outcomes:
         node = outcome.task.node
         if node.name not in ran:
@@ -56,7 +58,9 @@ def cause_of(outcomes: Iterable[Outcome], last: Plan) -> Cause:
         if outcome.jumps:
             goto += [task.key for task in outcome.jumps]
         if node.routers and outcome.follows_edges:
-            chosen = routed.setdefault(node.name, [])
+            counts = counts or Counter([task.node.name for task in last.tasks])
+            # Several tasks each routed on their own writes, which no one update can stand for.
+            chosen = routed.setdefault("" if counts[node.name] > 1 else node.name, [])
             for task in outcome.goto:
                 if task.node.name not in chosen and task not in last.held:
                     chosen.append(task.node.name)

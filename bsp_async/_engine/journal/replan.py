@@ -83,6 +83,8 @@ class Replan:
         stays.follows_edges = False
         stays.goto = [task for task in kept if not task.origin]
         resent = set(outcome.sends)
+        if [task for task in kept if task in resent] == outcome.sends:
+            outcome.sends, resent = [], set()
         stays.sends = [task for task in kept if task.origin and task not in resent]
         held = [task for task in self.plan.held if task not in dropped]
         plan = plan_after(self.program, self.plan._replace(held=held), [stays, outcome])

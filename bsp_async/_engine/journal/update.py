@@ -96,7 +96,7 @@ class Update:
         start = run.program.start
         finished = self.saved.finished(run.program) if self.saved and self.records else []
         self._commit(finished)
-        self._commit([await read_result(Attempt(self._step(), start.task, run.scope), self.patch)])
+        self._commit([await self._read(start.task)])
         self._begin_step(Plan([Task(start, [])]), r.Cause([], [], {}))
         self.source, run.lap = "input", 0
         self._renew_id()
@@ -105,9 +105,7 @@ class Update:
         """These count as finished without running. The patch is applied once, as the first's."""
         unfinished = [task for task in tasks if r.RESULT + task.key not in self.records]
         task, *others = unfinished or tasks
-        attempt = Attempt(self._step(), task, self.run.scope)
-        outcome = await read_result(attempt, self.patch)
-        self._give_way_to(outcome.writes)
+        outcome = await self._read(task)
         if (earlier := self._result(task)) is not None:
             outcome.writes = [*earlier.writes, *outcome.writes]
             outcome.has_patch |= earlier.has_patch
@@ -115,26 +113,24 @@ class Update:
                 outcome.jumps = earlier.jumps
                 outcome.goto = [jump for jump in earlier.jumps if not jump.origin]
                 outcome.sends = [jump for jump in earlier.jumps if jump.origin]
-        self.writer.result(await self._route(attempt, outcome), {})  # it names an unsaveable field
+        self.writer.result(await self._route(outcome), {})  # it names an unsaveable field
         self.records[r.RESULT + task.key] = r.pack_outcome(outcome)
         for other in others if unfinished else ():
             self.records[r.RESULT + other.key] = r.pack_outcome(Outcome(other, ()))
         # A bad value fails now, not at the barrier.
-        barrier(attempt.step, WriteBuffer([outcome]))
+        barrier(self._step(), WriteBuffer([outcome]))
 
     async def _replan(self, as_node: str | None) -> None:
         run, cause = self.run, self.cause
         if not run.lap:  # an input that was not applied yet gives way to this one
             run.plan, self.records = Plan(), {}
         node = self._node(as_node)
-        attempt = Attempt(self._step(), (node or run.program.start).task, run.scope)
-        outcome = await read_result(attempt, self.patch)
+        outcome = await self._read((node or run.program.start).task)
         has_run = node is None or node.name in cause.ran
-        if node is not None and (as_node or not has_run or node.name in cause.routed):
-            outcome = await self._route(attempt, outcome)
+        if node is not None and (not has_run or node.name in cause.routed):
+            outcome = await self._route(outcome)
         else:
             outcome.follows_edges = False
-        self._give_way_to(outcome.writes)
         self._commit([outcome])
         run.lap = run.lap or 1
         finished = {t.key for t in run.plan.tasks if r.RESULT + t.key in self.records}
@@ -163,7 +159,13 @@ class Update:
             )
         return node
 
-    async def _route(self, attempt: Attempt, outcome: Outcome) -> Outcome:
+    async def _read(self, task: Task) -> Outcome:
+        outcome = await read_result(Attempt(self._step(), task, self.run.scope), self.patch)
+        self._give_way_to(outcome.writes)
+        return outcome
+
+    async def _route(self, outcome: Outcome) -> Outcome:
+        attempt = Attempt(self._step(), outcome.task, self.run.scope)
         try:
             return await inline(route(attempt, outcome), self.run.tree.pacer)
         except NoCheckpointerError as error:
@@ -184,13 +186,25 @@ class Update:
         return self.writer.codec.pack(task.arg, f"the payload of a Send to {task.node.name!r}")
 
     def _give_way_to(self, writes: Sequence[Write]) -> None:
-        """A finished task's older write must not undo the update at the barrier."""
+        """A finished task's older write must not undo the update at the barrier.
+
+        It is dropped where the update replaces the field, and committed first where it could
+        replace a part of the update: a message, a key, or with an `Overwrite` all of it.
+        """
         fields = self.run.program.channels.fields
-        replaced = {n for n, v in writes if not fields[n].reducer or type(v) is Overwrite}
-        for key, record in self.records.items():
-            if key.startswith(r.RESULT) and record["writes"]:
-                kept = [row for row in record["writes"] if row[0] not in replaced]
-                self.records[key] = {**record, "writes": kept}
+        finished = list(filter(None, map(self._result, self.run.plan.tasks)))
+        overwritten = {n for done in finished for n, v in done.writes if type(v) is Overwrite}
+        replaced, first = set(), set()
+        for name, value in writes:
+            if (reducer := fields[name].reducer) is None or type(value) is Overwrite:
+                replaced.add(name)
+            elif reducer.kind != "append" or name in overwritten:
+                first.add(name)
+        early = [Outcome(done.task, [w for w in done.writes if w[0] in first]) for done in finished]
+        self._commit([outcome for outcome in early if outcome.writes])
+        for done in finished:
+            done.writes = [w for w in done.writes if w[0] not in replaced and w[0] not in first]
+            self.records[r.RESULT + done.task.key] = r.pack_outcome(done)
 
     def _commit(self, outcomes: list[Outcome]) -> None:
         if outcomes:
