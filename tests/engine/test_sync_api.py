@@ -132,7 +132,7 @@ def test_ctrl_c_cancels_the_run_and_waits_for_its_cleanup(call):
     async def hang(state):
         try:
             if await barrier.wait():
-                await asyncio.sleep(0.02)
+                await asyncio.sleep(0.25)  # until the main thread has begun to wait
                 signal.pthread_kill(threading.main_thread().ident, {signal.SIGINT.value})
             await asyncio.Event().wait()
         finally:
