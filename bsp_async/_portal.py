@@ -76,13 +76,19 @@ def run_on(
     with not_counted():
         loop.call_soon_threadsafe(begin, context=copy_context())
         try:
-            ended.acquire()
+            _acquire(ended)
         except BaseException:
             if not (tasks and tasks[0].done()):
                 loop.call_soon_threadsafe(lambda: tasks[0].cancel())
-                ended.acquire()
+                _acquire(ended)
             raise
     return tasks[0].result()
+
+
+def _acquire(lock: threading.Lock) -> None:
+    # In rounds: a Ctrl-C that lands on another thread, or on Windows, does not end a wait.
+    while not lock.acquire(timeout=0.1):
+        pass
 
 
 def run_sync(start: Callable[[], Coroutine[Any, Any, Result]]) -> Result:

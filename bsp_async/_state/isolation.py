@@ -53,7 +53,7 @@ def is_model(kind: object) -> bool:
 
 def attributes(value: Any) -> dict[str, Any] | None:
     """The fields of a dataclass or pydantic instance. None for anything else."""
-    kind = type(value)
+    kind: Any = type(value)
     if hasattr(kind, "__dataclass_fields__"):
         return {name: getattr(value, name) for name in _names(kind) if hasattr(value, name)}
     if hasattr(kind, "__pydantic_fields__"):
