@@ -47,7 +47,7 @@ class Events(Hook):
         return None if outlet is None else Events(outlet, is_read_directly=False)
 
     async def open(self, run: Run) -> None:
-        if run.lap or getattr(run.journal, "is_resumed", False):
+        if run.journal is not None and run.journal.is_resumed:
             await self._values(run)
             await self._checkpoints(run)
 

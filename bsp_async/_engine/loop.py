@@ -12,10 +12,9 @@ from __future__ import annotations
 from time import perf_counter
 
 from .barrier import barrier
-from .execute.step import execute
+from .execute.step import execute, rest
 from .plan import plan, unfinished_joins
 from .run import Hook, Run
-from .tasks import WIDE
 
 
 async def supersteps(run: Run) -> None:
@@ -31,12 +30,8 @@ async def supersteps(run: Run) -> None:
 
         for hook in hooks:
             await hook.after(step, buffer)
-        if len(buffer.outcomes) > WIDE:
-            await pacer.breathe()
-            del step
-            await pacer.free(buffer.outcomes, *buffer.writes.values())
-        elif perf_counter() > pacer.deadline:
-            await pacer.breathe()
+        if perf_counter() > pacer.deadline:
+            await rest(step, buffer)
     if run.plan.arrived:
         run.warn(unfinished_joins(run.plan))
 

@@ -139,6 +139,14 @@ def _anyio_shield() -> AbstractContextManager[Any]:
     return nullcontext() if anyio is None else anyio.CancelScope(shield=True)
 
 
+def log_unraised(error: BaseException | None) -> None:
+    """For a failure that a cancellation takes the place of."""
+    if isinstance(error, Exception):
+        import logging
+
+        logging.getLogger("bsp_async").error("A cancelled run also failed.", exc_info=error)
+
+
 def waiter(waiters: list[asyncio.Future[None]]) -> asyncio.Future[None]:
     waiters.append(asyncio.get_running_loop().create_future())
     return waiters[-1]
@@ -178,7 +186,7 @@ class Pacer:
                 self.restart()
 
     async def free(self, *spent: Any) -> None:
-        """Empty a wide step's lists bit by bit: freeing them takes longer than merging did."""
+        """Empty long lists bit by bit."""
         for items in spent:
             while items:
                 await self.breathe()

@@ -19,6 +19,7 @@ from .._engine.execute.call import Call, stray_cancellation
 from .._engine.loop import conduct
 from .._engine.run import Run
 from .._engine.stream import Buffer, Outlet
+from .._engine.tasks import log_unraised
 from .._errors import InvalidUpdateError, RunCancelledError
 from .._langchain.ambient import callers_config, sharing_config
 from .._portal import borrowed_loop, run_on, running_loop
@@ -56,8 +57,15 @@ class Driver:
         if call is not None and self.run.tree is call.attempt.step.run.tree:
             call.adopt(self.run, self.task)
 
+    async def join(self) -> None:
+        try:
+            await self.run.scope.join()
+        except asyncio.CancelledError:
+            log_unraised(None if self.task.cancelled() else self.task.exception())
+            raise
+
     async def result(self) -> Any:
-        await self.run.scope.join()
+        await self.join()
         interrupts, options = self.ending(), self.options
         shown = output(self.run, options.output_keys, typed=options.is_v2)
         if options.is_v2:
@@ -152,10 +160,12 @@ class AsyncStream:
 
     async def aclose(self) -> None:
         """Stop the run, and wait for its nodes to clean up."""
-        self._is_over = True
-        if self._driver is not None:
-            _abandon(self._driver.run, self._buffer)
-            await self._driver.run.scope.join()
+        was_over, self._is_over = self._is_over, True
+        if (driver := self._driver) is not None:
+            _abandon(driver.run, self._buffer)
+            await driver.join()
+            if not (was_over or driver.task.cancelled()):
+                log_unraised(driver.task.exception())
 
     async def __aenter__(self) -> Self:
         return self

@@ -1,4 +1,4 @@
-"""Sets a run up: its place under a parent, its saver, its limits and its hooks."""
+"""Sets a run up: its place under a parent, its saver and its limits."""
 
 from __future__ import annotations
 
@@ -7,18 +7,13 @@ import dataclasses
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from .._engine.breakpoints import Breakpoints
 from .._engine.entry import Entry, begin, read_input, seed
-from .._engine.events import Events
 from .._engine.execute.call import Call
-from .._engine.execute.layers import run_layers
-from .._engine.execute.lookahead import Lookahead
 from .._engine.ledger import ledger_of
-from .._engine.permits import LendPermit, Permits
-from .._engine.run import Hook, Run, Tree
-from .._engine.stream import Outlet, Printer
+from .._engine.permits import Permits
+from .._engine.run import Run, Tree
+from .._engine.stream import Outlet
 from .._engine.tasks import Scope
-from .._engine.wrote import NoteWrites
 from .._errors import (
     ArgumentTypeError,
     EmptyInputError,
@@ -27,17 +22,16 @@ from .._errors import (
     NoCheckpointerError,
     nearest,
 )
-from .._langchain.wiring import bridge
 from .._runtime import CURRENT
 from .._state.isolation import is_model
+from .hooks import add_hooks, breakpoints_of
 from .options import Options, merge_configs, require_thread, thread_of
 
 if TYPE_CHECKING:
     from .._engine.journal import Journal
     from .compiled import AnyGraph
 
-_DEFAULT_LIMIT = 25
-_NOTE_WRITES = NoteWrites()
+DEFAULT_LIMIT = 25
 _HOW_TO_SAVE = (
     "Use compile(checkpointer=InMemorySaver()) or SqliteSaver(path), from bsp_async.checkpoint."
 )
@@ -73,7 +67,7 @@ def check_same_saver(child: AnyGraph, own: object, parents: object) -> None:
 
 def root_run(graph: AnyGraph, given: Any, options: Options, outlet: Outlet | None = None) -> Run:
     config = merge_configs(graph._config, options.config)
-    limit = config.get("recursion_limit") or graph._limit or _DEFAULT_LIMIT
+    limit = config.get("recursion_limit") or graph._limit or DEFAULT_LIMIT
     context = None if options.context is None else _context(graph, options.context)
     scope = Scope()
     run = Run(graph._program, Tree(scope.loop), scope, config, context, limit)
@@ -87,7 +81,7 @@ def root_run(graph: AnyGraph, given: Any, options: Options, outlet: Outlet | Non
     else:
         _require_no_saver(graph, entry, options)
         begin(run, entry, {})
-    _add_hooks(graph, run, given, options, outlet, [], [])
+    add_hooks(graph, run, given, options, outlet)
     return run
 
 
@@ -115,17 +109,7 @@ def child_run(
     run.parent, run.call_index, run.depth = call, call.next_child(), above.depth + 1
     run.thread_id, run.hold = above.thread_id, attempt.hold
     run.is_persistent = graph.checkpointer is True
-    first: list[Hook] = []
-    if not is_attached:
-        run.tree.ledger = ledger_of(attempt)
-    elif above.permits or "max_concurrency" in config:
-        own = options.config.get("max_concurrency") or graph._config.get("max_concurrency")
-        run.permits = (Permits(own), *above.permits) if own else above.permits
-    if is_attached and attempt.grant is not None:
-        first.append(LendPermit(attempt.grant))
-    if is_node:
-        run.wrote = []
-        first.append(_NOTE_WRITES)
+    run.wrote = [] if is_node else None
     entry = seed(run, given) if is_node else read_input(run, given)
     if entry.writes is None:
         raise InvalidArgumentError(
@@ -133,53 +117,15 @@ def child_run(
             "same input each time: a paused subgraph goes on by itself when its parent is resumed."
         )
     begin(run, entry, {})
-    if is_attached and above.journal is not None and graph.checkpointer is not False:
-        run.journal = type(above.journal)(run, above.journal.store, entry, None)
-    inherited_hooks = [hook for source in above.hooks if (hook := source.for_child(run))]
-    _add_hooks(graph, run, given, options, outlet, first, inherited_hooks)
+    if not is_attached:
+        run.tree.ledger = ledger_of(attempt)
+    else:
+        own = options.config.get("max_concurrency") or graph._config.get("max_concurrency")
+        run.permits = (Permits(own), *above.permits) if own else above.permits
+        if above.journal is not None and graph.checkpointer is not False:
+            run.journal = type(above.journal)(run, above.journal.store, entry, None)
+    add_hooks(graph, run, given, options, outlet)
     return run
-
-
-def _add_hooks(
-    graph: AnyGraph,
-    run: Run,
-    given: Any,
-    options: Options,
-    outlet: Outlet | None,
-    hooks: list[Hook],
-    inherited: list[Hook],
-) -> None:
-    """In the order in which they act after a barrier: save, tell, and only then stop."""
-    if run.journal is not None:
-        hooks.append(run.journal)
-    if outlet is not None:
-        hooks.append(Events(outlet))
-    if options.print_modes:
-        hooks.append(Events(Outlet(Printer(), options.print_modes, True, False, False, None, None)))
-    hooks += inherited
-    hooks += options.hooks
-    if outlet or inherited or options.print_modes or options.hooks or "callbacks" in run.config:
-        bridge(run, hooks, given)
-    above = run.parent.attempt.step.run.observing if run.parent else None
-    if above or graph._observers or options.observers:
-        from .._engine.observing import Observing
-
-        run.observing = Observing([*graph._observers, *options.observers], above)
-        hooks = [run.observing.outermost, *hooks, run.observing]
-    breakpoints = _breakpoints(graph, options)
-    lookahead = Lookahead(run, breakpoints) if run.program.has_lookahead else None
-    if lookahead or breakpoints:
-        hooks += filter(None, (lookahead, breakpoints))
-    run.hooks = hooks
-    if run.permits or (hooks and hooks != [_NOTE_WRITES]):
-        run.outlets = tuple([hook.outlet for hook in hooks if isinstance(hook, Events)])
-        run.perform = run_layers(run, lookahead)
-
-
-def _breakpoints(graph: AnyGraph, options: Options) -> Breakpoints | None:
-    before = graph._before if options.interrupt_before is None else options.interrupt_before
-    after = graph._after if options.interrupt_after is None else options.interrupt_after
-    return Breakpoints(before, after) if before or after else None
 
 
 def _root_journal(graph: AnyGraph, run: Run, entry: Entry, options: Options) -> Journal:
@@ -216,7 +162,7 @@ def _require_no_saver(graph: AnyGraph, entry: Entry, options: Options) -> None:
             "The input is None, which continues a saved run, but this graph has no checkpointer. "
             "To start from the defaults, pass {}."
         )
-    if graph._has_inner_breakpoints or _breakpoints(graph, options):
+    if graph._has_inner_breakpoints or breakpoints_of(graph, options):
         raise NoCheckpointerError(
             f"A breakpoint needs a saver to keep the paused run. {_HOW_TO_SAVE}"
         )

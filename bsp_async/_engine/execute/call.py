@@ -27,6 +27,7 @@ class Call:
     error: Any = None  # the `NodeError` for a handler
     asked = 0
     is_on_thread = False
+    has_outlasted = False  # a thread finished its work while its cancellation waited for it
     started = 0  # child graphs so far
 
     def __init__(self, attempt: Attempt, role: str = "") -> None:
@@ -190,9 +191,9 @@ async def invoke(call: Call, action: Action, state: Any, *, on_loop: bool = Fals
         while type(result) not in _USUAL and isawaitable(result):
             if attempt.scope.cancelled and iscoroutine(result):
                 result.close()
-                break
+                raise asyncio.CancelledError
             result = await result
-        if attempt.scope.cancelled:
+        if attempt.scope.cancelled and not call.has_outlasted:
             raise asyncio.CancelledError
         return result
     except asyncio.CancelledError as error:

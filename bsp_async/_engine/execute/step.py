@@ -9,9 +9,9 @@ from types import coroutine
 from typing import Any
 
 from ..._control import Pause, Signal, Stop
-from ..program import Task
+from ..program import Plan, Task
 from ..run import Attempt, Outcome, Step, WriteBuffer
-from ..tasks import WIDE, Scope, carry_on
+from ..tasks import WIDE, Scope, carry_on, log_unraised
 from .call import stray_cancellation
 from .layers import own_layers
 
@@ -46,6 +46,15 @@ def execute(step: Step) -> Generator[Any, Any, WriteBuffer]:
     return step.buffer
 
 
+async def rest(step: Step, buffer: WriteBuffer) -> None:
+    """Give the loop a turn. A wide step is freed in slices: that takes longer than merging did."""
+    pacer = step.run.tree.pacer
+    await pacer.breathe()
+    if len(buffer.outcomes) > WIDE:
+        step.plan = Plan()
+        await pacer.free(buffer.outcomes, *buffer.writes.values())
+
+
 class _Fan:
     """A step of several tasks. A failure cancels the others; a pause lets them finish."""
 
@@ -70,7 +79,11 @@ class _Fan:
         except BaseException:
             await scope.stop()
             raise
-        await scope.join()
+        try:
+            await scope.join()
+        except asyncio.CancelledError:
+            log_unraised(self._first_failure() if self.failures else None)
+            raise
         del self.scope  # it refers back to us, and a cycle would wait for the collector
         if self.failures:
             raise self._first_failure()
