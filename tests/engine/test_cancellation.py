@@ -348,3 +348,24 @@ async def test_a_nodes_own_timeouts_and_scopes_do_not_disturb_the_run():
 
     graph = in_a_row(a=native, b=scoped, c=native).compile()
     assert (await graph.ainvoke({}))["log"] == ["native", "scoped", "native"]
+
+
+@pytest.mark.parametrize("width", [1, 2])
+@pytest.mark.parametrize("run", [invoke, iterate])
+async def test_an_error_in_a_cancelled_nodes_cleanup_is_logged(run, width, caplog):
+    started = []
+
+    async def fails_to_clean_up(state):
+        started.append(1)
+        try:
+            await forever()
+        finally:
+            raise OSError("the connection would not close")
+
+    graph = side_by_side(**{f"n{i}": fails_to_clean_up for i in range(width)}).compile()
+    caller = asyncio.create_task(run(graph))
+    await until(lambda: len(started) == width)
+    caller.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await caller
+    assert [type(record.exc_info[1]) for record in caplog.records] == [OSError]

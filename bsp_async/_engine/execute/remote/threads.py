@@ -69,6 +69,9 @@ async def call_on_threads(pool: Executor, action: Action, call: Call, state: Any
             future.add_done_callback(lambda _: over.cancel())
             scope.on_abandon(over.cancel)
             await ended(over)
+            if future.done() and not action.is_async:
+                call.has_outlasted = True
+                return future.result()
         raise
     return future.result()
 
