@@ -86,21 +86,21 @@ async def _serving(name: str):
 
 
 async def report(quick: bool) -> None:
-    seconds, rounds = (0.2, 2) if quick else (1.5, 6)
+    seconds, rounds = (0.2, 2) if quick else (1.0, 6)
     async with AsyncExitStack() as stack:
         names = (GATHER, OURS, LANGGRAPH, ROUTER)
         contenders = {name: await stack.enter_async_context(_serving(name)) for name in names}
         for name, contender in contenders.items():
-            await contender.warm_up((200 if quick else 4000) // (5 if name == LANGGRAPH else 1))
+            await contender.warm_up((200 if quick else 3000) // (5 if name == LANGGRAPH else 1))
         for _ in range(rounds):  # in turns, so that a noisy spell hits them all
             for contender in contenders.values():
                 await contender.try_next_rate(seconds)
         router, floods = contenders[ROUTER], {}
         for name in (ROUTER, OURS):
             rate = 2 * contenders[name].rate or 1 / router.cpu_per_request
-            floods[name] = router.check(await router.load.offer(rate, 2 * seconds))
+            floods[name] = router.check(await router.load.offer(rate, 3 * seconds))
     _print_rates(contenders)
-    _print_floods(floods, 2 * seconds)
+    _print_floods(floods, 3 * seconds)
 
 
 def _print_rates(contenders: dict[str, Contender]) -> None:

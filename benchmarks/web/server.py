@@ -15,7 +15,7 @@ from benchmarks.harness import LANGGRAPH, OURS, Engine, langgraph_engine, our_en
 
 GATHER, ROUTER = "asyncio.gather", "graph_router"
 NODE_SECONDS = 0.005
-# By Little's law, room for 4,000 runs a second that take 16 ms each.
+# About 1.5 times the peak rate times a run's duration, as docs/web.md advises.
 MAX_RUNS = 32
 
 REQUEST = {"input": {"text": "resume"}}

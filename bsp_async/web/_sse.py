@@ -181,19 +181,19 @@ class _GraphSource(_Source):
         return chunk_frame(mode, show)
 
     def end(self) -> bytes:
-        driver = self._stream.driver
+        driver = self._stream._driver
         if driver is None:
             return super().end()
         is_paused = isinstance(driver.task.exception(), Pause) and driver.run.plan.tasks
         return self._ended("interrupted" if is_paused else "done", questions(driver.ending()))
 
     def _ended(self, status: str, asked: list[Any]) -> bytes:
-        assert self._stream.driver is not None
-        values = self._exposure.of_run(self._stream.driver.run)
+        assert self._stream._driver is not None
+        values = self._exposure.of_run(self._stream._driver.run)
         return frame("end", {"status": status, "values": values, "interrupts": asked})
 
     def failure(self, error: Exception) -> bytes:
-        driver = self._stream.driver
+        driver = self._stream._driver
         if driver is not None and driver.task.cancelled():
             if isinstance(error, RunCancelledError):
                 return self._ended("cancelled", [])
