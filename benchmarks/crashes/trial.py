@@ -13,7 +13,8 @@ from benchmarks.harness import ROOT
 from bsp_async import StateSnapshot
 from bsp_async.checkpoint import InMemorySaver
 
-_LONGEST_LIFE = 0.3  # seconds of work, which is about two threads' worth
+_MOST_LINES = 45  # about what one thread prints
+_LONGEST_DELAY = 0.015
 
 
 @dataclass
@@ -67,12 +68,13 @@ class Trial:
     def _kill_a_worker(self, number: int) -> list[list[str]]:
         command = [sys.executable, "-m", worker.__name__, self.address, self.prefix, str(number)]
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, cwd=ROOT) as process:
-            process.stdout.readline()
-            time.sleep(random.uniform(0, _LONGEST_LIFE))
+            # By progress and not by the clock, or a slow machine's workers would die starting up.
+            lines = [process.stdout.readline() for _ in range(random.randint(1, _MOST_LINES))]
+            time.sleep(random.uniform(0, _LONGEST_DELAY))
             if process.poll() is not None:
                 raise RuntimeError("The worker ended before it was killed.")
             process.kill()
-            return [line.split() for line in process.stdout]
+            return [line.split() for line in [*lines, *process.stdout]]
 
     def _note(self, event: str, thread: str, task: str) -> None:
         """Judge by what the worker printed, and not only by what the store says of itself."""

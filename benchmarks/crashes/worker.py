@@ -76,7 +76,6 @@ def _say(*words: str) -> None:
 
 async def _main(address: str, prefix: str, number: int) -> None:
     graph = build(open_saver(address), _say)
-    _say("ready", "-", "-")
     while True:
         _say("began", f"{prefix}{number}", "-")
         await finish(graph, f"{prefix}{number}", _say)

@@ -7,7 +7,7 @@ field whole; any other holds edits to its parent.
 from __future__ import annotations
 
 import os
-from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
@@ -21,6 +21,7 @@ from bsp_async.checkpoint._codec import (
     MAX_BYTES,
     Codec,
     damaged,
+    new_packer,
     pack_plain,
     seal,
     too_large,
@@ -35,6 +36,7 @@ from bsp_async.checkpoint._rows import CheckpointRow
 # state's size, and a snapshot costs no more than the rows that led to it.
 _ROW_COST = 200
 _SLACK = 4096
+_NUMBERS = frozenset({int, bool, float})
 _TIME_DIGITS = 14
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _FIRST_PAGE, _LARGEST_PAGE = 16, 256
@@ -79,6 +81,7 @@ class Chain:
     def __init__(self, codec: Codec, ns: str) -> None:
         self.ns = ns
         self.head_id: str | None = None
+        self.pack_small: Callable[[Any], bytes] = new_packer().pack  # msgpack's own types only
         self._codec = codec
         self._image = Image()
         self._base_id: str | None = None  # None: the next row is a snapshot
@@ -113,16 +116,15 @@ class Chain:
         packed = body if type(body) is bytes else self._codec.pack(body, "a checkpoint's body")
         image, micros = self._image, time_ns() // 1000
         tick = micros if micros > self._tick else self._tick + 1
-        row_id, parent_id, base_id = (
-            tick.to_bytes(7).hex() + self._salt,
-            self.head_id,
-            self._base_id,
-        )
-        payload = pack_plain([micros, packed, edits])
-        if image.size + len(payload) > MAX_BYTES:
+        row_id = tick.to_bytes(7).hex() + self._salt
+        parent_id, base_id = self.head_id, self._base_id
+        payload = self.pack_small([micros, packed, edits])
+        if (size := len(payload)) > _SLACK:
+            self.pack_small = new_packer().pack  # lets go of the buffer that has grown
+        if image.size + size > MAX_BYTES:
             self._check_size(edits)
         image.apply(edits)
-        self._cost += len(payload) + _ROW_COST
+        self._cost += size + _ROW_COST
         if base_id is None or self._cost > 2 * image.size + _SLACK:
             if parent_id is not None:
                 payload = pack_plain([micros, packed, image.snapshot()])
@@ -140,8 +142,11 @@ class Chain:
             if name not in values:
                 edits[name] = None
                 continue
-            value, edit = values[name], None
-            if type(change) is Appended:
+            value = values[name]
+            edit: Edit = None
+            if type(value) in _NUMBERS:
+                edit = self.pack_small(value)
+            elif type(change) is Appended:
                 edit = self._appended(name, value, change.count)
             elif type(change) is Merged:
                 edit = self._merged(name, value, change)
@@ -163,8 +168,12 @@ class Chain:
         held = self._image.spliced(name)
         if type(value) is not list or (known := len(value) - count) < 0 or not held.is_list(known):
             return None
-        new = self._codec.pack(value[known:], _field(name))
-        return [list_header(len(value)), len(held.content), new[header_size(new) :]]
+        if count == 1:
+            tail = self._codec.pack(value[known], _field(name), 1)
+        else:
+            new = self._codec.pack(value[known:], _field(name))
+            tail = new[header_size(new) :]
+        return [list_header(known + count), len(held.content), tail]
 
     def _merged(self, name: str, value: Any, change: Merged) -> Edit:
         """The same for a dict's new entries."""

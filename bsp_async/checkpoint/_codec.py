@@ -10,6 +10,7 @@ whose first item is an empty extension; its code says how to read the other item
 from __future__ import annotations
 
 from collections.abc import Iterable
+from gc import get_referents
 from typing import Any
 from zlib import crc32
 
@@ -27,6 +28,7 @@ MAX_BYTES = 256 * 2**20
 _VERSION = bytes([FORMAT_VERSION])
 _SCALARS = frozenset({type(None), bool, int, float, str, bytes})
 _all_scalars = _SCALARS.issuperset
+_all_plain = (_SCALARS | {list, dict}).issuperset
 _MARKS = {tag: msgpack.ExtType(int(tag), b"") for tag in Tag}
 _TAGS = {int(tag): tag for tag in Tag}
 _packers: list[Any] = []  # a packer is costly to make and serves one thread at a time
@@ -71,12 +73,19 @@ def too_large(what: str) -> SerializationError:
     )
 
 
+def new_packer() -> Any:
+    """For one thread at a time. Its buffer grows, and never shrinks."""
+    return msgpack.Packer(
+        strict_types=True, unicode_errors="surrogatepass", default=_big_int, buf_size=1024
+    )
+
+
 def pack_plain(value: Any) -> bytes:
     """msgpack, for a value that is known to hold only its own types."""
     try:
         packer = _packers.pop()
     except IndexError:
-        packer = msgpack.Packer(strict_types=True, unicode_errors="surrogatepass", default=_big_int)
+        packer = new_packer()
     data: bytes = packer.pack(value)
     if len(data) < 2**20:  # else its buffer has grown, and would never shrink
         _packers.append(packer)
@@ -84,7 +93,7 @@ def pack_plain(value: Any) -> bytes:
 
 
 def _pack_if_plain(value: Any, depth: int) -> bytes:
-    """Pack in one call what needs no `_lower`. Empty unless the bytes prove that this was so.
+    """Pack in one call what needs no `_lower`. Empty for any other value.
 
     Strict msgpack refuses every type but its own, except those that it packs as binary or as an
     extension, and it nests deeper than we do. Both would show as one of a few marker bytes.
@@ -100,7 +109,13 @@ def _pack_if_plain(value: Any, depth: int) -> bytes:
     if len(data) < 2**20:
         _strict_packers.append(packer)
     markers = data.translate(_MARKER_KINDS)
-    return b"" if _BINARY in markers or markers.count(_NESTING) + depth >= MAX_DEPTH else data
+    if _BINARY not in markers and markers.count(_NESTING) + depth < MAX_DEPTH:
+        return data
+    # Text and numbers can hold such bytes too, so look at the types, a whole level at a time.
+    level = [value]
+    while level and depth < MAX_DEPTH and _all_plain(map(type, level)):
+        level, depth = get_referents(*level), depth + 1
+    return b"" if level else data
 
 
 def unpack_plain(data: bytes | memoryview, **hooks: Any) -> Any:

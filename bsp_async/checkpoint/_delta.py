@@ -155,7 +155,7 @@ class Image:
 
     def spliced(self, name: str) -> Spliced:
         held = self.fields[name]
-        if not isinstance(held, Spliced):
+        if type(held) is not Spliced:
             held = self.fields[name] = Spliced(bytes(held))
         return held
 
@@ -170,18 +170,19 @@ class Image:
     def apply(self, edits: dict[str, Edit]) -> None:
         fields = self.fields
         for name, edit in edits.items():
-            if isinstance(edit, bytes):
+            if type(edit) is bytes:
                 self.size += len(edit) - len(fields.get(name, b""))
                 fields[name] = edit
             elif edit is None:
                 self.size -= len(fields.pop(name))
-            elif isinstance(edit, list):
+            elif type(edit) is list:
                 held = self.spliced(name)
-                before = len(held.header) + len(held.content)
-                held.header, keep, tail = edit
-                held.content[keep:] = tail
-                self.size += len(held.header) + len(held.content) - before
-            elif (entries := self.entries(name)) is not None:
+                header, keep, tail = edit
+                content = held.content
+                self.size -= len(held.header) + len(content)
+                held.header, content[keep:] = header, tail
+                self.size += len(header) + len(content)
+            elif type(edit) is dict and (entries := self.entries(name)) is not None:
                 before = len(entries)
                 entries.update(edit)
                 self.size += len(entries) - before

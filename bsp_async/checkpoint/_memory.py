@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 import time
 from bisect import bisect_left, insort
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from heapq import nsmallest
 from typing import Any
@@ -46,7 +47,7 @@ class _Thread:
         self.token: str | None = None
         self.holder: str | None = None
         self.expires = 0.0
-        self.spaces: dict[str, _Namespace] = {}
+        self.spaces: dict[str, _Namespace] = defaultdict(_Namespace)
 
     def row(self) -> ThreadRow:
         lapsed = self.token is not None and self.expires < time.monotonic()
@@ -162,17 +163,14 @@ class InMemorySaver(BaseCheckpointSaver):
                 raise lost(lease.thread_id)
             thread.touch(lease, thread.status or "stopped")
             for row in rows:
-                space = thread.spaces.get(row.ns)
-                if space is None:
-                    space = thread.spaces[row.ns] = _Namespace()
-                space.put(row)
+                thread.spaces[row.ns].put(row)
 
     async def replace_checkpoints(self, lease: Lease, rows: Sequence[CheckpointRow]) -> None:
         with self._lock:
             thread = self._held(lease.thread_id, lease.token)
             if thread is None:
                 raise lost(lease.thread_id)
-            spaces = {row.ns: _Namespace() for row in rows}
+            spaces: dict[str, _Namespace] = defaultdict(_Namespace)
             for row in rows:
                 spaces[row.ns].put(row._replace(settles=False))
                 if records := self._space(lease.thread_id, row.ns).records.get(row.id):

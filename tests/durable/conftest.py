@@ -38,7 +38,7 @@ def savers(addresses):
         saver.close()
 
 
-@pytest.fixture(scope="module", params=["memory", "sqlite", "postgres"])
+@pytest.fixture(params=["memory", "sqlite", "postgres"])
 def saver(request, savers):
     return savers(request.param)
 

@@ -112,6 +112,17 @@ def questions(result):
     return {item.value: item.id for item in found}
 
 
+def check_examples(check, saver, **strategies):
+    """Run a property. Memory takes most of the examples, since the others wait for a disk."""
+    from hypothesis import given, settings  # here, to keep it out of the child processes
+
+    from tests.storage.values import thorough
+
+    count = 40 if isinstance(saver, checkpoint.InMemorySaver) else 8
+    chosen = settings(thorough, max_examples=count, derandomize=True)
+    chosen(given(**strategies)(check))(saver)
+
+
 def history(graph, config, **options):
     return list(graph.get_state_history(config, **options))
 

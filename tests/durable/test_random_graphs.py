@@ -8,7 +8,7 @@ from collections import Counter
 from typing import Annotated, TypedDict
 from uuid import uuid4
 
-from hypothesis import assume, given, settings
+from hypothesis import assume
 from hypothesis import strategies as st
 
 from bsp_async import (
@@ -21,7 +21,7 @@ from bsp_async import (
     get_runtime,
     interrupt,
 )
-from tests.storage.values import thorough
+from tests.durable.kit import check_examples
 
 
 class State(TypedDict):
@@ -127,9 +127,12 @@ async def run_to_the_end(graph, world, saver, config):
         given = Command(resume=answers) if answers else None
 
 
-@settings(thorough, max_examples=30, derandomize=True)
-@given(shape=st.integers(0, 2**32), fate=st.integers(0, 2**32))
-def test_a_disturbed_run_ends_as_an_undisturbed_one(saver, shape, fate):
+def test_a_disturbed_run_ends_as_an_undisturbed_one(saver):
+    seeds = st.integers(0, 2**32)
+    check_examples(compare_with_a_calm_run, saver, shape=seeds, fate=seeds)
+
+
+def compare_with_a_calm_run(saver, shape, fate):
     calm, rough = World(fate, 0), World(fate, 0.12)
     config = {"thread_id": uuid4().hex, "recursion_limit": 100}
     with warnings.catch_warnings():

@@ -12,7 +12,6 @@ from zoneinfo import ZoneInfo
 
 import pydantic
 import pytest
-from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bsp_async import (
@@ -28,8 +27,8 @@ from bsp_async import (
 )
 from bsp_async.checkpoint import InMemorySaver
 from bsp_async.checkpoint._codec import Codec
-from tests.durable.kit import asks, history, sketch
-from tests.storage.values import Colour, Frozen, Inner, Outer, Point, shape, thorough
+from tests.durable.kit import asks, check_examples, history, sketch
+from tests.storage.values import Colour, Frozen, Inner, Outer, Point, shape
 
 RICH = [
     (1, (2,)),
@@ -222,16 +221,18 @@ scripts = st.lists(
 )
 
 
-@settings(thorough, max_examples=40, derandomize=True)
-@given(
-    script=scripts,
-    schema=st.sampled_from([Plain, Model]),
-    durability=st.sampled_from(["sync", "async", "exit"]),
-    pauses=st.booleans(),
-)
-def test_each_checkpoint_loads_as_the_state_that_the_run_had(
-    saver, script, schema, durability, pauses
-):
+def test_each_checkpoint_loads_as_the_state_that_the_run_had(saver):
+    check_examples(
+        compare_checkpoints_with_the_run,
+        saver,
+        script=scripts,
+        schema=st.sampled_from([Plain, Model]),
+        durability=st.sampled_from(["sync", "async", "exit"]),
+        pauses=st.booleans(),
+    )
+
+
+def compare_checkpoints_with_the_run(saver, script, schema, durability, pauses):
     def fields(state):
         return state if schema is Plain else vars(state)
 

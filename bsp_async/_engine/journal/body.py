@@ -7,14 +7,13 @@ from typing import Any
 
 from ..._errors import SerializationError
 from ..._topology import START
-from ...checkpoint._codec import Codec, pack_plain
+from ...checkpoint._codec import Codec
 from ..program import Plan, Task
 from ..run import Step, WriteBuffer
 from . import records as r
 
 Part = tuple[int, bytes]  # some of the map's entries: how many, and their bytes
 
-_SMALL_MAP = 0x80  # plus the number of entries, which is under 16
 _MOST_ROUTES = 64
 
 
@@ -22,9 +21,9 @@ def part_of(codec: Codec, entries: dict[str, Any], what: str) -> Part:
     return len(entries), codec.pack(entries, what)[1:]
 
 
-def join(head: dict[str, Any], labels: Part, outline: Part) -> bytes:
-    header = _SMALL_MAP + len(head) + labels[0] + outline[0]
-    return b"%c%b%b%b" % (header, pack_plain(head)[1:], labels[1], outline[1])
+def join(head: bytes, labels: Part, outline: Part) -> bytes:
+    """`head` is a whole map. The first byte of one with under 16 entries counts them."""
+    return (head[0] + labels[0] + outline[0]).to_bytes() + head[1:] + labels[1] + outline[1]
 
 
 def outline_of(codec: Codec, plan: Plan, cause: r.Cause) -> Part:

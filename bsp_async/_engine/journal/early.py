@@ -28,7 +28,7 @@ def correct_on_adoption(parents: dict[str, str | None], hold: Hold | None) -> No
 
 
 def corrected(rows: Rows, hold: Hold | None) -> Rows:
-    """For rows that `hold` lets go of. A hedge's hold may outlast the adoption above it."""
+    """For rows made under `hold`, which may have been adopted at any time since."""
     parents: dict[str, str | None] = {}
     while hold is not None:
         parents.update(hold.parents)
@@ -41,5 +41,7 @@ def corrected(rows: Rows, hold: Hold | None) -> Rows:
 def _corrected(row: CheckpointRow, parents: dict[str, str | None]) -> CheckpointRow:
     content = open_row(row)
     body = unpack_plain(content.body)
+    if parents.items() <= body["parents"].items():
+        return row
     body["parents"].update(parents)
     return refill(row, content._replace(body=pack_plain(body)))

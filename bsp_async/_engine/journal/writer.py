@@ -74,7 +74,7 @@ class Writer:
         run = self.run
         if self._labels is None or run.hold is not None:  # adoption corrects an early one's
             self._labels = part_of(self.codec, self.labels, "the config's metadata")
-        head = {"source": source, "step": number, "run": run.id, "lap": lap}
+        head = self.chain.pack_small({"source": source, "step": number, "run": run.id, "lap": lap})
         if (wrote := run.wrote) is not None:
             values = {**values, r.WROTE: wrote}
             self.changes.setdefault(r.WROTE, Appended(len(wrote) - self._wrote))
