@@ -5,8 +5,9 @@ import asyncio
 import pytest
 
 from bsp_async import END, START, Command, HedgePolicy, NodeTimeoutError, StateGraph, interrupt
+from bsp_async._engine.permits import Permits
 from bsp_async.checkpoint import InMemorySaver
-from tests.engine.kit import chunks_of, forever, logs, until
+from tests.engine.kit import chunks_of, forever, logs, turns, until
 
 from .kit import (
     AMPLE,
@@ -237,6 +238,36 @@ async def test_a_subgraph_saves_nothing_until_adopted_and_then_names_its_real_pa
     assert saved == streamed == [{"": parent["configurable"]["checkpoint_id"]}] * 3
 
 
+class SlowSaver(InMemorySaver):
+    """Its writes wait while `is_stuck`."""
+
+    is_stuck = False
+
+    async def write(self, lease, rows):
+        await until(lambda: not self.is_stuck)
+        await super().write(lease, rows)
+
+
+async def test_a_checkpoint_made_before_adoption_and_queued_after_names_its_real_parent(slow):
+    inner, other, saver = Gated(), Gated(), SlowSaver()
+    builder = beside(slow.node, alone(inner.node).compile()).add_node("other", other.node)
+    graph = builder.add_edge(START, "other").compile(saver)
+    async with running(graph.ainvoke({}, THREAD, durability="async")) as run:
+        await inner.has_started()
+        await lull()
+        saver.is_stuck = True
+        for node in other, slow, inner:  # a write sticks, and both barriers wait for it in turn
+            node.finish(1)
+            await lull()
+        saver.is_stuck = False
+        await run
+    [ns] = filter(None, await saver.list_namespaces("t"))
+    history = graph.aget_state_history({"configurable": {"thread_id": "t", "checkpoint_ns": ns}})
+    [parent] = [s.config async for s in graph.aget_state_history(THREAD) if s.next == ("n1",)]
+    named = {snapshot.metadata["parents"][""] async for snapshot in history}
+    assert named == {parent["configurable"]["checkpoint_id"]}
+
+
 async def test_a_subgraph_that_keeps_its_state_is_entered_only_once_adopted(slow, calls):
     counter = alone(logs("tick")).compile(checkpointer=True)
 
@@ -308,6 +339,15 @@ async def test_a_real_task_calls_in_the_permit_that_an_early_attempt_has_borrowe
         early.finish(2, 3)
         await run
     assert [pool.free for pool in pools] == [2]
+
+
+async def test_a_permit_that_comes_together_with_a_cancellation_is_passed_on():
+    pool = Permits(1)
+    await pool.acquire()
+    async with running(pool.acquire()):
+        await turns()
+        pool.release()
+    assert pool.free == 1
 
 
 async def test_early_attempts_take_turns_at_the_permits_that_are_spare(slow, calls):
