@@ -249,18 +249,22 @@ class SlowSaver(InMemorySaver):
 
 
 async def test_a_checkpoint_made_before_adoption_and_queued_after_names_its_real_parent(slow):
-    inner, other, saver = Gated(), Gated(), SlowSaver()
-    builder = beside(slow.node, alone(inner.node).compile()).add_node("other", other.node)
-    graph = builder.add_edge(START, "other").compile(saver)
-    async with running(graph.ainvoke({}, THREAD, durability="async")) as run:
+    inner, saver = Gated(), SlowSaver()
+    graph = beside(slow.node, alone(inner.node).compile()).compile(saver)
+    async with graph.astream({}, THREAD, durability="async") as chunks:
+        await anext(chunks)
         await inner.has_started()
         await lull()
         saver.is_stuck = True
-        for node in other, slow, inner:  # a write sticks, and both barriers wait for it in turn
-            node.finish(1)
+        slow.finish(1)
+        await anext(chunks)  # the next step, and so the adoption, waits for another read
+        await lull()
+        inner.finish(1)  # the child's barrier waits for the parent's write
+        await lull()
+        async with running(collect(chunks, [])) as rest:
             await lull()
-        saver.is_stuck = False
-        await run
+            saver.is_stuck = False
+            await rest
     [ns] = filter(None, await saver.list_namespaces("t"))
     history = graph.aget_state_history({"configurable": {"thread_id": "t", "checkpoint_ns": ns}})
     [parent] = [s.config async for s in graph.aget_state_history(THREAD) if s.next == ("n1",)]
