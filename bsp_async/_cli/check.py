@@ -16,7 +16,7 @@ from .._graph.analysis.forecast import (
     unreachable_nodes,
 )
 from .._graph.compiled import AnyGraph
-from .._graph.launch import _DEFAULT_LIMIT
+from .._graph.launch import DEFAULT_LIMIT
 from ..tracing._text import counted, printable
 from .declared import declared_writes
 from .problems import FAILED
@@ -39,7 +39,7 @@ def check(target: str, limit: int | None, as_json: bool) -> int:
     except UnevenJoinWarning as refusal:  # from compile(strict=True), so there is no graph to read
         findings = [Finding("uneven join", str(refusal))]
     else:
-        findings = list(_findings(graph, limit, _DEFAULT_LIMIT, (), set()))
+        findings = list(_findings(graph, limit, DEFAULT_LIMIT, (), set()))
     if as_json:
         steps = expected_supersteps(graph._program.topology) if graph else []
         print_json(
