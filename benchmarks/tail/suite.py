@@ -103,7 +103,10 @@ def _targets(results: dict[str, Contenders]) -> Iterator[tuple[Workload, str, st
     yield LANES, "p50 within 1.1x of the critical path", shown, ours <= 1.1
 
     gain = at(HEDGED, 0.99, LANGGRAPH) / at(HEDGED, 0.99)
-    yield HEDGED, "p99 at least 8x below LangGraph's", f"{gain:.1f}x", gain >= 8
+    # Most runs meet no straggler, so a slow median means a backlog, which would flatter the ratio.
+    kept_up = at(HEDGED, 0.5, LANGGRAPH) < 2 * at(HEDGED, 0.5)
+    shown = f"{gain:.1f}x" + ("" if kept_up else ", but LangGraph fell behind the arrivals")
+    yield HEDGED, "p99 at least 8x below LangGraph's", shown, kept_up and gain >= 8
     for workload in HEDGED, BROWNOUT:
         yield workload, "at most 10% more calls", f"{extra(workload):.1%}", extra(workload) <= 0.1
 
