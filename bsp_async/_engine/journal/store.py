@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
-from threading import get_ident
 from weakref import WeakKeyDictionary
 
 from ..._errors import RunCancelledError
@@ -69,7 +68,6 @@ class Store:
             await asyncio.sleep(0)  # a stream that was just dropped is cancelled in the next turn
         wait = self._wait or (holder is not None and holder.scope.cancelled)
         self._run, self._loop = run, run.tree.loop
-        self._thread = get_ident()
         self.lease = await self.saver.acquire(
             self.thread_id, graph=run.program.name, owner=self._owner, wait=wait
         )
@@ -109,9 +107,12 @@ class Store:
         """Queue rows, which are written in order and together. Callable from any thread."""
         if not rows:
             return
-        if hold is not None and (held := holding(hold)) is not None:
-            held.defer(lambda: self.put(corrected(rows, held), held.parent))
-        elif get_ident() != self._thread:
+        if hold is not None:
+            if (held := holding(hold)) is not None:
+                held.defer(lambda: self.put(corrected(rows, hold), held.parent))
+                return
+            rows = corrected(rows, hold)
+        if running_loop() is not self._loop:
             with suppress(RuntimeError):
                 self._loop.call_soon_threadsafe(self.put, rows)
         elif self._failure is not None or self.lease is None:
