@@ -104,10 +104,11 @@ class Program:
     def _function(self, node: Node, depth: int, salt: str):
         engine, habits = self.engine, node.habits
 
-        async def function(state, runtime):
+        async def function(state, runtime, config):
             seen = digest(salt, state)
             rng = Random(seen)
-            await asyncio.sleep(rng.random())
+            path = config["metadata"]["langgraph_path"]  # or equal Sends would end in a tie
+            await asyncio.sleep(rng.random() + Random(digest(path)).random() / 100)
             self.calls.append(f"{node.name}:{seen}")
             if "streams" in habits:
                 runtime.stream_writer({"depth": depth, "seen": seen})

@@ -3,6 +3,7 @@
 Where they differ on purpose the script ends, and names the row of docs/migration.md in [brackets].
 """
 
+import asyncio
 import warnings
 from collections import Counter
 from pprint import pformat
@@ -50,13 +51,17 @@ class Script:
 
     async def _compare(self, call: Call) -> bool:
         """Whether the script can go on."""
+        if call.kind == "answer" and self.shape.has_children and self._has_just_failed():
+            return False  # [Partial resume] A cancelled subgraph may hold an unseen question.
         self.calls.append(call)
-        ours, theirs = await self.ours.make(call), await self.theirs.make(call)
+        ours = await self.ours.make(call)
+        self._require_same({"tasks left": await _live_tasks()}, {"tasks left": 0})
+        theirs = await self.theirs.make(call)
         error = ours.get("error")
         if not (error or call.is_edit) and await self._fails_early(theirs.get("error")):
             self._require_same({"calls": ours["calls"]}, {"calls": theirs["calls"]})
             return False
-        if call.is_edit and self.shape.defers and not error and theirs.get("error") == _CLASH:
+        if call.is_edit and not error and theirs.get("error") == _CLASH and self._is_murky(call):
             return False  # [update_state without as_node] LangGraph finds it ambiguous.
         self._require_same(ours, theirs)
         self.tally[f"calls: {call.kind}"] += 1
@@ -65,9 +70,18 @@ class Script:
         self.tally["failures"] += bool(error)
         if not self.is_saved or (error == _CLASH and not call.is_edit):
             return False  # [Two writes to one field]
+        if error and await _live_tasks():
+            return False  # [Cancelled tasks] LangGraph's nested subgraph is still running.
         if error:
             self.ours.program.is_broken = self.theirs.program.is_broken = False
         return await self._compare_threads(call, is_failed=bool(error))
+
+    def _is_murky(self, call: Call) -> bool:
+        paths = [task.path[0] for entry in self.ours.history for task in entry.tasks]
+        return call.as_node is None and (self.shape.defers or "__pregel_push" in paths)
+
+    def _has_just_failed(self) -> bool:
+        return self.ours.state.status == "failed"
 
     async def _fails_early(self, their_error: tuple | None) -> bool:
         """Whether only LangGraph failed, in one of two known ways."""
@@ -107,6 +121,11 @@ class Script:
                 f"differs.\nbsp_async: {pformat(ours, width=140)}\n"
                 f"LangGraph: {pformat(theirs, width=140)}"
             )
+
+
+async def _live_tasks() -> int:
+    await asyncio.sleep(1e-6)
+    return len(asyncio.all_tasks()) - 1
 
 
 def _first_difference(ours: Any, theirs: Any, where: str = "") -> tuple[str, Any, Any]:

@@ -101,6 +101,12 @@ def random_shape(rng: Random, depth: int = 0, habits: dict[str, float] | None = 
     for place, name in enumerate(order):
         _add_routes(rng, shape, shape.nodes[name], order[place + 1 :], order[: place + 1])
     rng.shuffle(shape.edges)
+    if any(
+        c.back for node in shape.nodes.values() for c in filter(None, [node.goto, *node.routers])
+    ):
+        for source, target in shape.edges:
+            if isinstance(source, tuple):  # [Deferred nodes] They count a loop's laps differently.
+                shape.nodes[target].habits.discard("defer")
     return shape
 
 

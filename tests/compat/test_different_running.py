@@ -185,3 +185,24 @@ async def test_two_runs_on_one_thread(e):
     release.set()
     await first
     assert type(second).__name__ == either(e, "ThreadBusyError", "dict")
+
+
+@row("Cancelled tasks")
+def test_a_nested_subgraph_after_a_failure(e):
+    started = asyncio.Event()
+
+    async def hangs(state):
+        started.set()
+        await asyncio.Event().wait()
+
+    async def breaks(state):
+        await started.wait()
+        fails(state)
+
+    async def outlives():
+        child = wired(e, "S>c S>d", c=single(e, hangs), d=hangs).compile()
+        with pytest.raises(ValueError, match="broken"):
+            await saved(e, "S>a S>b", a=child, b=breaks).ainvoke({}, T)
+        return len(asyncio.all_tasks()) > 1
+
+    assert asyncio.run(outlives()) == either(e, False, True)

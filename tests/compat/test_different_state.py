@@ -222,6 +222,14 @@ def test_deferred_nodes(e):
     assert graph.get_state(graph.update_state(T, {"x": 1}, "a")).next == either(e, (), ("late",))
 
 
+@row("Deferred nodes")
+def test_an_arrival_while_a_deferred_join_waits(e):
+    builder = wired(e, "S>a S>b S>c c>a a+b>late", late=(says("late"), {"defer": True}))
+    builder.add_conditional_edges("late", lambda s: "b" if s["log"].count("late") == 1 else END)
+    log, _ = warned(lambda: builder.compile().invoke({})["log"])
+    assert log.count("late") == either(e, 2, 1)
+
+
 @row("Unfinished joins")
 @pytest.mark.filterwarnings("ignore::bsp_async.UnfinishedJoinWarning")
 def test_unfinished_joins(e):
