@@ -22,7 +22,7 @@ Edit = bytes | list[Any] | dict[bytes, bytes] | None
 
 SMALL = 64  # a value under this many bytes is cheaper to write whole
 _ARRAY, _MAP = (0x90, 0xDC), (0x80, 0xDE)  # first bytes of the short and the 16-bit header
-_EMPTY_EXTENSION = 0xC7
+_EMPTY_EXTENSION = b"\xc7"
 _HEADER_SIZES = {
     **dict.fromkeys(range(0x80, 0xC0), 1),
     **dict.fromkeys((0xC4, 0xD9), 2),
@@ -73,8 +73,7 @@ class Spliced:
 
     def is_list(self, length: int) -> bool:
         """Whether this is a plain list of that length, and not a tagged value."""
-        is_tagged = self.content and self.content[0] == _EMPTY_EXTENSION
-        return self.header == list_header(length) and not is_tagged
+        return self.header == list_header(length) and not self.content.startswith(_EMPTY_EXTENSION)
 
 
 class Entries:
