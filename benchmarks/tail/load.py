@@ -68,7 +68,9 @@ async def offer(graph: Any, backend: Backend, runs: range, rate: float) -> Measu
             measured.latencies.append(now() - due)
             measured.results[run] = result
 
+    # Both engines are loaded here, and neither should wait while the other's imports are scanned.
     gc.collect()
+    gc.freeze()
     gaps, cpu = random.Random(0), time.process_time()
     started = due = now()
     async with asyncio.TaskGroup() as group:
@@ -78,4 +80,5 @@ async def offer(graph: Any, backend: Backend, runs: range, rate: float) -> Measu
                 await asyncio.sleep(max(wait, 0.001))
             group.create_task(serve(run, due))
         measured.cpu_share = (time.process_time() - cpu) / (now() - started)
+    gc.unfreeze()
     return measured
