@@ -154,6 +154,10 @@ class _Pool:
             self._busy += 1
 
 
+def is_worker() -> bool:
+    return isinstance(threading.current_thread(), _Worker)
+
+
 @contextmanager
 def not_counted() -> Iterator[None]:
     """Free a worker's place while it waits on other work, which may need a thread itself."""

@@ -33,7 +33,7 @@ def serve(target: str, db: str | None, host: str, port: int, token: str | None) 
         )
     for package in ("fastapi", "sse_starlette", "uvicorn"):
         if find_spec(package) is None:
-            raise Problem(f"serve needs {package}: pip install 'bsp-async[web]'")
+            raise Problem(f"serve needs {package}: install bsp-async[web] from its source")
     import uvicorn
 
     graph = load_graph(target)

@@ -49,6 +49,9 @@ class Scope:
     def is_busy(self) -> bool:
         return bool(self._live)
 
+    def runs(self, task: asyncio.Task[Any] | None) -> bool:
+        return task in self._live
+
     def on_abandon(self, callback: Callable[[], object]) -> None:
         self._on_abandon += (callback,)
         if self.parent is not None:

@@ -24,6 +24,7 @@ from .._errors import InvalidUpdateError, RunCancelledError
 from .._langchain.ambient import callers_config, sharing_config
 from .._portal import borrowed_loop, run_on, running_loop
 from .._runtime import CURRENT
+from .._threads import is_worker
 from .launch import calling_node, child_run, root_run
 from .options import Options, merge_configs
 
@@ -191,6 +192,8 @@ def sync_loop() -> AbstractContextManager[asyncio.AbstractEventLoop]:
     call = CURRENT.get()
     if isinstance(call, Call) and not call.is_over:
         loop = call.attempt.step.run.tree.loop
+        if not is_worker():
+            call.has_other_threads = True
         if loop is not running_loop() and (call.is_on_thread or _responds(loop)):
             return nullcontext(loop)
     return borrowed_loop()

@@ -106,7 +106,9 @@ def child_run(
     scope = attempt.scope if is_node else Scope(attempt.scope if is_attached else None)
     limit = config.get("recursion_limit") or graph._limit or above.limit
     run = Run(graph._program, above.tree if is_attached else Tree(), scope, config, context, limit)
-    run.parent, run.call_index, run.depth = call, call.next_child(), above.depth + 1
+    is_own_call = is_attached and not is_node
+    index = _called_index(graph, given, call) if is_own_call else call.next_child()
+    run.parent, run.call_index, run.depth = call, index, above.depth + 1
     run.thread_id, run.hold = above.thread_id, attempt.hold
     run.is_persistent = graph.checkpointer is True
     run.wrote = [] if is_node else None
@@ -126,6 +128,14 @@ def child_run(
             run.journal = type(above.journal)(run, above.journal.store, entry, None)
     add_hooks(graph, run, given, options, outlet)
     return run
+
+
+def _called_index(graph: AnyGraph, given: Any, call: Call) -> int:
+    if call.attempt.step.run.journal is None or graph.checkpointer is True:
+        return call.next_child()
+    from .._engine.journal.children import child_index
+
+    return child_index(call, graph._program, given)
 
 
 def _root_journal(graph: AnyGraph, run: Run, entry: Entry, options: Options) -> Journal:

@@ -10,7 +10,7 @@ try:
     from langchain_core import messages as lc
 except ImportError as error:
     raise ImportError(
-        "These messages need langchain-core: pip install 'bsp-async[langchain]'"
+        "These messages need langchain-core: install bsp-async[langchain] from its source"
     ) from error
 
 READY = frozenset({lc.HumanMessage, lc.AIMessage, lc.SystemMessage, lc.ToolMessage})

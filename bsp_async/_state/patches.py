@@ -30,7 +30,7 @@ def writes_of(channels: Channels, patch: Any, loan: Loan | None, writer: str) ->
     if channels.is_root:
         return [(ROOT, patch)]
     if isinstance(patch, Mapping):
-        pairs, is_whole = list(patch.items()), loan is not None and _is_copy(patch, loan)
+        pairs, is_whole = list(patch.items()), loan is not None and patch is loan.state
     elif (fields := attributes(patch)) is not None:
         pairs, is_whole = _instance_writes(channels, patch, fields, loan, writer)
     else:
@@ -41,15 +41,17 @@ def writes_of(channels: Channels, patch: Any, loan: Loan | None, writer: str) ->
     return [(name, value) for name, value in news if value is not MISSING]
 
 
-def _is_copy(patch: Mapping[str, Any], loan: Loan) -> bool:
-    """The state itself, or `{**state, ...}`: every field, with a container just as it was lent."""
-    return patch is loan.state or (
-        patch.keys() >= loan.handed.keys()
-        and any(
-            COPIERS[type(lent)] and patch[name] is lent and looks_same(lent, loan.original[name])
-            for name, lent in loan.handed.items()
-        )
-    )
+def maybe_doubled(channels: Channels, patch: Any, loan: Loan) -> list[str]:
+    """The sums that `{**state, ...}` adds to themselves. They are written, as they may be meant."""
+    handed = loan.handed
+    if type(patch) is not dict or patch is loan.state or not patch.keys() >= handed.keys():
+        return []
+    carried = [name for name, value in handed.items() if patch[name] is value]
+    lent = [name for name in carried if COPIERS[type(handed[name])]]
+    if not any(looks_same(handed[name], loan.original[name]) for name in lent):
+        return []
+    sums = [n for n in carried if (r := channels.reducers.get(n)) and r.kind == "append"]
+    return [n for n in sums if type(handed[n]) in (int, float, str, tuple) and handed[n]]
 
 
 def _new_part(channels: Channels, name: str, value: Any, loan: Loan, is_whole: bool) -> Any:

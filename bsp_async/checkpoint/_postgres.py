@@ -126,7 +126,9 @@ class PostgresSaver(SqlSaver):
         pool_size: int = 10,
     ) -> None:
         if find_spec("asyncpg") is None:
-            raise ImportError('PostgresSaver needs asyncpg: pip install "bsp-async[postgres]"')
+            raise ImportError(
+                "PostgresSaver needs asyncpg: install bsp-async[postgres] from its source"
+            )
         _check_database(database)
         check_seconds("timeout", timeout)
         check_count("pool_size", pool_size, 1)

@@ -40,7 +40,7 @@ class DaskExecutor:
         try:
             from distributed import Client
         except ImportError as error:
-            error.add_note("DaskExecutor needs an extra: pip install 'bsp-async[dask]'")
+            error.add_note("DaskExecutor needs an extra: install bsp-async[dask] from its source")
             raise
         if not isinstance(client, Client):
             raise ArgumentTypeError(

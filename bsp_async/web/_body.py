@@ -15,7 +15,7 @@ from starlette.requests import ClientDisconnect, Request
 from .._control import MISSING, Interrupt
 from .._graph.compiled import AnyGraph
 from .._state import answers
-from .._state.reducers import Reducer
+from .._state.reducers import Reducer, as_overwrite
 from .._state.schema import ROOT
 from ._problems import Problem, from_validation, invalid, invalid_fields
 from ._types import CLOSED, Translator, declared, record
@@ -71,6 +71,7 @@ class OrderReader:
         data = _parse(await self._bytes(request), request.headers.get("content-type", ""))
         if data.get("input", MISSING) is None:
             del data["input"]
+        _refuse_overwrites(data)
         try:
             order = Order(**self._validate(data))
         except ValidationError as error:
@@ -125,6 +126,16 @@ def _parse(raw: bytes, content_type: str) -> dict[str, Any]:
     if raw.count(b"[") + raw.count(b"{") > MAX_DEPTH and _is_too_deep(data):
         raise invalid("body", too_deep)
     return data
+
+
+def _refuse_overwrites(data: dict[str, Any]) -> None:
+    """As a write, this JSON would skip its field's reducer and type. Nodes often write answers."""
+    for key in ("input", "resume"):
+        given = data.get(key)
+        parts = given.items() if isinstance(given, dict) else ()
+        for field, value in [(key, given), *((f"{key}.{name}", part) for name, part in parts)]:
+            if isinstance(value, dict) and as_overwrite(value) is not value:
+                raise invalid(field, "A client cannot send an __overwrite__")
 
 
 def _is_too_deep(data: dict[str, Any]) -> bool:

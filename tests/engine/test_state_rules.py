@@ -10,6 +10,7 @@ import pytest
 from bsp_async import (
     START,
     Command,
+    GraphWarning,
     InvalidGraphError,
     InvalidUpdateError,
     Overwrite,
@@ -174,9 +175,16 @@ async def test_returning_the_state_writes_only_what_is_new(schema, flavour):
     assert (result["log"], result["total"]) == (["given", "a"], 5)
 
 
-async def test_returning_a_copy_of_the_state_doubles_nothing(schema):
+async def test_a_copy_of_a_dict_state_spares_its_lists_and_warns_of_its_sums():
+    graph = in_a_row(State, a=lambda state: {**state, "total": 1}).compile()
+    with pytest.warns(GraphWarning, match="'a' returned a copy.*adds 'total' to itself"):
+        result = await graph.ainvoke({"log": ["given"], "total": 1})
+    assert (result["log"], result["total"]) == (["given"], 2), "the write may well be meant"
+
+
+@pytest.mark.parametrize("schema", [DataState, ModelState])
+async def test_returning_a_copy_of_an_instance_doubles_nothing(schema):
     node = {
-        State: lambda state: {**state, "x": 2},
         DataState: lambda state: dataclasses.replace(state, x=2),
         ModelState: lambda state: state.model_copy(update={"x": 2}),
     }[schema]

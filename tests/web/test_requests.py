@@ -88,6 +88,7 @@ def test_a_plain_typed_dict_takes_any_of_its_keys_and_gets_real_values():
         ({"input": {"age": "old"}}, "input.age"),
         ({"input": {"age": -1}}, "input.age"),
         ({"input": {"agee": 1}}, "input.agee"),
+        ({"input": {"extra": {"__overwrite__": 3}}}, "input.extra"),
         ({"input": {"left": 999}}, "input.left"),
         ({"input": {"handle": {}}}, "input.handle"),
         ({"input": {"job": {"title": "a", "reports": [{}]}}}, "input.job.reports.0.title"),

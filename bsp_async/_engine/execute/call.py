@@ -29,6 +29,8 @@ class Call:
     is_on_thread = False
     has_outlasted = False  # a thread finished its work while its cancellation waited for it
     started = 0  # child graphs so far
+    has_other_threads = False  # that call graphs on its behalf
+    inputs: dict[str, int] | None = None  # how many concurrent children had each input
 
     def __init__(self, attempt: Attempt, role: str = "") -> None:
         self.attempt = attempt
@@ -132,6 +134,13 @@ class Call:
 
     def arguments(self, action: Action) -> dict[str, Any]:
         return {parameter: _EXTRAS[kind](self) for parameter, kind in action.extras}
+
+    @property
+    def is_calling_in_turn(self) -> bool:
+        """Whether the code now running is the function's own, not a task or thread of its making."""
+        if self.is_on_thread:
+            return not self.has_other_threads
+        return self.attempt.scope.runs(asyncio.current_task())
 
     def next_child(self) -> int:
         self.started += 1

@@ -6,10 +6,17 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..._control import MISSING, Command, ParentCommand, Send
-from ..._errors import InvalidUpdateError, StateMutationWarning, UnknownKeyWarning, listed, nearest
+from ..._errors import (
+    GraphWarning,
+    InvalidUpdateError,
+    StateMutationWarning,
+    UnknownKeyWarning,
+    listed,
+    nearest,
+)
 from ..._not_offered import refuse_langgraph
 from ..._state.isolation import SCALARS, own
-from ..._state.patches import Loan, Write, writes_of
+from ..._state.patches import Loan, Write, maybe_doubled, writes_of
 from ..._state.reducers import as_overwrite
 from ..._state.views import edited, fields_of, lend_value
 from ..program import Action
@@ -142,6 +149,9 @@ def read_patch(
     channels = run.program.channels
     if type(patch) is not dict:
         refuse_langgraph(patch, f"{label} gave")
+    if loan is not None and (doubled := maybe_doubled(channels, patch, loan)):
+        text = f"{label} returned a copy of its state, which adds {listed(doubled)} to itself."
+        run.warn(GraphWarning(f"{text} Return only the fields that change."))
     found = writes_of(channels, patch, loan, label)
     if found is None and pairs and _is_pairs(patch):
         found = list(patch)

@@ -45,7 +45,7 @@ class Journal(Hook):
         self._behind: Part | None = None  # with durability="exit": the outline not yet saved
         self._has_begun = False  # False while a failure would leave the thread as it was
         self._has_claim = False
-        self._left = 0
+        self._left = self._paused = 0
 
     async def open(self, run: Run) -> None:
         self._is_streamed = any(o.modes & {"checkpoints", "debug"} for o in run.outlets)
@@ -75,7 +75,7 @@ class Journal(Hook):
         self._has_claim = True
 
     async def before(self, step: Step) -> None:
-        self._left = len(step.plan.tasks)
+        self._left, self._paused = len(step.plan.tasks), 0
         if self._resumed is not None:
             step.restored, step.parked = self._resumed.results, self._resumed.parked
             self._resumed = None
@@ -106,6 +106,9 @@ class Journal(Hook):
                 self._left -= 1
             except Pause as pause:
                 self._record_pause(step, task, pause)
+                self._paused += task.node.policies.quorum is None
+                if self._paused == self._left:
+                    self._note_pausing()
                 raise
             except Exception as error:
                 self._record_failure(step, [task], error)
@@ -147,6 +150,8 @@ class Journal(Hook):
 
     async def close(self, run: Run, error: BaseException | None) -> None:
         status = _status(run, error)
+        if isinstance(error, Pause):
+            self._note_pausing()
         try:
             if error is not None and (self._has_begun or self._kept):
                 self._save_ending(run, error)
@@ -160,6 +165,11 @@ class Journal(Hook):
                 await self.store.release(status if self._has_begun else None)
         if run.parent is None and isinstance(error, Pause) and self.ledger.rejected is not None:
             raise self.ledger.rejected from None
+
+    def _note_pausing(self) -> None:
+        """A reader that answers from inside its loop then waits for the thread's release."""
+        if self.run.parent is None and self.run.outlets:
+            self.store.is_pausing = True
 
     def record(self, records: Records) -> None:
         """Add to what is known of the step in progress. Callable from a node's thread."""

@@ -33,6 +33,10 @@ def codec_for(program: Program, saver: BaseCheckpointSaver) -> Codec:
     return known[key]
 
 
+def _is_ending(run: Run) -> bool:
+    return run.scope.cancelled or (run.journal is not None and run.journal.store.is_pausing)
+
+
 class Store:
     def __init__(
         self,
@@ -48,6 +52,7 @@ class Store:
         self.thread_id = thread_id
         self.durability = durability
         self.is_settled = True  # everything queued so far is written
+        self.is_pausing = False  # a reader may have seen the pause, and nothing else is running
         self.lease: Lease | None = None
         self.previous: ThreadInfo | None = None  # the thread as it was found
         self.persistent: set[str] = set()  # namespaces of `checkpointer=True` children now running
@@ -66,7 +71,7 @@ class Store:
         holder = _holders.get(key)
         if holder is not None and not self._wait:
             await asyncio.sleep(0)  # a stream that was just dropped is cancelled in the next turn
-        wait = self._wait or (holder is not None and holder.scope.cancelled)
+        wait = self._wait or (holder is not None and _is_ending(holder))
         self._run, self._loop = run, run.tree.loop
         self.lease = await self.saver.acquire(
             self.thread_id, graph=run.program.name, owner=self._owner, wait=wait
