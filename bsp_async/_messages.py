@@ -45,7 +45,7 @@ def add_messages(left: Any = None, right: Any = None, *, format: _Format = None)
 @cache  # two schemas that ask for the same format must get the same reducer
 def _reducer(format: _Format) -> _Reducer:
     reducer = add_messages if format is None else partial(_merge, format)
-    vars(reducer).update(_traits=Traits(partial(_prepare, format)), _format=format)
+    vars(reducer).update(_traits=Traits(partial(_prepare, format), _survivors), _format=format)
     return reducer
 
 
@@ -69,6 +69,11 @@ def _prepared(format: _Format, item: Any) -> Any:
 def is_shorthand(message: Any) -> bool:
     """Whether its node wrote this object as text or a pair. LangGraph does not stream those."""
     return _SHORTHAND.get(id_of(message)) is message
+
+
+def _survivors(conversation: list[Any], writes: list[Any]) -> list[Any]:
+    written = {id_of(message) for write in writes for message in _as_list(write)}
+    return [message for message in conversation if id_of(message) in written]
 
 
 def _merge(format: _Format, left: Any, right: Any) -> list[Any]:

@@ -40,11 +40,15 @@ def writes_for_parent(child: Run, parent: Channels) -> list[Write]:
             elif writes is not None:
                 writes += write
     result: list[Write] = []
+    is_sent = child.parent is not None and child.parent.attempt.task.origin
     for name, writes in replayed.items():
-        prepare = parent.prepared.get(name)
+        prepare, reducer = parent.prepared.get(name), child.program.channels.reducers[name]
         if writes is not None:
+            if is_sent and reducer and reducer.traits:
+                # A `Send` gave the child a conversation of its own, so its removals stay there.
+                writes = [reducer.traits.survivors(child.values[name], writes)]
             result += [(name, prepare(write) if prepare else write) for write in writes]
-        elif parent.fields[name].reducer and child.program.channels.fields[name].reducer:
+        elif parent.fields[name].reducer and reducer:
             result.append((name, Overwrite(child.values[name])))
         else:
             result.append((name, prepare(child.values[name]) if prepare else child.values[name]))

@@ -29,6 +29,12 @@ class MessagesMode(Hook):
     def for_child(self, child: Run) -> Hook:
         return self
 
+    async def open(self, run: Run) -> None:
+        """A resumed subgraph's patch has what it wrote before, which an earlier stream showed."""
+        for name, *write in run.wrote or ():
+            for message in _messages_in(run, name, write[0] if write else run.values.get(name)):
+                self._shown[id_of(message) or id(message)] = None, message
+
     def note(self, message: Any, attempt: Attempt) -> None:
         key = id_of(message)
         self._shown[key or id(message)] = attempt.hold, None if key else message

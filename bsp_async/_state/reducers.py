@@ -36,15 +36,18 @@ class Traits:
     """
 
     prepare: Callable[[Any], Any]
+    # From a final value and the writes that led to it, one write that only adds.
+    survivors: Callable[[Any, list[Any]], Any]
 
 
 class Reducer:
-    __slots__ = ("add", "adds_to", "fn", "is_pure", "kind", "prepare")
+    __slots__ = ("add", "adds_to", "fn", "is_pure", "kind", "prepare", "traits")
 
     def __init__(self, fn: Callable[[Any, Any], Any]) -> None:
         traits = getattr(fn, "_traits", None)
         self.fn = fn
-        self.prepare = traits.prepare if isinstance(traits, Traits) else None
+        self.traits = traits if isinstance(traits, Traits) else None
+        self.prepare = self.traits.prepare if self.traits else None
         self.kind: Literal["append", "merge", "other"] = (
             "append" if fn in _APPENDS else "merge" if fn in _MERGES else "other"
         )

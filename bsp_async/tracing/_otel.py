@@ -36,7 +36,8 @@ class OpenTelemetryObserver:
             from opentelemetry import context, metrics, trace
         except ImportError as error:
             raise ImportError(
-                "OpenTelemetryObserver needs opentelemetry-api: install bsp-async[otel] from its source"
+                "OpenTelemetryObserver needs opentelemetry-api: "
+                "install bsp-async[otel] from its source"
             ) from error
         self._context, self._trace = context, trace
         self._tracer = trace.get_tracer("bsp_async", tracer_provider=tracer_provider)

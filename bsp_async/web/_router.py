@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Annotated, Any
+from weakref import WeakSet
 
 from fastapi import APIRouter, Body, Depends, params
 from fastapi.routing import APIRoute
@@ -89,6 +90,7 @@ def graph_router(
         owner is not None,
         not runner,
     )
+    _claim_name(graph)
     _plan_recovery(service, recover, seconds("recover_every", recover_every), context is not None)
     orders = OrderReader(graph, title, modes, positive_int("max_body_bytes", max_body_bytes))
     endpoints = Endpoints(
@@ -102,6 +104,24 @@ def graph_router(
     )
     _add_routes(router, endpoints, describe(title, exposure), _stashed("context", CONTEXT, context))
     return router
+
+
+_served: WeakSet[AnyGraph] = WeakSet()
+
+
+def _claim_name(graph: AnyGraph) -> None:
+    """Threads are told apart by their graph's name, and every graph's default is the same."""
+    if graph._saver is None:
+        return
+    shape = graph._program.nodes.keys(), graph._program.channels.names
+    for other in _served:
+        is_namesake = other._saver is graph._saver and other.name == graph.name
+        if is_namesake and (other._program.nodes.keys(), other._program.channels.names) != shape:
+            raise InvalidArgumentError(
+                f"Two different graphs named {graph.name!r} are served from one saver, so each "
+                "would show and continue the other's threads. Give each a compile(name=...)."
+            )
+    _served.add(graph)
 
 
 def _plan_recovery(service: Service, recover: Any, every: float, has_context: bool) -> None:

@@ -96,3 +96,41 @@ async def test_a_pause_can_be_answered_from_inside_the_loop_that_reads_it(saver,
         if "__interrupt__" in chunk
     ]
     assert results == [{"text": "yes"}]
+
+
+async def test_concurrent_questions_get_their_own_answers_in_whatever_order_they_come(
+    saver, config
+):
+    orders = [["delete", "read"], ["delete", "read"], ["read", "delete"]]
+
+    async def ask(name):
+        return f"{name}:{interrupt(name)}"
+
+    async def node(state):
+        return {"text": " ".join(sorted(await asyncio.gather(*map(ask, orders.pop()))))}
+
+    graph = one_node(node, saver)
+    result = await graph.ainvoke({}, config)
+    while questions := result.get("__interrupt__"):
+        result = await graph.ainvoke(Command(resume=questions[0].value == "read"), config)
+    assert result == {"text": "delete:False read:True"}
+
+
+async def test_a_call_left_behind_by_a_pause_is_made_only_by_the_rerun(saver, config):
+    calls, may_call, late_calls = [], asyncio.Event(), []
+    child, asking = shouting(calls), one_node(lambda state: {"text": interrupt("?")})
+
+    async def late():
+        await may_call.wait()
+        return await child.ainvoke({"text": "b"})
+
+    async def parent(state):
+        late_calls.append(asyncio.create_task(late()))
+        return (await asyncio.gather(asking.ainvoke({}), late_calls[-1]))[1]
+
+    graph = one_node(parent, saver)
+    await graph.ainvoke({}, config)
+    may_call.set()
+    await asyncio.wait(late_calls)
+    assert await graph.ainvoke(Command(resume="a"), config) == {"text": "B"}
+    assert calls == ["b"]

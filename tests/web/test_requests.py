@@ -8,7 +8,7 @@ import pytest
 from fastapi.testclient import TestClient
 from pydantic import BaseModel, Field, field_validator
 
-from bsp_async import MessagesState, RemainingSteps, add_messages
+from bsp_async import START, MessagesState, RemainingSteps, StateGraph, add_messages
 from bsp_async.checkpoint import InMemorySaver
 from tests.runner.graphs import one_node
 from tests.web.serving import app_for, problem, routed
@@ -251,3 +251,14 @@ def test_openapi_describes_the_graphs_own_schemas():
     assert sum(map(len, spec["paths"].values())) == 7
     body = spec["paths"]["/runs"]["post"]["requestBody"]["content"]["application/json"]
     assert body["schema"] == {"$ref": "#/components/schemas/GraphRun"}
+
+
+def test_two_different_graphs_with_one_name_cannot_be_served_from_one_saver():
+    saver = InMemorySaver()
+    first, second = (
+        StateGraph(Job).add_node(name, nothing).add_edge(START, name).compile(saver)
+        for name in "ab"
+    )
+    app_for(first)
+    with pytest.raises(ValueError, match=r"Two different graphs named 'graph'.*name="):
+        app_for(second)

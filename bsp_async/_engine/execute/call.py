@@ -11,6 +11,7 @@ from typing import Any
 
 from ..._control import Pause, Signal
 from ..._errors import NodeCancelledError
+from ..._portal import running_loop
 from ..._runtime import CURRENT, ExecutionInfo, Runtime, StreamWriter
 from ..._threads import Job
 from ..ledger import ledger_of
@@ -19,6 +20,7 @@ from ..run import Attempt, Run, Step, digest
 from ..tasks import Scope
 
 _USUAL = frozenset({dict, str, list, type(None)})  # results that need no slow `isawaitable`
+_QUESTION = "the value of an interrupt()"
 
 
 class Call:
@@ -27,10 +29,11 @@ class Call:
     error: Any = None  # the `NodeError` for a handler
     asked = 0
     is_on_thread = False
+    has_paused = False
     has_outlasted = False  # a thread finished its work while its cancellation waited for it
     started = 0  # child graphs so far
     has_other_threads = False  # that call graphs on its behalf
-    inputs: dict[str, int] | None = None  # how many concurrent children had each input
+    inputs: dict[str, int] | None = None  # how often each input or question has come out of turn
 
     def __init__(self, attempt: Attempt, role: str = "") -> None:
         self.attempt = attempt
@@ -111,13 +114,25 @@ class Call:
                 attempt.last_beat[0] = monotonic()
             call = attempt.step.run.parent
 
-    def ask(self, value: Any, response_schema: Any) -> Any:
-        self.asked += 1
-        return ledger_of(self.attempt).ask(
-            self.attempt, self.question_id(self.asked), value, response_schema
-        )
+    def ask(self, value: Any, response_schema: Any, position: int | str | None = None) -> Any:
+        ledger = ledger_of(self.attempt)
+        # An async node's tasks ask in any order, so their questions are known by their content.
+        journal = self.attempt.step.run.journal or ledger.journal
+        if position is None and journal is not None and self._asks_out_of_turn():
+            mark = "?" + digest(journal.writer.codec.encode(value, _QUESTION).hex())
+            inputs = self.inputs = self.inputs or {}
+            inputs[mark] = inputs.get(mark, 0) + 1
+            position = f"{mark}#{inputs[mark]}"
+        elif position is None:
+            position = self.asked = self.asked + 1
+        return ledger.ask(self.attempt, self.question_id(position), value, response_schema)
 
-    def question_id(self, position: int) -> str:
+    def _asks_out_of_turn(self) -> bool:
+        if running_loop() is None:  # a sync node's thread, or one that an async node started
+            return not self.is_on_thread
+        return not (self.is_on_thread or self.is_calling_in_turn)
+
+    def question_id(self, position: int | str) -> str:
         return digest(f"{self.attempt.task_id}|{self.role}|?{position}")
 
     async def once(self, key: str, effect: Callable[[], Any]) -> Any:
@@ -137,7 +152,7 @@ class Call:
 
     @property
     def is_calling_in_turn(self) -> bool:
-        """Whether the code now running is the function's own, not a task or thread of its making."""
+        """Whether this is the function's own code, not a task or thread of its making."""
         if self.is_on_thread:
             return not self.has_other_threads
         return self.attempt.scope.runs(asyncio.current_task())
@@ -218,7 +233,7 @@ async def invoke(call: Call, action: Action, state: Any, *, on_loop: bool = Fals
         ending = pause
         raise
     finally:
-        call.is_over = True
+        call.is_over, call.has_paused = True, isinstance(ending, Pause)
         if call.children:
             await call.settle(ending)
         ending = None

@@ -144,8 +144,7 @@ class Desk:
     def _ask(self, position: int, data: bytes) -> Any:
         value, schema = self.load("its question", data)
         with self._lock:
-            self.call.asked = position - 1
-            return self.call.ask(value, schema)
+            return self.call.ask(value, schema, position)
 
     def _claim(self, number: int, key: str) -> tuple[bool, Any]:
         """Whether the worker is to perform the effect. If not, its recorded result."""
