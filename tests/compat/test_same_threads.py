@@ -7,7 +7,19 @@ from typing import TypedDict
 import pydantic
 import pytest
 
-from tests.compat.kit import END, START, T, asks, outline, questions, saved, says, single, wired
+from tests.compat.kit import (
+    END,
+    START,
+    T,
+    asks,
+    fails,
+    outline,
+    questions,
+    saved,
+    says,
+    single,
+    wired,
+)
 
 
 def test_questions_are_answered_one_by_one_under_steady_ids(e):
@@ -197,3 +209,11 @@ def test_a_parent_command_ends_the_wrapping_function_and_its_edges_still_fire(e)
     child = single(e, lambda state: command)
     builder = wired(e, "S>a a>b", a=lambda state: child.invoke({}) and 1 / 0, c=says("c"))
     assert builder.compile().invoke({}) == {"log": ["child", "b", "c"]}
+
+
+def test_an_update_as_a_handled_node_runs_its_routers(e):
+    handled = (fails, {"error_handler": lambda state: e.Command(goto=END)})
+    builder = wired(e, "S>a", a=handled, b=says("b")).add_conditional_edges("a", lambda state: "b")
+    graph = builder.compile(e.InMemorySaver())
+    graph.invoke({}, T)
+    assert graph.get_state(graph.update_state(T, {"x": 1}, "a")).next == ("b",)
