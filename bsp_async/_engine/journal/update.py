@@ -127,7 +127,8 @@ class Update:
         node = self._node(as_node)
         outcome = await self._read((node or run.program.start).task)
         has_run = node is None or node.name in cause.ran
-        if node is not None and (as_node or not has_run or node.name in cause.routed):
+        is_named = as_node is not None and "" not in cause.routed  # "": several tasks each routed
+        if node is not None and (is_named or not has_run or node.name in cause.routed):
             outcome = await self._route(outcome)
         else:
             outcome.follows_edges = False
