@@ -45,7 +45,7 @@ def calling_node(graph: AnyGraph, options: Options) -> Call | None:
     if call.is_on_thread and call.attempt.scope.cancelled:
         raise asyncio.CancelledError  # the one way to tell a thread to stop
     if call.is_over:
-        if call.has_paused and graph._saver is None:
+        if call.pause and graph._saver is None:
             # A task that `gather` left behind. The node's rerun makes this call, and saves it.
             raise asyncio.CancelledError
         return None

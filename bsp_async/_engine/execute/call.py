@@ -29,7 +29,7 @@ class Call:
     error: Any = None  # the `NodeError` for a handler
     asked = 0
     is_on_thread = False
-    has_paused = False
+    pause: Pause | None = None  # that ended it
     has_outlasted = False  # a thread finished its work while its cancellation waited for it
     started = 0  # child graphs so far
     has_other_threads = False  # that call graphs on its behalf
@@ -175,11 +175,11 @@ class Call:
         for child in self.children or ():
             child.scope.cancel()
 
-    async def settle(self, ending: BaseException | None) -> None:
+    async def settle(self) -> None:
         """No child graph outlives the call. Beside one that paused, the others get to finish."""
         children = list((self.children or {}).items())
         try:
-            if isinstance(ending, Pause):
+            if (ending := self.pause) is not None:
                 for child, driver in children:
                     await child.scope.join()
                     if not driver.cancelled() and isinstance(other := driver.exception(), Pause):
@@ -203,7 +203,6 @@ async def invoke(call: Call, action: Action, state: Any, *, on_loop: bool = Fals
     """The function's result. One that comes after a cancellation is refused, a thread's aside."""
     attempt = call.attempt
     CURRENT.set(call)
-    ending: BaseException | None = None
     try:
         fn = partial(action.fn, **call.arguments(action)) if action.extras else action.fn
         if action.is_async:
@@ -228,15 +227,15 @@ async def invoke(call: Call, action: Action, state: Any, *, on_loop: bool = Fals
     except BaseExceptionGroup as group:  # a pause from inside the node's own task group
         if (ending := _only_signal(group)) is group:
             raise
+        call.pause = ending if isinstance(ending, Pause) else None
         raise ending from None
     except Pause as pause:
-        ending = pause
+        call.pause = pause
         raise
     finally:
-        call.is_over, call.has_paused = True, isinstance(ending, Pause)
+        call.is_over = True
         if call.children:
-            await call.settle(ending)
-        ending = None
+            await call.settle()
 
 
 async def _on_thread(call: Call, fn: Callable[[], Any]) -> Any:
