@@ -78,6 +78,8 @@ def _merge(step: Step, buffer: WriteBuffer) -> Values:
 
 def _reduce(step: Step, buffer: WriteBuffer, name: str, reducer: Reducer, current: Any) -> Any:
     writes = buffer.writes[name]
+    if type(current) is list and reducer.kind == "append" and (items := buffer.joined(name)):
+        return current + items
     if reducer.is_bulk(current, writes):
         return add_all(current, writes)
     if Overwrite in map(type, writes):

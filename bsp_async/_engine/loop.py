@@ -12,7 +12,8 @@ from __future__ import annotations
 from time import perf_counter
 
 from .barrier import barrier
-from .execute.step import execute, rest
+from .execute.step import execute
+from .execute.wide import rest
 from .plan import plan, unfinished_joins
 from .run import Hook, Run
 

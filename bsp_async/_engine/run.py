@@ -278,13 +278,12 @@ class WriteBuffer:
 
     __slots__ = ("merged", "movers", "outcomes", "rejected", "writes")
 
-    def __init__(self, outcomes: Sequence[Outcome], more_of: WriteBuffer | None = None) -> None:
-        """`more_of` lets a wide step be gathered in slices."""
+    def __init__(self, outcomes: Sequence[Outcome]) -> None:
         self.outcomes = outcomes
         self.movers = outcomes  # or fewer, so long as they lead to the same next plan
         self.merged: dict[str, Any] | None = None  # the barrier's result, if a router needed it
         self.rejected: Sequence[Outcome] = ()  # those to blame for a failed barrier
-        self.writes: dict[str, list[Any]] = {} if more_of is None else more_of.writes
+        self.writes: dict[str, list[Any]] = {}
         writes = self.writes
         for outcome in outcomes:
             for name, value in outcome.writes:
@@ -292,6 +291,10 @@ class WriteBuffer:
                     writes[name].append(value)
                 else:
                     writes[name] = [value]
+
+    def joined(self, field: str) -> list[Any] | None:
+        """All the items of the field's writes, if they are lists that have been joined already."""
+        return None
 
     def writers(self, field: str) -> list[Outcome]:
         """The outcome behind each of the field's writes."""

@@ -50,19 +50,20 @@ _SCHEMA = (
     f"PRAGMA user_version = {FORMAT_VERSION}",
 )
 
+# Named marks: Python 3.12.0 to 3.12.3 warn of numbered ones.
 _LOAD = """
     WITH head AS (
         SELECT id, base_id FROM bsp_checkpoints
-        WHERE thread = ?1 AND ns_key = ?2
-            AND id BETWEEN coalesce(?3, '') AND coalesce(?3, char(127))
+        WHERE thread = :thread AND ns_key = :ns_key
+            AND id BETWEEN coalesce(:id, '') AND coalesce(:id, char(127))
         ORDER BY id DESC LIMIT 1
     )
     SELECT c.id, c.parent_id, c.base_id, c.data FROM head CROSS JOIN bsp_checkpoints c
-    WHERE thread = ?1 AND ns_key = ?2 AND c.id BETWEEN min(head.base_id, head.id) AND head.id
+    WHERE thread = :thread AND ns_key = :ns_key AND c.id BETWEEN min(head.base_id, head.id) AND head.id
         AND c.base_id = head.base_id
     UNION ALL
     SELECT name, NULL, NULL, data FROM head CROSS JOIN bsp_records
-    WHERE thread = ?1 AND ns_key = ?2 AND checkpoint_id = head.id
+    WHERE thread = :thread AND ns_key = :ns_key AND checkpoint_id = head.id
 """
 _PUT_CHECKPOINTS = "INSERT OR REPLACE INTO bsp_checkpoints VALUES {}"
 _HELD = "WHERE thread = ? AND token = ?"
@@ -127,7 +128,9 @@ def _use_wal(db: sqlite3.Connection, timeout: float) -> None:
 
 def read(db: sqlite3.Connection, request: Load | Query) -> list[Any]:
     if isinstance(request, Load):
-        return db.execute(_LOAD, request).fetchall()
+        return db.execute(
+            _LOAD, dict(zip(("thread", "ns_key", "id"), request, strict=True))
+        ).fetchall()
     # The parameters are numbered in order of appearance, so plain marks will do.
     sql = request.sql.format(now=repr(time.time()))
     for number in range(len(request.parameters), 0, -1):
@@ -238,9 +241,9 @@ def _replace(db: sqlite3.Connection, replace: Replace) -> bool:
     db.execute("DELETE FROM bsp_checkpoints WHERE thread = ?", (replace.thread,))
     _for_rows(db, _PUT_CHECKPOINTS, [(replace.thread, *row) for row in replace.checkpoints])
     db.execute(
-        "DELETE FROM bsp_records WHERE thread = ?1 AND (ns_key, checkpoint_id) NOT IN "
-        "(SELECT ns_key, id FROM bsp_checkpoints WHERE thread = ?1)",
-        (replace.thread,),
+        "DELETE FROM bsp_records WHERE thread = :thread AND (ns_key, checkpoint_id) NOT IN "
+        "(SELECT ns_key, id FROM bsp_checkpoints WHERE thread = :thread)",
+        {"thread": replace.thread},
     )
     if not replace.checkpoints:
         db.execute("DELETE FROM bsp_threads WHERE thread = ?", (replace.thread,))

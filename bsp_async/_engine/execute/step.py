@@ -9,11 +9,12 @@ from types import coroutine
 from typing import Any
 
 from ..._control import Pause, Signal, Stop
-from ..program import Plan, Task
+from ..program import Task
 from ..run import Attempt, Outcome, Step, WriteBuffer
-from ..tasks import WIDE, Scope, carry_on, log_unraised
+from ..tasks import Scope, carry_on, log_unraised
 from .call import stray_cancellation
 from .layers import own_layers
+from .wide import gather_in_slices
 
 # Tasks that start together all run in one turn of the loop, so this bounds the turn.
 _SPAWN_BATCH = 64
@@ -44,15 +45,6 @@ def execute(step: Step) -> Generator[Any, Any, WriteBuffer]:
     else:
         step.buffer = WriteBuffer((outcome,))
     return step.buffer
-
-
-async def rest(step: Step, buffer: WriteBuffer) -> None:
-    """Give the loop a turn. A wide step is freed in slices: that takes longer than merging did."""
-    pacer = step.run.tree.pacer
-    await pacer.breathe()
-    if len(buffer.outcomes) > WIDE:
-        step.plan = Plan()
-        await pacer.free(buffer.outcomes, *buffer.writes.values())
 
 
 class _Fan:
@@ -90,27 +82,9 @@ class _Fan:
         if self.pauses:
             raise self._pause()
         run.tree.pacer.restart()
-        return WriteBuffer(self.outcomes) if len(self.outcomes) < 16 else await self._gather()
-
-    async def _gather(self) -> WriteBuffer:
-        """Fill the buffer in slices, leaving plan and barrier, which cannot yield, little to do."""
-        buffer, movers = WriteBuffer(()), self.outcomes[:1]
-        for start in range(0, len(self.outcomes), WIDE):
-            buffer = WriteBuffer(self.outcomes[start : start + WIDE], buffer)
-            for outcome in buffer.outcomes:
-                last = movers[-1]
-                # Of a thousand Sends to one node that all go the same way, the first says it all.
-                if outcome is not last and (
-                    outcome.sends
-                    or outcome.task.node is not last.task.node
-                    or outcome.goto != last.goto
-                    or outcome.jumps != last.jumps
-                    or outcome.follows_edges is not last.follows_edges
-                ):
-                    movers.append(outcome)
-            await self.step.run.tree.pacer.breathe()
-        buffer.outcomes, buffer.movers = self.outcomes, movers
-        return buffer
+        if len(self.outcomes) < 16:
+            return WriteBuffer(self.outcomes)
+        return await gather_in_slices(self.outcomes, run.tree.pacer)
 
     def _finished(self, index: int, done: asyncio.Task[Outcome]) -> None:
         try:

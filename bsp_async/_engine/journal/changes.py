@@ -18,9 +18,16 @@ def note_changes(
     channels, old = step.run.program.channels, step.values
     is_validated = channels.validator is not None
     for name, writes in buffer.writes.items():
-        reducer = channels.fields[name].reducer
+        reducer = channels.reducers[name]
         if reducer is None or name in changes:
             changes[name] = None
+        elif (
+            len(writes) == 1
+            and type(writes[0]) is list
+            and reducer.kind == "append"
+            and not is_validated
+        ):
+            changes[name] = Appended(len(writes[0]))  # the chain checks that this fits
         else:
             changes[name] = _growth(reducer, old.get(name), writes, values[name], is_validated)
     if is_validated:  # a model's validators may set any field

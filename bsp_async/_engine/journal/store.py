@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
+from threading import get_ident
 from weakref import WeakKeyDictionary
 
 from ..._errors import RunCancelledError
@@ -72,7 +73,7 @@ class Store:
         if holder is not None and not self._wait:
             await asyncio.sleep(0)  # a stream that was just dropped is cancelled in the next turn
         wait = self._wait or (holder is not None and _is_ending(holder))
-        self._run, self._loop = run, run.tree.loop
+        self._run, self._loop, self._thread = run, run.tree.loop, get_ident()
         self.lease = await self.saver.acquire(
             self.thread_id, graph=run.program.name, owner=self._owner, wait=wait
         )
@@ -117,7 +118,7 @@ class Store:
                 held.defer(lambda: self.put(corrected(rows, hold), held.parent))
                 return
             rows = corrected(rows, hold)
-        if running_loop() is not self._loop:
+        if get_ident() != self._thread:  # `running_loop` would cost a system call
             with suppress(RuntimeError):
                 self._loop.call_soon_threadsafe(self.put, rows)
         elif self._failure is not None or self.lease is None:

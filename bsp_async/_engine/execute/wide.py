@@ -1,0 +1,61 @@
+"""Keeps a step of many thousands of tasks from holding up the event loop.
+
+Plan and barrier cannot yield, so what would take them long is done here first, in slices.
+"""
+
+from __future__ import annotations
+
+from functools import reduce
+from operator import iadd
+from typing import Any
+
+from ..program import Plan
+from ..run import Outcome, Step, WriteBuffer
+from ..tasks import WIDE, Pacer
+
+
+class _WideBuffer(WriteBuffer):
+    def __init__(self, outcomes: list[Outcome]) -> None:
+        super().__init__(())
+        self.outcomes = outcomes
+        self.movers: list[Outcome] = []
+        self._joined: dict[str, list[Any] | None] = {}
+
+    def joined(self, field: str) -> list[Any] | None:
+        return self._joined[field]
+
+    def gather(self, outcomes: list[Outcome]) -> None:
+        for name, writes in WriteBuffer(outcomes).writes.items():
+            self.writes.setdefault(name, []).extend(writes)
+            items = self._joined.get(name, [])
+            are_lists = items is not None and set(map(type, writes)) == {list}
+            self._joined[name] = reduce(iadd, writes, items) if are_lists else None
+        last = self.movers[-1] if self.movers else None
+        for outcome in outcomes:
+            # Of a thousand Sends to one node that all go the same way, the first says it all.
+            if (
+                last is None
+                or outcome.sends
+                or outcome.task.node is not last.task.node
+                or outcome.goto != last.goto
+                or outcome.jumps != last.jumps
+                or outcome.follows_edges is not last.follows_edges
+            ):
+                self.movers.append(last := outcome)
+
+
+async def gather_in_slices(outcomes: list[Outcome], pacer: Pacer) -> WriteBuffer:
+    buffer = _WideBuffer(outcomes)
+    for start in range(0, len(outcomes), WIDE):
+        buffer.gather(outcomes[start : start + WIDE])
+        await pacer.breathe()
+    return buffer
+
+
+async def rest(step: Step, buffer: WriteBuffer) -> None:
+    """Give the loop a turn. A wide step is freed in slices: that takes longer than merging did."""
+    pacer = step.run.tree.pacer
+    await pacer.breathe()
+    if len(buffer.outcomes) > WIDE:
+        step.plan = Plan()
+        await pacer.free(buffer.outcomes, *buffer.writes.values())
