@@ -16,7 +16,7 @@ from benchmarks.harness import LANGGRAPH, OURS, Engine, langgraph_engine, our_en
 GATHER, ROUTER = "asyncio.gather", "graph_router"
 NODE_SECONDS = 0.005
 # About 1.5 times the peak rate times a run's duration, as docs/web.md advises.
-MAX_RUNS = 32
+MAX_RUNS = 24
 
 REQUEST = {"input": {"text": "resume"}}
 VALUES = {"text": "resume", "score": 6, "verdict": "6 points"}

@@ -59,7 +59,8 @@ _LOAD = """
         ORDER BY id DESC LIMIT 1
     )
     SELECT c.id, c.parent_id, c.base_id, c.data FROM head CROSS JOIN bsp_checkpoints c
-    WHERE thread = :thread AND ns_key = :ns_key AND c.id BETWEEN min(head.base_id, head.id) AND head.id
+    WHERE thread = :thread AND ns_key = :ns_key
+        AND c.id BETWEEN min(head.base_id, head.id) AND head.id
         AND c.base_id = head.base_id
     UNION ALL
     SELECT name, NULL, NULL, data FROM head CROSS JOIN bsp_records
