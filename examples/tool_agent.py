@@ -90,7 +90,9 @@ def approve_for_the_script(request: dict) -> bool:
 class ScriptedModel(BaseChatModel):
     """Stands in for a real model, for this example's one request."""
 
-    _llm_type = "scripted"
+    @property
+    def _llm_type(self):
+        return "scripted"
 
     def bind_tools(self, tools, **options):
         return self
