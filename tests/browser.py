@@ -40,7 +40,7 @@ async def browser_page(**options):
         try:
             page = await browser.new_page(**options)
             errors = []
-            page.on("pageerror", errors.append)
+            page.on("pageerror", lambda error: errors.append(error))
             yield page
             assert errors == [], "the page threw"
         finally:
