@@ -22,10 +22,11 @@ from benchmarks.harness import (
     verdict,
 )
 from benchmarks.web.load import Load, Trial, request
-from benchmarks.web.server import GATHER, MAX_RUNS, REQUEST, ROUTER, VALUES
+from benchmarks.web.server import GATHER, REQUEST, ROUTER, RUN_SECONDS, VALUES
 
 P99_LIMIT = 0.050
 _CONNECTIONS = 200
+_WARM_UP_WIDTH = 24
 
 
 class Contender:
@@ -37,9 +38,9 @@ class Contender:
         self.cpu_per_request = self._low = self._high = 0.0
 
     async def warm_up(self, count: int) -> None:
-        self.check(await self.load.burst(count // 4, MAX_RUNS))
+        self.check(await self.load.burst(count // 4, _WARM_UP_WIDTH))
         before = await self._cpu()
-        self.check(await self.load.burst(count, MAX_RUNS))
+        self.check(await self.load.burst(count, _WARM_UP_WIDTH))
         self.cpu_per_request = (await self._cpu() - before) / count
         self._high = 1.2 / self.cpu_per_request  # one core can do no more
 
@@ -67,10 +68,10 @@ class Contender:
 
 
 @asynccontextmanager
-async def _serving(name: str):
+async def _serving(name: str, *arguments: str):
     with socket.create_server(("127.0.0.1", 0), backlog=2048) as listener:
         port, fd = listener.getsockname()[1], listener.fileno()
-        command = [sys.executable, "-m", "benchmarks.web.server", str(fd), name]
+        command = [sys.executable, "-m", "benchmarks.web.server", str(fd), name, *arguments]
         process = subprocess.Popen(command, pass_fds=[fd], cwd=ROOT)
     load = Load(request("/runs", REQUEST))
     url = f"http://127.0.0.1:{port}"
@@ -95,12 +96,13 @@ async def report(quick: bool) -> None:
         for _ in range(rounds):  # in turns, so that a noisy spell hits them all
             for contender in contenders.values():
                 await contender.try_next_rate(seconds)
-        router, floods = contenders[ROUTER], {}
-        for name in (ROUTER, OURS):
-            rate = 2 * contenders[name].rate or 1 / router.cpu_per_request
-            floods[name] = router.check(await router.load.offer(rate, 3 * seconds))
     _print_rates(contenders)
-    _print_floods(floods, 3 * seconds)
+    peak = contenders[OURS].rate or 0.5 / contenders[OURS].cpu_per_request
+    max_runs = math.ceil(0.8 * peak * RUN_SECONDS)  # as docs/web.md advises
+    async with _serving(ROUTER, str(max_runs)) as router:
+        await router.load.burst(100 if quick else 1000, max_runs)
+        flood = router.check(await router.load.offer(2 * peak, 3 * seconds))
+    _print_flood(flood, 3 * seconds, max_runs)
 
 
 def _print_rates(contenders: dict[str, Contender]) -> None:
@@ -128,24 +130,14 @@ def _print_rates(contenders: dict[str, Contender]) -> None:
     print_table([f"{OURS}'s rate over that of", "Ratio", "Target", "Result"], rows)
 
 
-def _print_floods(floods: dict[str, Trial], seconds: float) -> None:
-    rows = []
-    for name, trial in floods.items():
-        p99 = percentile(trial.accepted, 0.99)
-        rates = (trial.rate, len(trial.accepted) / seconds, trial.shed / seconds)
-        is_met = p99 < P99_LIMIT and trial.shed > 0 and not trial.unsent
-        cells = [*(f"{rate:,.0f}" for rate in rates), format_seconds(p99)]
-        rows.append([name, *cells, f"under {format_seconds(P99_LIMIT)}", verdict(is_met)])
+def _print_flood(trial: Trial, seconds: float, max_runs: int) -> None:
+    p99 = percentile(trial.accepted, 0.99)
+    rates = (trial.rate, len(trial.accepted) / seconds, trial.shed / seconds)
+    is_met = p99 < P99_LIMIT and trial.shed > 0 and not trial.unsent
+    cells = [*(f"{rate:,.0f}" for rate in rates), format_seconds(p99)]
     print_table(
-        [
-            "Twice the rate of",
-            "Offered/s",
-            "Accepted/s",
-            "Shed/s",
-            "Accepted p99",
-            "Target",
-            "Result",
-        ],
-        rows,
-        f"The router under overload, with Runner(max_runs={MAX_RUNS}, max_queued=0).",
+        ["Offered/s", "Accepted/s", "Shed/s", "Accepted p99", "Target", "Result"],
+        [[*cells, f"under {format_seconds(P99_LIMIT)}", verdict(is_met)]],
+        f"The router at twice {OURS}'s highest rate, with Runner(max_runs={max_runs}, "
+        "max_queued=0).",
     )

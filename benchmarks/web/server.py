@@ -1,4 +1,4 @@
-"""One contender's server: `python -m benchmarks.web.server FD NAME`."""
+"""One contender's server: `python -m benchmarks.web.server FD NAME [MAX_RUNS]`."""
 
 import asyncio
 import operator
@@ -15,8 +15,7 @@ from benchmarks.harness import LANGGRAPH, OURS, Engine, langgraph_engine, our_en
 
 GATHER, ROUTER = "asyncio.gather", "graph_router"
 NODE_SECONDS = 0.005
-# About 1.5 times the peak rate times a run's duration, as docs/web.md advises.
-MAX_RUNS = 24
+RUN_SECONDS = 2 * NODE_SECONDS
 
 REQUEST = {"input": {"text": "resume"}}
 VALUES = {"text": "resume", "score": 6, "verdict": "6 points"}
@@ -69,13 +68,13 @@ async def by_hand(state):
     return {**state, **await report(state)}
 
 
-def build_app(name: str) -> FastAPI:
+def build_app(name: str, max_runs: str = "") -> FastAPI:
     app = FastAPI()
     if name == ROUTER:
         from bsp_async import Runner
         from bsp_async.web import graph_router
 
-        runner = Runner(max_runs=MAX_RUNS, max_queued=0)
+        runner = Runner(max_runs=int(max_runs), max_queued=0) if max_runs else None
         app.include_router(graph_router(diamond(our_engine()), runner=runner))
     else:
         engines = {OURS: our_engine, LANGGRAPH: langgraph_engine}
@@ -93,5 +92,5 @@ def build_app(name: str) -> FastAPI:
 
 
 if __name__ == "__main__":
-    config = uvicorn.Config(build_app(sys.argv[2]), log_level="warning", timeout_keep_alive=600)
+    config = uvicorn.Config(build_app(*sys.argv[2:]), log_level="warning", timeout_keep_alive=600)
     uvicorn.Server(config).run([socket.socket(fileno=int(sys.argv[1]))])
