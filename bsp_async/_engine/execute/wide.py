@@ -49,6 +49,8 @@ async def gather_in_slices(outcomes: list[Outcome], pacer: Pacer) -> WriteBuffer
     for start in range(0, len(outcomes), WIDE):
         buffer.gather(outcomes[start : start + WIDE])
         await pacer.breathe()
+    if len(outcomes) > WIDE:
+        pacer.deadline = 0  # so that the loop rests after the barrier, however quick that is
     return buffer
 
 
