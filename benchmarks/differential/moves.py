@@ -91,7 +91,8 @@ class Moves:
         if not jumps.isdisjoint(snapshot.next) or (as_node in snapshot.next and snapshot.next[1:]):
             return None  # [update_state on a paused thread]
         ran = [task.name for task in self._last_step(at or 0)]
-        if as_node and snapshot.next and (self._has_gaps() or (as_node in ran and ran[1:])):
+        is_hidden = self._has_gaps() or snapshot.metadata["source"] == "fork"  # who ran last
+        if as_node and snapshot.next and (is_hidden or (as_node in ran and ran[1:])):
             return None  # [update_state on a paused thread] We keep what its siblings started.
         if self._has_habit("handled", ran):
             return None  # [Error handlers] LangGraph routes from the node that had failed.

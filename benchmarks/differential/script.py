@@ -70,6 +70,8 @@ class Script:
         self.tally["failures"] += bool(error)
         if not self.is_saved or (error == _CLASH and not call.is_edit):
             return False  # [Two writes to one field]
+        if error and self.shape.has_children and call.answers[1:]:
+            return False  # [Answers] LangGraph loses that of a subgraph which the failure cancels.
         if error and await _live_tasks():
             return False  # [Cancelled tasks] LangGraph's nested subgraph is still running.
         if error:
@@ -98,7 +100,7 @@ class Script:
     async def _compare_threads(self, call: Call, *, is_failed: bool) -> bool:
         # [update_state on a paused thread] LangGraph drops the questions.
         # [History entries] After a failure it still shows those that were answered.
-        is_stale = is_failed and any(made.kind == "answer" for made in self.calls)
+        is_stale = is_failed and any(made.kind in ("answer", "update") for made in self.calls)
         with_questions = not (call.is_edit or is_stale)
         ours = await self.ours.look(with_questions=with_questions)
         if self.ours.is_at_command and self.ours.state.next:

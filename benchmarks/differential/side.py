@@ -71,7 +71,9 @@ class Side:
         if call.kind == "command":
             return self.engine.Command(update=call.values, goto=call.goto)
         questions = sorted(self.state.interrupts, key=lambda question: question.value)
-        by_id = {q.id: answer for q, answer in zip(questions, call.answers, strict=True)}
+        # [Order of tasks] Equal questions cannot be told apart, so they get one answer.
+        by_value = {q.value: answer for q, answer in zip(questions, call.answers, strict=True)}
+        by_id = {question.id: by_value[question.value] for question in questions}
         resume = by_id if call.is_by_id else call.answers[0]
         return self.engine.Command(resume=resume, update=call.values)
 
