@@ -24,6 +24,7 @@ from ..checkpoint import RecordRow
 from ..checkpoint._chain import history, read_body
 from ..checkpoint._codec import Codec
 from .compiled import CompiledStateGraph
+from .launch import DEFAULT_LIMIT
 from .options import Config, merge_configs, read_config, require_thread
 
 if TYPE_CHECKING:
@@ -153,7 +154,7 @@ class Thread:
         return read_body(Codec(opaque=True), rows[0]) if rows else None
 
     def _idle_run(self, graph: AnyGraph) -> Run:
-        limit = self.config.get("recursion_limit") or graph._limit or 25
+        limit = self.config.get("recursion_limit") or graph._limit or DEFAULT_LIMIT
         run = Run(graph._program, Tree(), Scope(), self.config, None, limit)
         run.thread_id = self.id
         return run
