@@ -2,7 +2,20 @@
 
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from ._control import (
+from ._graph.build.builder import StateGraph
+from ._graph.compiled import CompiledStateGraph
+from ._graph.driver import AsyncStream
+from ._runner import (
+    ReplayGapError,
+    Run,
+    RunEvent,
+    Runner,
+    RunnerClosedError,
+    RunnerFullError,
+    RunStoppedError,
+)
+from ._state.messages import REMOVE_ALL_MESSAGES, MessagesState, add_messages
+from ._types.control import (
     Command,
     GraphOutput,
     Interrupt,
@@ -12,7 +25,7 @@ from ._control import (
     Send,
     StateSnapshot,
 )
-from ._errors import (
+from ._types.errors import (
     ArgumentTypeError,
     BlockedLoopWarning,
     CheckpointError,
@@ -43,22 +56,9 @@ from ._errors import (
     UnfinishedJoinWarning,
     UnknownKeyWarning,
 )
-from ._graph.builder import StateGraph
-from ._graph.compiled import CompiledStateGraph
-from ._graph.driver import AsyncStream
-from ._messages import REMOVE_ALL_MESSAGES, MessagesState, add_messages
-from ._not_offered import missing_name as _missing_name
-from ._policies import HedgePolicy, Quorum, RetryPolicy, TimeoutPolicy
-from ._runner import (
-    ReplayGapError,
-    Run,
-    RunEvent,
-    Runner,
-    RunnerClosedError,
-    RunnerFullError,
-    RunStoppedError,
-)
-from ._runtime import (
+from ._types.not_offered import missing_name as _missing_name
+from ._types.policies import HedgePolicy, Quorum, RetryPolicy, TimeoutPolicy
+from ._types.runtime import (
     ExecutionInfo,
     IsLastStep,
     RemainingSteps,
@@ -69,7 +69,7 @@ from ._runtime import (
     get_stream_writer,
     interrupt,
 )
-from ._topology import END, START
+from ._types.topology import END, START
 
 __all__ = [
     "END",

@@ -20,7 +20,7 @@ from benchmarks.harness import (
     print_table,
     verdict,
 )
-from bsp_async._engine.journal import Journal
+from bsp_async._journal.hook import Journal
 from tests.postgres import PostgresServer
 
 SIZE_TARGET = 3e6

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from textwrap import indent
 from typing import NamedTuple
 
-from .._errors import UnevenJoinWarning, listed
 from .._graph.analysis import uneven_joins
 from .._graph.analysis.forecast import (
     expected_supersteps,
@@ -17,6 +16,7 @@ from .._graph.analysis.forecast import (
 )
 from .._graph.compiled import AnyGraph
 from .._graph.launch import DEFAULT_LIMIT
+from .._types.errors import UnevenJoinWarning, listed
 from ..tracing._text import counted, printable
 from .declared import declared_writes
 from .problems import FAILED

@@ -7,13 +7,13 @@ from contextlib import aclosing
 from datetime import datetime
 from typing import Any, cast
 
-from .._control import MISSING
-from .._engine.journal import records
-from .._engine.journal.saved import load
-from .._portal import run_sync
+from .._aio.portal import run_sync
+from .._journal import format as fmt
+from .._journal.read import load
+from .._types.control import MISSING
 from ..checkpoint import BaseCheckpointSaver
-from ..checkpoint._chain import Checkpoint, history
-from ..checkpoint._codec import Codec
+from ..checkpoint._codec.chain import Checkpoint, history
+from ..checkpoint._codec.codec import Codec
 from ..tracing._text import brief, counted, printable, tally
 from .problems import say
 from .stores import find_thread, saver_to_read, unknown_thread
@@ -106,7 +106,7 @@ def _changes(before: Data, after: Data) -> Data:
     changes: Data = {name: {"removed": True} for name in before if name not in after}
     for name, new in after.items():
         old = before.get(name, MISSING)
-        if name != records.WROTE and not _is_same(old, new):
+        if name != fmt.WROTE and not _is_same(old, new):
             changes[name] = _change(old, new)
     return changes
 
@@ -143,7 +143,7 @@ async def _unfinished(saver: BaseCheckpointSaver, codec: Codec, thread: str, ns:
         "interrupts": saved.open_questions,
         "errors": [
             {"node": saved.tasks[key][0], "error": error}
-            for key, error in saved.under(records.ERROR).items()
+            for key, error in saved.under(fmt.ERROR).items()
             if key in saved.tasks and key not in saved.results
         ],
     }

@@ -9,7 +9,7 @@ from itertools import dropwhile, filterfalse
 from pathlib import Path
 from typing import Final
 
-from .._errors import GraphError, GraphWarning
+from .._types.errors import GraphError, GraphWarning
 
 FAILED: Final = 1
 BAD_USE: Final = 2

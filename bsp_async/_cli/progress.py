@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from time import time
 
-from .. import _observer as o
+from .._types import observer as o
 from ..tracing._text import counted, duration, node_name, tally
 from .problems import say
 

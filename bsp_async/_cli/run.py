@@ -9,10 +9,10 @@ from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .._control import INTERRUPT, Command, Interrupt
-from .._engine.events import with_interrupts
+from .._features.streaming.modes import with_interrupts
 from .._graph.compiled import AnyGraph, RunOptions
-from .._observer import Event, Observer, RunEnded, StepStarted
+from .._types.control import INTERRUPT, Command, Interrupt
+from .._types.observer import Event, Observer, RunEnded, StepStarted
 from ..tracing import Timeline
 from ..tracing._text import tally
 from . import terminal

@@ -6,8 +6,8 @@ import os
 from typing import Any
 
 from ..checkpoint import InMemorySaver
-from ..checkpoint._codec import Codec
-from ..checkpoint._standard import Unsupported
+from ..checkpoint._codec.codec import Codec
+from ..checkpoint._codec.standard import Unsupported
 
 _MARK = os.urandom(16)
 _kept: dict[int, Any] = {}

@@ -6,9 +6,9 @@ import copy
 from pathlib import Path
 from typing import Any
 
-from .._errors import nearest
+from .._aio.portal import run_sync
 from .._graph.compiled import AnyGraph
-from .._portal import run_sync
+from .._types.errors import nearest
 from ..checkpoint import BaseCheckpointSaver, InMemorySaver, ThreadInfo
 from .problems import Problem
 from .target import load_graph

@@ -13,9 +13,9 @@ from pathlib import Path, PureWindowsPath
 from types import ModuleType
 from typing import Any
 
-from .._errors import listed, nearest
-from .._graph.builder import StateGraph
+from .._graph.build.builder import StateGraph
 from .._graph.compiled import AnyGraph, CompiledStateGraph
+from .._types.errors import listed, nearest
 from .problems import Problem
 
 _KINDS = (CompiledStateGraph, StateGraph)

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
-from .._control import Command, Interrupt
+from .._types.control import Command, Interrupt
 from ..tracing._text import brief, printable, tally
 from .problems import Problem, say
 from .values import read_answer

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import get_args
 
-from .._errors import ThreadBusyError, nearest
+from .._types.errors import ThreadBusyError, nearest
 from ..checkpoint import BaseCheckpointSaver, ThreadInfo, ThreadStatus
 from ..tracing._table import aligned
 from ..tracing._text import counted, printable

@@ -8,7 +8,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from .._control import Interrupt
+from .._types.control import Interrupt
 from .problems import Problem
 
 

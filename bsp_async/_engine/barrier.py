@@ -11,12 +11,12 @@ from contextlib import suppress
 from itertools import accumulate
 from typing import Any
 
-from .._control import MISSING, Overwrite
-from .._errors import InvalidUpdateError, ReducerTypeError, listed
 from .._state.isolation import SCALARS, own
 from .._state.reducers import Reducer, WriteRejected, add_all
 from .._state.schema import ROOT
-from .._topology import START
+from .._types.control import MISSING, Overwrite
+from .._types.errors import InvalidUpdateError, ReducerTypeError, listed
+from .._types.topology import START
 from .run import Outcome, Step, WriteBuffer
 
 Values = dict[str, Any]

@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from .._control import MISSING, Command, Overwrite
-from .._errors import InvalidUpdateError, UnknownKeyWarning
 from .._state.isolation import attributes, own
 from .._state.patches import Write, left_at_default
 from .._state.schema import ROOT
+from .._types.control import MISSING, Command, Overwrite
+from .._types.errors import InvalidUpdateError, UnknownKeyWarning
 from .execute.node import read_patch
 from .program import Plan, Task
 from .run import Run

@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from bsp_async._flow import Flow, components, cut_loops
-from bsp_async._topology import Topology
+from .._types.topology import Topology
+from .flow import Flow, components, cut_loops
 
 
 class _Reach(NamedTuple):

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from .._errors import UnfinishedJoinWarning, listed
+from .._types.errors import UnfinishedJoinWarning, listed
 from .program import ListJoin, Plan, Program, Task
 from .run import Outcome, Step, WriteBuffer
 

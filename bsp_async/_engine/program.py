@@ -6,11 +6,11 @@ from collections.abc import Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from .._control import MISSING
-from .._policies import HedgePolicy, Quorum, RetryPolicy, TimeoutPolicy
 from .._state.channels import Channels
 from .._state.views import View
-from .._topology import START, Topology, Waiting
+from .._types.control import MISSING
+from .._types.policies import HedgePolicy, Quorum, RetryPolicy, TimeoutPolicy
+from .._types.topology import START, Topology, Waiting
 
 if TYPE_CHECKING:
     from .joins import JoinRule

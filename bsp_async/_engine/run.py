@@ -16,19 +16,19 @@ from hashlib import blake2b
 from time import time
 from typing import TYPE_CHECKING, Any, Literal
 
-from .._errors import GraphRecursionError, GraphWarning, listed
+from .._aio.scope import Pacer, Scope
 from .._state.patches import Write, as_patch
+from .._types.errors import GraphRecursionError, GraphWarning, listed
 from .program import Node, Perform, Plan, Program, Task
-from .tasks import Pacer, Scope
 
 if TYPE_CHECKING:
+    from .._features.gate import Hold
+    from .._features.limits import Grant, Permits
+    from .._features.observing.hook import Observing
+    from .._features.once import Ledger
+    from .._features.streaming.buffer import Outlet
+    from .._journal.hook import Journal
     from .execute.call import Call
-    from .hold import Hold
-    from .journal import Journal
-    from .ledger import Ledger
-    from .observing import Observing
-    from .permits import Grant, Permits
-    from .stream import Outlet
 
 
 _NO_PLAN = Plan()

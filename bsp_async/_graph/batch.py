@@ -8,8 +8,8 @@ from collections.abc import AsyncGenerator, Iterable, Mapping
 from contextlib import aclosing
 from typing import TYPE_CHECKING, Any
 
-from .._engine.tasks import Scope, waiter, wake
-from .._errors import ArgumentTypeError, InvalidArgumentError
+from .._aio.scope import Scope, waiter, wake
+from .._types.errors import ArgumentTypeError, InvalidArgumentError
 from .options import merge_configs, read_config
 
 if TYPE_CHECKING:

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeAlias, TypedD
 
 from typing_extensions import TypeVar
 
-from .._control import Command, StateSnapshot
 from .._engine.program import Program
-from .._errors import ArgumentTypeError, InvalidArgumentError
-from .._not_offered import RefusesSettings
-from .._policies import one_of
+from .._types.control import Command, StateSnapshot
+from .._types.errors import ArgumentTypeError, InvalidArgumentError
+from .._types.not_offered import RefusesSettings
+from .._types.policies import one_of
 from .batch import as_completed, in_order
 from .driver import AsyncStream, Driver, read_in_sync, wait_for
 from .launch import check_same_saver
@@ -32,7 +32,7 @@ from .options import (
 )
 
 if TYPE_CHECKING:
-    from .._observer import Observer
+    from .._types.observer import Observer
     from ..checkpoint import BaseCheckpointSaver
     from .drawing import GraphDrawing
 
@@ -291,7 +291,7 @@ def _read_observers(observers: object) -> tuple[Any, ...]:
     if not isinstance(observers, list | tuple):
         raise ArgumentTypeError("observers takes a list, as in observers=[Timeline()].")
     if observers:
-        from .._engine.observing import check_observer
+        from .._features.observing.hook import check_observer
 
         for observer in observers:
             check_observer(observer)

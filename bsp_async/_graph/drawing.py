@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping
 
-from bsp_async._not_offered import ExplainsMissing
-from bsp_async._topology import END, START, Choice, Topology
+from .._types.not_offered import ExplainsMissing
+from .._types.topology import END, START, Choice, Topology
 
 _WAITING_NOTES = {"all": "join: all", "any": "join: any", "defer": "deferred"}
 

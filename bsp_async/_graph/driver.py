@@ -13,18 +13,18 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from .._control import MISSING, BadAnswer, GraphOutput, Interrupt, ParentCommand, Pause
-from .._engine.events import output, with_interrupts
+from .._aio.portal import borrowed_loop, run_on, running_loop
+from .._aio.scope import log_unraised
+from .._aio.threads import is_worker
 from .._engine.execute.call import Call, stray_cancellation
 from .._engine.loop import conduct
 from .._engine.run import Run
-from .._engine.stream import Buffer, Outlet
-from .._engine.tasks import log_unraised
-from .._errors import InvalidUpdateError, RunCancelledError
+from .._features.streaming.buffer import Buffer, Outlet
+from .._features.streaming.modes import output, with_interrupts
 from .._langchain.ambient import callers_config, sharing_config
-from .._portal import borrowed_loop, run_on, running_loop
-from .._runtime import CURRENT
-from .._threads import is_worker
+from .._types.control import MISSING, BadAnswer, GraphOutput, Interrupt, ParentCommand, Pause
+from .._types.errors import InvalidUpdateError, RunCancelledError
+from .._types.runtime import CURRENT
 from .launch import calling_node, child_run, root_run
 from .options import Options, merge_configs
 

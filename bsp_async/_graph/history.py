@@ -8,21 +8,20 @@ from contextlib import aclosing, suppress
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
-from .._control import PregelTask, StateSnapshot, Status
-from .._engine.journal import Store
-from .._engine.journal import records as r
-from .._engine.journal.saved import Saved, check_address, load
-from .._engine.journal.snapshots import address, child_namespaces, snapshot
-from .._engine.journal.store import Row, codec_for
-from .._engine.journal.update import Update
-from .._engine.journal.writer import Writer
+from .._aio.scope import Scope
 from .._engine.run import Run, Tree
-from .._engine.tasks import Scope
-from .._errors import ArgumentTypeError, InvalidArgumentError, NoCheckpointerError
-from .._policies import positive_int
+from .._journal import format as fmt
+from .._journal.read import Saved, check_address, load
+from .._journal.session import Row, Store, codec_for
+from .._journal.snapshots import address, child_namespaces, snapshot
+from .._journal.update import Update
+from .._journal.write import Writer
+from .._types.control import PregelTask, StateSnapshot, Status
+from .._types.errors import ArgumentTypeError, InvalidArgumentError, NoCheckpointerError
+from .._types.policies import positive_int
 from ..checkpoint import RecordRow
-from ..checkpoint._chain import history, read_body
-from ..checkpoint._codec import Codec
+from ..checkpoint._codec.chain import history, read_body
+from ..checkpoint._codec.codec import Codec
 from .compiled import CompiledStateGraph
 from .launch import DEFAULT_LIMIT
 from .options import Config, merge_configs, read_config, require_thread
@@ -142,7 +141,7 @@ class Thread:
             above = Thread(self.root, address(self.id, ns))
             stored = await self.saver.load(self.id, ns)
             for key, data in stored.records.items() if stored else ():
-                asked = above.codec.decode(data) if key.startswith(r.PAUSE) else []
+                asked = above.codec.decode(data) if key.startswith(fmt.PAUSE) else []
                 left = [row for row in asked if row[1] not in questions]
                 if stored and len(left) < len(asked):
                     data = above.codec.encode(left, "an interrupt() value")

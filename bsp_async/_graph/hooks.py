@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from .._engine.breakpoints import Breakpoints
-from .._engine.events import Events
-from .._engine.execute.layers import run_layers
-from .._engine.execute.lookahead import Lookahead
-from .._engine.permits import LendPermit
 from .._engine.run import Hook, Run
-from .._engine.stream import Outlet, Printer
-from .._engine.wrote import NoteWrites
+from .._features.breakpoints import Breakpoints
+from .._features.layers import run_layers
+from .._features.limits import LendPermit
+from .._features.lookahead.hook import Lookahead
+from .._features.streaming.buffer import Outlet, Printer
+from .._features.streaming.modes import Events
+from .._features.subgraphs.parent_writes import NoteWrites
 from .._langchain.wiring import bridge
 from .options import Options
 
@@ -48,7 +48,7 @@ def add_hooks(
     if outlet or inherited or options.print_modes or options.hooks or "callbacks" in run.config:
         bridge(run, hooks, given)
     if observing or graph._observers or options.observers:
-        from .._engine.observing import Observing
+        from .._features.observing.hook import Observing
 
         run.observing = Observing([*graph._observers, *options.observers], observing)
         hooks = [run.observing.outermost, *hooks, run.observing]

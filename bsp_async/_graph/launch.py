@@ -7,14 +7,15 @@ import dataclasses
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from .._aio.scope import Scope
 from .._engine.entry import Entry, begin, read_input, seed
 from .._engine.execute.call import Call
-from .._engine.ledger import ledger_of
-from .._engine.permits import Permits
 from .._engine.run import Run, Tree
-from .._engine.stream import Outlet
-from .._engine.tasks import Scope
-from .._errors import (
+from .._features.limits import Permits
+from .._features.once import ledger_of
+from .._features.streaming.buffer import Outlet
+from .._state.isolation import is_model
+from .._types.errors import (
     ArgumentTypeError,
     EmptyInputError,
     InvalidArgumentError,
@@ -22,13 +23,12 @@ from .._errors import (
     NoCheckpointerError,
     nearest,
 )
-from .._runtime import CURRENT
-from .._state.isolation import is_model
+from .._types.runtime import CURRENT
 from .hooks import add_hooks, breakpoints_of
 from .options import Options, merge_configs, require_thread, thread_of
 
 if TYPE_CHECKING:
-    from .._engine.journal import Journal
+    from .._journal.hook import Journal
     from .compiled import AnyGraph
 
 DEFAULT_LIMIT = 25
@@ -136,13 +136,14 @@ def child_run(
 def _called_index(graph: AnyGraph, given: Any, call: Call) -> int:
     if call.attempt.step.run.journal is None or graph.checkpointer is True:
         return call.next_child()
-    from .._engine.journal.children import child_index
+    from .._journal.children import child_index
 
     return child_index(call, graph._program, given)
 
 
 def _root_journal(graph: AnyGraph, run: Run, entry: Entry, options: Options) -> Journal:
-    from .._engine.journal import Journal, Store
+    from .._journal.hook import Journal
+    from .._journal.session import Store
 
     assert graph._saver is not None
     where = dict(run.config.get("configurable", ()))

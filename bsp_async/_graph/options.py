@@ -9,15 +9,15 @@ from typing import Any, Literal
 
 from .._engine.program import Program
 from .._engine.run import Hook
-from .._errors import (
+from .._langchain.wiring import merge_callbacks
+from .._types.errors import (
     ArgumentTypeError,
     InvalidArgumentError,
     InvalidGraphError,
     NotSupportedError,
     nearest,
 )
-from .._langchain.wiring import merge_callbacks
-from .._policies import one_of, positive_int
+from .._types.policies import one_of, positive_int
 
 Config = Mapping[str, Any]
 Names = Literal["*"] | Sequence[str] | None

@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from .._control import MISSING, Overwrite, ParentCommand
-from .._engine.events import output
 from .._engine.execute.call import Call
 from .._engine.execute.node import read_result
 from .._engine.loop import conduct
 from .._engine.program import Perform
 from .._engine.run import Attempt, Outcome
-from .._engine.wrote import writes_for_parent
+from .._features.streaming.modes import output
+from .._features.subgraphs.parent_writes import writes_for_parent
 from .._state.channels import Channels
 from .._state.isolation import looks_same
 from .._state.patches import Write
 from .._state.schema import ROOT
+from .._types.control import MISSING, Overwrite, ParentCommand
 from .launch import child_run
 from .options import Options
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
-from .._runtime import CURRENT
+from .._types.runtime import CURRENT
 
 Result = TypeVar("Result")
 

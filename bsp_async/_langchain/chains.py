@@ -11,16 +11,16 @@ from langchain_core.callbacks import (
     BaseCallbackManager,
 )
 
-from .._control import ParentCommand, Pause, Stop
-from .._engine.events import output, with_interrupts
 from .._engine.execute.call import Call
 from .._engine.program import Node, Perform
 from .._engine.run import Attempt, Hook, Outcome, Run
-from .._errors import NotSupportedError
+from .._features.streaming.modes import output, with_interrupts
 from .._state.isolation import own_items
 from .._state.patches import as_patch
 from .._state.schema import ROOT
 from .._state.views import lend_value
+from .._types.control import ParentCommand, Pause, Stop
+from .._types.errors import NotSupportedError
 from .tokens import Tokens
 
 _NOT_FAILURES = (Pause, Stop, ParentCommand)

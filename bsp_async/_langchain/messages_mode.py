@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from .._control import Overwrite
 from .._engine.execute.call import Call
-from .._engine.hold import Hold, holding
 from .._engine.program import Perform
 from .._engine.run import Attempt, Hook, Outcome, Run
-from .._messages import holds_dicts, id_of, is_message_object, is_shorthand
+from .._features.gate import Hold, holding
+from .._state.messages import holds_dicts, id_of, is_message_object, is_shorthand
 from .._state.views import fields_of
+from .._types.control import Overwrite
 
 NO_STREAM = frozenset({"nostream", "langsmith:nostream"})
 _HIDDEN = "langsmith:hidden"

@@ -7,9 +7,9 @@ from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
 
+from .._aio.portal import running_loop
 from .._engine.execute.call import Call
-from .._portal import running_loop
-from .._runtime import CURRENT
+from .._types.runtime import CURRENT
 from .messages_mode import NO_STREAM, MessagesMode, with_tags
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from .._engine.events import Events
 from .._engine.run import Hook, Run
-from .._errors import ArgumentTypeError
+from .._features.streaming.modes import Events
+from .._types.errors import ArgumentTypeError
 from .messages_mode import MessagesMode
 
 

@@ -8,11 +8,11 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from .._control import BadAnswer, GraphOutput, Interrupt, Pause, Status, Stop
+from .._aio.scope import waiter, wake
 from .._engine import run as engine
-from .._engine.events import output, with_interrupts
-from .._engine.tasks import waiter, wake
-from .._errors import ArgumentTypeError, InvalidArgumentError, RunCancelledError
+from .._features.streaming.modes import output, with_interrupts
+from .._types.control import BadAnswer, GraphOutput, Interrupt, Pause, Status, Stop
+from .._types.errors import ArgumentTypeError, InvalidArgumentError, RunCancelledError
 from .errors import RunStoppedError
 from .replay import Replay
 from .slots import Slots

@@ -9,15 +9,15 @@ from contextlib import suppress
 from inspect import isawaitable
 from typing import TYPE_CHECKING, Any
 
-from .._errors import (
+from .._graph.compiled import AnyGraph
+from .._graph.options import Config, Options, merge_configs, read_config
+from .._types.errors import (
     ArgumentTypeError,
     EmptyInputError,
     InvalidArgumentError,
     NoCheckpointerError,
     ThreadBusyError,
 )
-from .._graph.compiled import AnyGraph
-from .._graph.options import Config, Options, merge_configs, read_config
 from ..checkpoint import BaseCheckpointSaver, ThreadInfo
 from .errors import RunStoppedError
 from .handle import Run

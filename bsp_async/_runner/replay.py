@@ -9,9 +9,9 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Any
 
-from .._engine.stream import Buffer
-from .._engine.tasks import waiter, wake
-from .._portal import running_loop
+from .._aio.portal import running_loop
+from .._aio.scope import waiter, wake
+from .._features.streaming.buffer import Buffer
 from .errors import ReplayGapError
 
 _HELD_BY_LOOKAHEAD = 65_536

@@ -9,18 +9,18 @@ from contextvars import Context, copy_context
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
-from .._control import Stop
-from .._engine.breakpoints import Drain
-from .._engine.stream import Outlet
-from .._engine.tasks import to_completion, waiter, wake
-from .._errors import ArgumentTypeError, InvalidArgumentError
+from .._aio.portal import running_loop
+from .._aio.scope import to_completion, waiter, wake
+from .._features.breakpoints import Drain
+from .._features.streaming.buffer import Outlet
 from .._graph.compiled import AnyGraph, CompiledStateGraph, RunOptions
 from .._graph.driver import Driver
 from .._graph.options import Config, Options, read_modes
 from .._langchain.ambient import _variable as runnable_config
-from .._policies import positive_int, seconds
-from .._portal import running_loop
-from .._runtime import CURRENT
+from .._types.control import Stop
+from .._types.errors import ArgumentTypeError, InvalidArgumentError
+from .._types.policies import positive_int, seconds
+from .._types.runtime import CURRENT
 from .errors import RunnerClosedError, RunnerFullError
 from .handle import Gate, Run
 from .replay import Replay

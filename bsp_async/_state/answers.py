@@ -12,7 +12,7 @@ import typing_extensions
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import PydanticCustomError
 
-from .._errors import ArgumentTypeError
+from .._types.errors import ArgumentTypeError
 from .validation import InvalidAnswer, explain, problems
 
 __all__ = ["InvalidAnswer", "json_schema", "validate"]

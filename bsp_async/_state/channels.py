@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
-from .._errors import InvalidGraphError
+from .._types.errors import InvalidGraphError
 from .schema import ROOT, Field, Schema
 
 if TYPE_CHECKING:

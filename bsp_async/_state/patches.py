@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from .._control import MISSING, Overwrite
-from .._errors import InvalidUpdateError, listed
+from .._types.control import MISSING, Overwrite
+from .._types.errors import InvalidUpdateError, listed
 from .channels import Channels
 from .isolation import COPIERS, attributes, looks_same, own, same
 from .reducers import WriteRejected

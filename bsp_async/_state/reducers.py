@@ -11,7 +11,7 @@ from functools import lru_cache, reduce
 from types import CodeType, FunctionType
 from typing import Any, Literal
 
-from .._control import MISSING, Overwrite
+from .._types.control import MISSING, Overwrite
 from .isolation import COPIERS, attributes, own, own_nested, own_record
 
 _APPENDS = (operator.add, operator.concat, operator.iadd, operator.iconcat)

@@ -12,8 +12,8 @@ from functools import lru_cache, partial
 from types import NoneType, UnionType
 from typing import Annotated, Any, Final, Literal, NamedTuple, get_args, get_origin
 
-from .._errors import ArgumentTypeError, InvalidGraphError, NotSupportedError
-from .._runtime import Managed
+from .._types.errors import ArgumentTypeError, InvalidGraphError, NotSupportedError
+from .._types.runtime import Managed
 from .isolation import is_model
 from .reducers import Reducer
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError, field_validator, model_validator
 
-from .._control import MISSING
-from .._errors import InvalidResumeError, StateValidationError
+from .._types.control import MISSING
+from .._types.errors import InvalidResumeError, StateValidationError
 from .isolation import looks_same, own_items
 
 # The values that passed before. They are not validated again: a validator may change its value

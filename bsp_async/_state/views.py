@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .._control import MISSING
-from .._errors import ArgumentTypeError, listed
-from .._runtime import Managed
+from .._types.control import MISSING
+from .._types.errors import ArgumentTypeError, listed
+from .._types.runtime import Managed
 from .channels import Channels
 from .isolation import attributes, looks_same, own, own_items, own_nested, own_record, same
 from .schema import ROOT, Schema

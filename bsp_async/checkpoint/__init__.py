@@ -3,23 +3,16 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from bsp_async._not_offered import missing_name as _missing_name
-from bsp_async.checkpoint._base import BaseCheckpointSaver
-from bsp_async.checkpoint._lease import Lease
-from bsp_async.checkpoint._memory import InMemorySaver
-from bsp_async.checkpoint._rows import (
-    CheckpointRow,
-    RecordRow,
-    Stored,
-    ThreadInfo,
-    ThreadRow,
-    ThreadStatus,
-)
+from .._types.not_offered import missing_name as _missing_name
+from ._base import BaseCheckpointSaver
+from ._leases.lease import Lease
+from ._memory import InMemorySaver
+from ._rows import CheckpointRow, RecordRow, Stored, ThreadInfo, ThreadRow, ThreadStatus
 
 if TYPE_CHECKING:
-    from bsp_async.checkpoint._conformance import SaverConformance
-    from bsp_async.checkpoint._postgres import PostgresSaver
-    from bsp_async.checkpoint._sqlite import SqliteSaver
+    from ._conformance import SaverConformance
+    from ._postgres.saver import PostgresSaver
+    from ._sqlite.saver import SqliteSaver
 
 __all__ = [
     "BaseCheckpointSaver",
@@ -36,7 +29,11 @@ __all__ = [
     "ThreadStatus",
 ]
 
-_LAZY = {"PostgresSaver": "_postgres", "SaverConformance": "_conformance", "SqliteSaver": "_sqlite"}
+_LAZY = {
+    "PostgresSaver": "_postgres.saver",
+    "SaverConformance": "_conformance",
+    "SqliteSaver": "_sqlite.saver",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -14,20 +14,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from typing import Any, Self, cast, get_args
 
-from bsp_async._errors import ArgumentTypeError, InvalidArgumentError, nearest
-from bsp_async.checkpoint import _holder
-from bsp_async.checkpoint._codec import Codec
-from bsp_async.checkpoint._keeper import Keeper, in_thread
-from bsp_async.checkpoint._lease import Lease, Turns, busy
-from bsp_async.checkpoint._rows import (
-    CheckpointRow,
-    RecordRow,
-    Stored,
-    ThreadInfo,
-    ThreadRow,
-    ThreadStatus,
-    describe,
-)
+from .._types.errors import ArgumentTypeError, InvalidArgumentError, nearest
+from ._codec.codec import Codec
+from ._leases import holder
+from ._leases.lease import Lease, Turns, busy
+from ._leases.renewer import Keeper, in_thread
+from ._rows import CheckpointRow, RecordRow, Stored, ThreadInfo, ThreadRow, ThreadStatus, describe
 
 __all__ = [
     "BaseCheckpointSaver",
@@ -234,14 +226,14 @@ class BaseCheckpointSaver(ABC):
             self._cleanups.add(cleanup)
             cleanup.add_done_callback(self._cleanups.discard)
         else:
-            _holder.abandoned.append(lease.token)
+            holder.abandoned.append(lease.token)
             self._turns.leave(lease)
 
     async def _release_late(self, lease: Lease, status: ThreadStatus | None) -> None:
         try:
             await self.release_thread(lease, status)
         except Exception:
-            _holder.abandoned.append(lease.token)
+            holder.abandoned.append(lease.token)
         finally:
             self._turns.leave(lease)
 
@@ -305,7 +297,7 @@ class BaseCheckpointSaver(ABC):
 
     async def aprune(self, thread_id: str, *, keep: int = 1) -> None:
         """Drop all but the newest `keep` checkpoints. `ThreadBusyError` while a run holds it."""
-        from bsp_async.checkpoint._prune import survivors
+        from ._prune import survivors
 
         check_count("keep", keep, 1)
         lease = await self.acquire(thread_id)
@@ -366,7 +358,7 @@ class BaseCheckpointSaver(ABC):
 def _status(row: ThreadRow) -> ThreadStatus:
     if row.token is None:
         return row.status or "stopped"
-    return "stopped" if row.lapsed or _holder.is_dead(row.holder or "", row.token) else "running"
+    return "stopped" if row.lapsed or holder.is_dead(row.holder or "", row.token) else "running"
 
 
 def check_seconds(name: str, value: object) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-from bsp_async._errors import CheckpointError
+from .._types.errors import CheckpointError
 
 
 class Job:

@@ -10,9 +10,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from heapq import nsmallest
 from typing import Any
 
-from bsp_async.checkpoint._base import BaseCheckpointSaver
-from bsp_async.checkpoint._lease import Lease, lost
-from bsp_async.checkpoint._rows import CheckpointRow, RecordRow, Stored, ThreadRow, ThreadStatus
+from ._base import BaseCheckpointSaver
+from ._leases.lease import Lease, lost
+from ._rows import CheckpointRow, RecordRow, Stored, ThreadRow, ThreadStatus
 
 
 class _Namespace:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from bsp_async.checkpoint._base import BaseCheckpointSaver
-from bsp_async.checkpoint._chain import open_row, read_body, refill, replay
-from bsp_async.checkpoint._codec import Codec
-from bsp_async.checkpoint._lease import Lease, lost
-from bsp_async.checkpoint._rows import CheckpointRow
+from ._base import BaseCheckpointSaver
+from ._codec.chain import open_row, read_body, refill, replay
+from ._codec.codec import Codec
+from ._leases.lease import Lease, lost
+from ._rows import CheckpointRow
 
 
 async def survivors(saver: BaseCheckpointSaver, lease: Lease, keep: int) -> list[CheckpointRow]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Literal, NamedTuple
 
-from bsp_async._errors import CheckpointError
+from .._types.errors import CheckpointError
 
 ThreadStatus = Literal["running", "interrupted", "failed", "cancelled", "stopped", "done"]
 

@@ -12,11 +12,11 @@ from collections.abc import Mapping, Sequence
 from hashlib import sha256
 from typing import Any, NamedTuple
 
-from bsp_async._errors import CheckpointError
-from bsp_async.checkpoint._base import BaseCheckpointSaver
-from bsp_async.checkpoint._codec import FORMAT_VERSION, damaged
-from bsp_async.checkpoint._lease import Lease, lost
-from bsp_async.checkpoint._rows import CheckpointRow, RecordRow, Stored, ThreadRow, ThreadStatus
+from .._types.errors import CheckpointError
+from ._base import BaseCheckpointSaver
+from ._codec.codec import FORMAT_VERSION, damaged
+from ._leases.lease import Lease, lost
+from ._rows import CheckpointRow, RecordRow, Stored, ThreadRow, ThreadStatus
 
 _LONGEST_KEY = 200
 THREAD_COLUMNS = (

@@ -13,8 +13,8 @@ from contextvars import Context
 from itertools import count
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .._errors import ArgumentTypeError, InvalidArgumentError
-from ._dask_line import DaskLine, listen
+from .._types.errors import ArgumentTypeError, InvalidArgumentError
+from ._dask_channel import DaskLine, listen
 from ._pickling import dumps, loads
 from ._protocol import Shared, WorkerLostError
 

@@ -27,9 +27,9 @@ from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any, NamedTuple, Self
 
-from .._errors import InvalidArgumentError
-from .._policies import positive_int
-from ._line import start_thread
+from .._types.errors import InvalidArgumentError
+from .._types.policies import positive_int
+from ._back_channel import start_thread
 from ._pickling import dumps, loads
 from ._protocol import Shared, Stoppable, WorkerLostError
 from ._spool import Spooled, Ticket, spool, spool_once, when_collected

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, Protocol, runtime_checkable
 
-from .._errors import GraphError
+from .._types.errors import GraphError
 
 
 @runtime_checkable

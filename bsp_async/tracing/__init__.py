@@ -1,6 +1,6 @@
 """Ways to watch a run. See docs/tracing.md."""
 
-from .._observer import (
+from .._types.observer import (
     AttemptEnded,
     AttemptInfo,
     AttemptStarted,

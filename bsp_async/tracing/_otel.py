@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from .. import _observer as o
+from .._types import observer as o
 
 if TYPE_CHECKING:
     from opentelemetry.metrics import MeterProvider

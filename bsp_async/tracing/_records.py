@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from .. import _observer as o
-from .._control import Interrupt
+from .._types import observer as o
+from .._types.control import Interrupt
 from ._text import brief, failure
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import Any
 
-from .._topology import START
+from .._types.topology import START
 
 _LONGEST = 4000
 

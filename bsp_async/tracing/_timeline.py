@@ -6,8 +6,8 @@ import os
 from html import escape
 from pathlib import Path
 
-from .._errors import ArgumentTypeError
-from .._observer import Event
+from .._types.errors import ArgumentTypeError
+from .._types.observer import Event
 from ._records import Recorder
 from ._table import table
 

@@ -12,11 +12,11 @@ from pydantic import Field, PlainValidator, StrictBool, TypeAdapter, ValidationE
 from pydantic_core import from_json
 from starlette.requests import ClientDisconnect, Request
 
-from .._control import MISSING, Interrupt
 from .._graph.compiled import AnyGraph
 from .._state import answers
 from .._state.reducers import Reducer, as_overwrite
 from .._state.schema import ROOT
+from .._types.control import MISSING, Interrupt
 from ._problems import Problem, from_validation, invalid, invalid_fields
 from ._types import CLOSED, Translator, declared, record
 

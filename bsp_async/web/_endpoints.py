@@ -12,9 +12,9 @@ from uuid import uuid4
 from starlette.requests import Request
 from starlette.responses import Response
 
-from .._control import MISSING
-from .._errors import RunCancelledError
 from .._runner import Run
+from .._types.control import MISSING
+from .._types.errors import RunCancelledError
 from ._body import Order, OrderReader
 from ._exposure import encode
 from ._follow import Follower

@@ -12,13 +12,13 @@ from typing import Any, Literal
 from pydantic import TypeAdapter
 from pydantic_core import to_json
 
-from .._control import INTERRUPT, Interrupt, Overwrite, StateSnapshot
-from .._engine.events import output
 from .._engine.run import Run
-from .._errors import ArgumentTypeError, InvalidArgumentError, nearest
+from .._features.streaming.modes import output
 from .._graph.compiled import AnyGraph
 from .._state.isolation import attributes
 from .._state.schema import ROOT
+from .._types.control import INTERRUPT, Interrupt, Overwrite, StateSnapshot
+from .._types.errors import ArgumentTypeError, InvalidArgumentError, nearest
 from ._types import JSON, Translator, declared, record
 
 Expose = Collection[str] | Literal["*"]

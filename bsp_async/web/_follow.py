@@ -13,8 +13,8 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 
-from .._control import StateSnapshot
 from .._runner import ReplayGapError
+from .._types.control import StateSnapshot
 from ._exposure import Exposure
 from ._problems import Problem, log
 from ._served import Served, end_id

@@ -7,9 +7,9 @@ from typing import Any, Literal, Required
 
 from pydantic import BaseModel
 
-from .._control import Status
 from .._graph.compiled import AnyGraph
 from .._state.schema import ROOT
+from .._types.control import Status
 from ._endpoints import DEFAULT_PAGE, MAX_ID_LENGTH, MAX_PAGE
 from ._exposure import Exposure
 from ._problems import CODES

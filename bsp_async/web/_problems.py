@@ -10,7 +10,8 @@ from pydantic import ValidationError
 from pydantic_core import to_json
 from starlette.responses import Response
 
-from .._errors import (
+from .._runner import RunnerClosedError, RunnerFullError, RunStoppedError
+from .._types.errors import (
     EmptyInputError,
     InvalidResumeError,
     InvalidRouteError,
@@ -18,7 +19,6 @@ from .._errors import (
     StateValidationError,
     ThreadBusyError,
 )
-from .._runner import RunnerClosedError, RunnerFullError, RunStoppedError
 
 log = logging.getLogger("bsp_async.web")
 

@@ -12,12 +12,12 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from .._errors import ArgumentTypeError, InvalidArgumentError
 from .._graph.compiled import AnyGraph
 from .._graph.options import Durability, StreamMode, read_modes
-from .._policies import positive_int, seconds
 from .._runner import Runner
 from .._runner.runner import check_graph
+from .._types.errors import ArgumentTypeError, InvalidArgumentError
+from .._types.policies import positive_int, seconds
 from ..checkpoint import ThreadInfo
 from ._body import OrderReader
 from ._endpoints import CONTEXT, OWNER, Endpoints

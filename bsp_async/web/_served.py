@@ -8,10 +8,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from .._control import Interrupt
 from .._engine.run import digest
 from .._runner import Run
 from .._runner.replay import Replay
+from .._types.control import Interrupt
 from ._exposure import Exposure, encode, questions
 from ._problems import Problem, from_validation, log
 from ._sse import chunk_frame, frame, framed, with_id

@@ -8,15 +8,15 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from .._control import MISSING, Command
-from .._engine.stream import Outlet
-from .._engine.tasks import Scope
-from .._errors import GraphError
+from .._aio.scope import Scope
+from .._features.streaming.buffer import Outlet
 from .._graph.compiled import AnyGraph
 from .._graph.launch import _context as read_context
 from .._graph.options import Options
 from .._runner import Run, Runner
 from .._runner.recovery import Recovery
+from .._types.control import MISSING, Command
+from .._types.errors import GraphError
 from ..checkpoint import ThreadInfo
 from ._body import Order, check_answer
 from ._exposure import Exposure

@@ -11,13 +11,13 @@ from sse_starlette.sse import EventSourceResponse, SendTimeoutError
 from starlette.background import BackgroundTask
 from starlette.types import Receive, Scope, Send
 
-from .._control import BadAnswer, Pause
 from .._engine.program import Program
 from .._engine.run import Run
-from .._errors import ArgumentTypeError, RunCancelledError
 from .._graph.compiled import AnyGraph
 from .._graph.driver import AsyncStream
-from .._policies import seconds
+from .._types.control import BadAnswer, Pause
+from .._types.errors import ArgumentTypeError, RunCancelledError
+from .._types.policies import seconds
 from ._exposure import Expose, Exposure, encode, questions
 from ._problems import Problem, from_validation, log, refusal
 from ._server import drop_connection

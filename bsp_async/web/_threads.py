@@ -5,11 +5,11 @@ from __future__ import annotations
 import asyncio
 from typing import Any
 
-from .._control import StateSnapshot
-from .._engine.tasks import to_completion
-from .._errors import ThreadBusyError
+from .._aio.scope import to_completion
 from .._graph.compiled import AnyGraph
 from .._runner.recovery import settle
+from .._types.control import StateSnapshot
+from .._types.errors import ThreadBusyError
 from ..checkpoint import ThreadInfo
 from ._problems import Problem
 

@@ -3,7 +3,7 @@
 import random
 from itertools import pairwise
 
-from bsp_async._topology import END, START, Choice, ListEdge, Topology
+from bsp_async._types.topology import END, START, Choice, ListEdge, Topology
 
 _ENDS = {"START": START, "END": END}
 

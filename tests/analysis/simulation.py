@@ -2,7 +2,7 @@
 
 from itertools import product
 
-from bsp_async._topology import END, START
+from bsp_async._types.topology import END, START
 
 
 def declared_successors(topology, node):

@@ -4,7 +4,7 @@ import re
 import pytest
 
 from bsp_async._graph.drawing import GraphDrawing
-from bsp_async._topology import START, Choice, Topology
+from bsp_async._types.topology import START, Choice, Topology
 
 from .shapes import shape
 

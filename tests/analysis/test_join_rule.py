@@ -5,7 +5,7 @@ from itertools import pairwise
 import pytest
 
 from bsp_async._engine.joins import JoinRule
-from bsp_async._topology import START, Choice, Topology
+from bsp_async._types.topology import START, Choice, Topology
 
 from .shapes import inside_a_loop, random_acyclic, shape
 from .simulation import can_reach, every_run, repeated, unreached_joins

@@ -1,7 +1,7 @@
 import re
 import sys
 
-from bsp_async._portal import run_sync
+from bsp_async._aio.portal import run_sync
 from bsp_async.checkpoint import SqliteSaver
 
 

@@ -26,7 +26,7 @@ from bsp_async import (
     interrupt,
 )
 from bsp_async.checkpoint import InMemorySaver
-from bsp_async.checkpoint._codec import Codec
+from bsp_async.checkpoint._codec.codec import Codec
 from tests.durable.kit import asks, check_examples, history, sketch
 from tests.storage.values import Colour, Frozen, Inner, Outer, Point, shape
 

@@ -6,9 +6,9 @@ import resource
 import sys
 
 from bsp_async import checkpoint
-from bsp_async._errors import CheckpointError, LeaseLostError
-from bsp_async.checkpoint._chain import Appended, Chain, restore
-from bsp_async.checkpoint._codec import Codec
+from bsp_async._types.errors import CheckpointError, LeaseLostError
+from bsp_async.checkpoint._codec.chain import Appended, Chain, restore
+from bsp_async.checkpoint._codec.codec import Codec
 
 codec = Codec()
 

@@ -11,8 +11,8 @@ from typing import Annotated, Generic, Literal, NamedTuple, NewType, NotRequired
 import pydantic
 import pytest
 
-from bsp_async._errors import SerializationError
-from bsp_async.checkpoint._codec import Codec
+from bsp_async._types.errors import SerializationError
+from bsp_async.checkpoint._codec.codec import Codec
 from tests.storage.values import Colour, Frozen, Inner, Outer, Point, shape
 
 T = TypeVar("T")
@@ -147,7 +147,7 @@ def test_two_classes_of_one_name_are_never_mixed_up():
 
 SCRIPT = """
 import dataclasses, sys
-from bsp_async.checkpoint._codec import Codec
+from bsp_async.checkpoint._codec.codec import Codec
 
 @dataclasses.dataclass
 class Order:

@@ -10,10 +10,10 @@ import pydantic
 import pytest
 from hypothesis import given, settings
 
-from bsp_async._errors import SerializationError
-from bsp_async.checkpoint import _codec
-from bsp_async.checkpoint._codec import MAX_DEPTH, Codec, seal
-from bsp_async.checkpoint._standard import Tag
+from bsp_async._types.errors import SerializationError
+from bsp_async.checkpoint._codec import codec as _codec
+from bsp_async.checkpoint._codec.codec import MAX_DEPTH, Codec, seal
+from bsp_async.checkpoint._codec.standard import Tag
 from tests.storage.values import TYPES, Colour, Frozen, Inner, Outer, Point, shape, thorough, values
 
 codec = Codec(TYPES)

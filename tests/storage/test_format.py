@@ -9,8 +9,8 @@ from uuid import UUID
 from zoneinfo import ZoneInfo
 
 from bsp_async.checkpoint import CheckpointRow
-from bsp_async.checkpoint._chain import restore
-from bsp_async.checkpoint._codec import Codec
+from bsp_async.checkpoint._codec.chain import restore
+from bsp_async.checkpoint._codec.codec import Codec
 from tests.storage.values import TYPES, Colour, Frozen, Inner, Outer, Point, shape
 
 EXPECTED = {

@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from bsp_async._errors import (
+from bsp_async._types.errors import (
     ArgumentTypeError,
     CheckpointError,
     InvalidArgumentError,

@@ -5,9 +5,9 @@ from contextlib import asynccontextmanager, suppress
 import asyncpg
 import pytest
 
-from bsp_async._errors import CheckpointError
+from bsp_async._types.errors import CheckpointError
 from bsp_async.checkpoint import CheckpointRow, PostgresSaver, RecordRow
-from bsp_async.checkpoint._postgres_schema import CHANGE, change_arguments
+from bsp_async.checkpoint._postgres.schema import CHANGE, change_arguments
 from bsp_async.checkpoint._sql import _net_effect
 from tests.storage.stores import append, read_log
 

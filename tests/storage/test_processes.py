@@ -12,8 +12,8 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from bsp_async._errors import ThreadBusyError
-from bsp_async.checkpoint import _holder
+from bsp_async._types.errors import ThreadBusyError
+from bsp_async.checkpoint._leases import holder as _holder
 from tests.storage import stores
 from tests.storage.stores import append, open_saver, read_log
 

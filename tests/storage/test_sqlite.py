@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from bsp_async._errors import CheckpointError, SerializationError
+from bsp_async._types.errors import CheckpointError, SerializationError
 from bsp_async.checkpoint import SqliteSaver, _sqlite_schema
 from tests.storage import stores
 from tests.storage.stores import append, read_log

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from bsp_async._engine.permits import Permits
+from bsp_async._features.limits import Permits
 
 
 @pytest.fixture(autouse=True)

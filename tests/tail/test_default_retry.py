@@ -10,7 +10,7 @@ import httpx
 import pytest
 
 from bsp_async import NodeTimeoutError, RetryPolicy
-from bsp_async._engine.execute.retry import backoff
+from bsp_async._features.retry import backoff
 
 from .kit import AT_ONCE, alone, attempt, raises
 

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from bsp_async import END, START, Command, HedgePolicy, NodeTimeoutError, StateGraph, interrupt
-from bsp_async._engine.permits import Permits
+from bsp_async._features.limits import Permits
 from bsp_async.checkpoint import InMemorySaver
 from tests.engine.kit import chunks_of, forever, logs, turns, until
 

@@ -9,15 +9,15 @@ from inspect import isawaitable, iscoroutine
 from time import monotonic
 from typing import Any
 
-from ..._control import Pause, Signal
-from ..._errors import NodeCancelledError
-from ..._portal import running_loop
-from ..._runtime import CURRENT, ExecutionInfo, Runtime, StreamWriter
-from ..._threads import Job
-from ..ledger import ledger_of
+from ..._aio.portal import running_loop
+from ..._aio.scope import Scope
+from ..._aio.threads import Job
+from ..._features.once import ledger_of
+from ..._types.control import Pause, Signal
+from ..._types.errors import NodeCancelledError
+from ..._types.runtime import CURRENT, ExecutionInfo, Runtime, StreamWriter
 from ..program import Action, Task
 from ..run import Attempt, Run, Step, digest
-from ..tasks import Scope
 
 _USUAL = frozenset({dict, str, list, type(None)})  # results that need no slow `isawaitable`
 _QUESTION = "the value of an interrupt()"

@@ -5,8 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ..._control import MISSING, Command, ParentCommand, Send
-from ..._errors import (
+from ..._state.isolation import SCALARS, own
+from ..._state.patches import Loan, Write, maybe_doubled, writes_of
+from ..._state.reducers import as_overwrite
+from ..._state.views import edited, fields_of, lend_value
+from ..._types.control import MISSING, Command, ParentCommand, Send
+from ..._types.errors import (
     GraphWarning,
     InvalidUpdateError,
     StateMutationWarning,
@@ -14,11 +18,7 @@ from ..._errors import (
     listed,
     nearest,
 )
-from ..._not_offered import refuse_langgraph
-from ..._state.isolation import SCALARS, own
-from ..._state.patches import Loan, Write, maybe_doubled, writes_of
-from ..._state.reducers import as_overwrite
-from ..._state.views import edited, fields_of, lend_value
+from ..._types.not_offered import refuse_langgraph
 from ..program import Action
 from ..run import Attempt, Outcome, Run
 from .call import Call, invoke

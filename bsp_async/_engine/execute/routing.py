@@ -8,16 +8,16 @@ from enum import Enum
 from time import perf_counter
 from typing import Any
 
-from ..._control import Command, Send
-from ..._errors import InvalidRouteError, StateMutationWarning, listed, nearest
-from ..._not_offered import refuse_langgraph
-from ..._policies import as_timeout
+from ..._aio.scope import WIDE
 from ..._state.views import edited
-from ..._topology import END
+from ..._types.control import Command, Send
+from ..._types.errors import InvalidRouteError, StateMutationWarning, listed, nearest
+from ..._types.not_offered import refuse_langgraph
+from ..._types.policies import as_timeout
+from ..._types.topology import END
 from ..barrier import preview
 from ..program import Action, Perform, Router, Task
 from ..run import Attempt, Outcome, digest
-from ..tasks import WIDE
 from .call import Call, invoke
 
 _BLOCKING = 0.005

@@ -8,12 +8,12 @@ from contextvars import copy_context
 from types import coroutine
 from typing import Any
 
-from ..._control import Pause, Signal, Stop
+from ..._aio.scope import Scope, carry_on, log_unraised
+from ..._features.layers import own_layers
+from ..._types.control import Pause, Signal, Stop
 from ..program import Task
 from ..run import Attempt, Outcome, Step, WriteBuffer
-from ..tasks import Scope, carry_on, log_unraised
 from .call import stray_cancellation
-from .layers import own_layers
 from .wide import gather_in_slices
 
 # Tasks that start together all run in one turn of the loop, so this bounds the turn.

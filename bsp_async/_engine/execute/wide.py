@@ -9,9 +9,9 @@ from functools import reduce
 from operator import iadd
 from typing import Any
 
+from ..._aio.scope import WIDE, Pacer
 from ..program import Plan
 from ..run import Outcome, Step, WriteBuffer
-from ..tasks import WIDE, Pacer
 
 
 class _WideBuffer(WriteBuffer):

@@ -10,9 +10,9 @@ from collections.abc import Collection, Iterable, Iterator
 from itertools import combinations, islice
 from typing import NamedTuple
 
-from bsp_async._engine.joins import JoinRule
-from bsp_async._flow import Flow, cut_loops, postorder, reverse
-from bsp_async._topology import END, START, Topology
+from ..._engine.flow import Flow, cut_loops, postorder, reverse
+from ..._engine.joins import JoinRule
+from ..._types.topology import END, START, Topology
 
 
 class Superstep(NamedTuple):

@@ -15,8 +15,8 @@ from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
-from bsp_async._graph.analysis.timing import LOOP_STEPS, Timing
-from bsp_async._topology import Topology
+from ..._types.topology import Topology
+from .timing import LOOP_STEPS, Timing
 
 # The search stops after this many moves, so that no graph can make `compile` quadratic.
 _MOVES_PER_GRAPH = 100_000

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from bsp_async._flow import Dominators, Flow, cut_loops, reverse
-from bsp_async._topology import Topology
+from ..._engine.flow import Dominators, Flow, cut_loops, reverse
+from ..._types.topology import Topology
 
 # Stand-ins for waits of unknown length. A loop can outlast any path, and a deferred node waits
 # for every loop.

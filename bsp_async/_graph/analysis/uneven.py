@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from bsp_async._topology import END, START, Topology
+from ..._types.topology import END, START, Topology
 
 if TYPE_CHECKING:
-    from bsp_async._graph.analysis.meetings import Meeting, Path
+    from .meetings import Meeting, Path
 
 _NAMES_AT_EACH_END = 5
 
@@ -18,7 +18,7 @@ def uneven_joins(topology: Topology) -> list[str]:
     if not _has_fork(topology) or _is_layered(topology):
         return []
     # Most graphs never get here, so they do not pay for the import.
-    from bsp_async._graph.analysis.meetings import uneven_meetings
+    from .meetings import uneven_meetings
 
     return [_describe(meeting) for meeting in uneven_meetings(topology)]
 

@@ -1,8 +1,8 @@
 """The tests that every saver must pass."""
 
-from bsp_async.checkpoint._conformance.leases import LeaseChecks
-from bsp_async.checkpoint._conformance.rows import RowChecks
-from bsp_async.checkpoint._conformance.upkeep import UpkeepChecks
+from .leases import LeaseChecks
+from .rows import RowChecks
+from .upkeep import UpkeepChecks
 
 
 class SaverConformance(LeaseChecks, RowChecks, UpkeepChecks):

@@ -9,8 +9,8 @@ import reprlib
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
-from bsp_async.checkpoint._base import BaseCheckpointSaver
-from bsp_async.checkpoint._rows import CheckpointRow, ThreadInfo
+from .._base import BaseCheckpointSaver
+from .._rows import CheckpointRow, ThreadInfo
 
 Saver = BaseCheckpointSaver
 ODD_TEXTS = ["", "a\0b", "\ud800", "é\\x00'\"%_", "🙂|:", "x" * 20_000, "x" * 20_000 + "y"]

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import asyncio
 
-from bsp_async._errors import LeaseLostError, ThreadBusyError
-from bsp_async.checkpoint._conformance.checks import Saver, check, ids, info, refused, row, same
-from bsp_async.checkpoint._lease import Lease
+from ..._types.errors import LeaseLostError, ThreadBusyError
+from .._leases.lease import Lease
+from .checks import Saver, check, ids, info, refused, row, same
 
 
 class LeaseChecks:

@@ -4,17 +4,8 @@ from __future__ import annotations
 
 import asyncio
 
-from bsp_async.checkpoint._conformance.checks import (
-    ODD_TEXTS,
-    Saver,
-    check,
-    ids,
-    info,
-    records,
-    row,
-    same,
-)
-from bsp_async.checkpoint._rows import CheckpointRow, RecordRow, Stored
+from .._rows import CheckpointRow, RecordRow, Stored
+from .checks import ODD_TEXTS, Saver, check, ids, info, records, row, same
 
 
 async def _write(saver: Saver, thread: str, *rows: CheckpointRow | RecordRow) -> None:

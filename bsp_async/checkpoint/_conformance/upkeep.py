@@ -4,21 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from bsp_async._errors import ThreadBusyError
-from bsp_async.checkpoint._chain import Appended, Chain, history, restore
-from bsp_async.checkpoint._codec import Codec
-from bsp_async.checkpoint._conformance.checks import (
-    ODD_TEXTS,
-    Saver,
-    check,
-    ids,
-    info,
-    records,
-    refused,
-    row,
-    same,
-)
-from bsp_async.checkpoint._rows import RecordRow
+from ..._types.errors import ThreadBusyError
+from .._codec.chain import Appended, Chain, history, restore
+from .._codec.codec import Codec
+from .._rows import RecordRow
+from .checks import ODD_TEXTS, Saver, check, ids, info, records, refused, row, same
 
 _codec = Codec()
 

@@ -1,0 +1,182 @@
+"""Our own worker threads, so that sync nodes neither wait for the host's pool nor fill it."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import copy_context
+from typing import Any
+
+from .._types.policies import positive_int
+
+_LIMIT_VARIABLE = "BSP_ASYNC_MAX_THREADS"
+_IDLE_SECONDS = 30
+
+
+class Job:
+    """One call on a worker thread. Everything but `run` belongs to the event loop."""
+
+    def __init__(self, fn: Callable[[], Any]) -> None:
+        self._fn = fn
+        self._context = copy_context()
+        self._loop = asyncio.get_running_loop()
+        self._claim = threading.Lock()
+        self._ended: asyncio.Future[None] | None = None
+        self._is_done = False
+        self._on_end: Callable[[], None] | None = None
+        self._value: Any = None
+        self._error: BaseException | None = None
+        _pool.submit(self)
+
+    def run(self) -> None:
+        if self._claim.acquire(blocking=False):
+            try:
+                self._value = self._context.run(self._fn)
+            except BaseException as error:
+                self._error = error
+
+    def report(self) -> None:
+        with suppress(RuntimeError):  # the loop closed while an abandoned call ran on
+            self._loop.call_soon_threadsafe(self._end)
+
+    def when_done(self, callback: Callable[[], None]) -> None:
+        if self._is_done:
+            callback()
+        else:
+            self._on_end = callback
+
+    def _end(self) -> None:
+        self._is_done = True
+        if self._on_end is not None:
+            self._on_end()
+        if self._ended is not None and not self._ended.done():
+            self._ended.set_result(None)
+
+    def withdraw(self) -> bool:
+        """Keep the call from starting. False if it has started."""
+        return self._claim.acquire(blocking=False)
+
+    def abandon(self) -> None:
+        if self._ended is not None:
+            self._ended.cancel()
+
+    async def result(self) -> Any:
+        """May be awaited again after a cancellation."""
+        if not self._is_done:
+            self._ended = self._loop.create_future()
+            await self._ended
+        if self._error is not None:
+            raise self._error
+        return self._value
+
+
+class _Worker(threading.Thread):
+    def __init__(self, pool: _Pool, job: Job) -> None:
+        super().__init__(name="bsp_async worker", daemon=True)
+        self.pool = pool
+        self.job: Job | None = job
+        self.wake = threading.Lock()
+        self.wake.acquire()
+
+    def run(self) -> None:
+        self.pool.started()
+        while self.job is not None:
+            job, self.job = self.job, None
+            job.run()
+            self.pool.finished(self)  # before the report, so that the next node finds us idle
+            job.report()
+            del job
+            if not self.wake.acquire(timeout=_IDLE_SECONDS) and not self.pool.retire(self):
+                self.wake.acquire()
+
+
+class _Pool:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._backlog: deque[Job] = deque()
+        self._idle: list[_Worker] = []
+        self._busy = 0
+        self._limit = 0
+        self._is_starting = False
+
+    def submit(self, job: Job) -> None:
+        if not self._limit:
+            text = os.environ.get(_LIMIT_VARIABLE, "256")
+            self._limit = positive_int(_LIMIT_VARIABLE, int(text) if text.isdecimal() else text)
+        with self._lock:
+            self._backlog.append(job)
+            self._dispatch()
+
+    def started(self) -> None:
+        with self._lock:
+            self._is_starting = False
+            self._dispatch()
+
+    def finished(self, worker: _Worker) -> None:
+        with self._lock:
+            self._busy -= 1
+            self._idle.append(worker)
+            self._dispatch()
+
+    def retire(self, worker: _Worker) -> bool:
+        with self._lock:
+            if is_idle := worker in self._idle:
+                self._idle.remove(worker)
+            return is_idle
+
+    def count(self, change: int) -> None:
+        with self._lock:
+            self._busy += change
+            self._dispatch()
+
+    def _dispatch(self) -> None:
+        while self._backlog and self._busy < self._limit:
+            if self._idle:
+                worker = self._idle.pop()
+                worker.job = self._backlog.popleft()
+                worker.wake.release()
+            elif self._is_starting:
+                return  # each new thread starts the next, so the event loop pays for only one
+            else:
+                try:
+                    _Worker(self, self._backlog[0]).start()
+                except RuntimeError:  # the system has no thread to give
+                    if not self._busy:
+                        self._backlog.pop()
+                        raise
+                    return
+                self._backlog.popleft()
+                self._is_starting = True
+            self._busy += 1
+
+
+def is_worker() -> bool:
+    return isinstance(threading.current_thread(), _Worker)
+
+
+@contextmanager
+def not_counted() -> Iterator[None]:
+    """Free a worker's place while it waits on other work, which may need a thread itself."""
+    worker = threading.current_thread()
+    if not isinstance(worker, _Worker):
+        yield
+        return
+    worker.pool.count(-1)
+    try:
+        yield
+    finally:
+        worker.pool.count(+1)
+
+
+def _reset() -> None:
+    global _pool
+    _pool = _Pool()
+
+
+_pool = _Pool()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_reset)

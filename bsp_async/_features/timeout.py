@@ -1,0 +1,88 @@
+"""A deadline for one attempt."""
+
+from __future__ import annotations
+
+import asyncio
+from math import inf
+from time import monotonic
+from typing import cast
+
+from .._aio.scope import Scope
+from .._engine.program import Perform
+from .._engine.run import Attempt, Outcome
+from .._types.control import Signal
+from .._types.errors import GraphWarning, NodeTimeoutError
+from .._types.policies import TimeoutPolicy
+from .gate import unhindered_since
+
+
+def with_timeout(default: TimeoutPolicy, perform: Perform) -> Perform:
+    async def bounded(attempt: Attempt) -> Outcome:
+        scope = Scope(attempt.scope)
+        inner = attempt.within(scope)
+        clock = _Clock(attempt.task.timeout or default, inner)
+
+        async def timed() -> Outcome:
+            clock.start()
+            try:
+                return await perform(inner)
+            finally:
+                clock.stop()
+
+        try:
+            outcome = await scope.result(scope.spawn(timed()))
+        except (Exception, asyncio.CancelledError, Signal) as error:
+            if clock.expired is None or attempt.scope.cancelled or isinstance(error, GraphWarning):
+                raise
+            clock.expired.__cause__ = error  # whose traceback shows where the node was waiting
+        else:
+            if clock.expired is None:
+                return outcome
+        # Raised out here: with a cancellation as its context, it would pass for a sibling's doing.
+        raise asyncio.CancelledError if attempt.scope.cancelled else clock.expired
+
+    return bounded
+
+
+class _Clock:
+    def __init__(self, policy: TimeoutPolicy, attempt: Attempt) -> None:
+        self.attempt = attempt
+        self.run_timeout = cast(float | None, policy.run_timeout)
+        self.idle_timeout = cast(float | None, policy.idle_timeout)
+        self.expired: NodeTimeoutError | None = None
+        self.last_beat = attempt.last_beat = [0.0]
+        attempt.beats_on_write = policy.refresh_on == "auto"
+
+    def start(self) -> None:
+        self.started = self.last_beat[0] = monotonic()
+        self._wait(min(self.run_timeout or inf, self.idle_timeout or inf))
+
+    def stop(self) -> None:
+        self.timer.cancel()
+        self._time_left()  # a node that blocked the loop got past its deadline unseen
+
+    def _tick(self) -> None:
+        left = self._time_left()
+        if self.expired is None:
+            self._wait(left)
+        else:
+            self.attempt.scope.cancel(abandon=True)
+
+    def _wait(self, seconds: float) -> None:
+        # uvloop counts in milliseconds, and would run a shorter wait at once.
+        self.timer = asyncio.get_running_loop().call_later(max(seconds, 0.001), self._tick)
+
+    def _time_left(self) -> float:
+        started, now = unhindered_since(self.attempt.hold, self.started), monotonic()
+        run_left = started + (self.run_timeout or inf) - now
+        idle_left = max(started, self.last_beat[0]) + (self.idle_timeout or inf) - now
+        if min(run_left, idle_left) <= 0 and self.expired is None:
+            self.expired = NodeTimeoutError(
+                self.attempt.task.node.name,
+                "run" if run_left <= idle_left else "idle",
+                now - started,
+                self.run_timeout,
+                self.idle_timeout,
+                self.attempt.step.number,
+            )
+        return min(run_left, idle_left)

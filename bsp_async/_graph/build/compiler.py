@@ -1,0 +1,204 @@
+"""Turns a builder's declarations into a program, once they have passed every check."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from ..._engine.execute.node import call_node, call_start
+from ..._engine.joins import JoinRule
+from ..._engine.program import Action, ListJoin, Node, Plan, Policies, Program, Router, Task
+from ..._features.blocking import watch_blocking
+from ..._state.channels import Channels
+from ..._state.schema import Schema, read_schema
+from ..._state.views import View
+from ..._types.errors import InvalidGraphError, UnevenJoinWarning, nearest
+from ..._types.topology import END, START, Choice, ListEdge, Topology
+from ..analysis.uneven import uneven_joins
+from ..subgraph import subgraph_call
+from .nodes import NO_POLICIES, NodeSpec, check_combination
+
+
+class RouterSpec(NamedTuple):
+    action: Action
+    paths: dict[Hashable, str] | None
+
+
+@dataclass(slots=True)
+class Blueprint:
+    state: Schema
+    input: Schema
+    output: Schema
+    nodes: dict[str, NodeSpec] = field(default_factory=dict)
+    edges: dict[tuple[str, str] | ListEdge, None] = field(default_factory=dict)  # as declared
+    routers: dict[str, list[RouterSpec]] = field(default_factory=dict)
+    defaults: Policies = NO_POLICIES
+
+    def require(self, name: str, named_by: str, besides: str | None = None) -> None:
+        if name not in self.nodes and name != besides:
+            advice = nearest(name, [*self.nodes, besides] if besides else self.nodes)
+            raise InvalidGraphError(f"{named_by} names {name!r}, which is not a node. {advice}")
+
+
+def build_program(blueprint: Blueprint, name: str, by_name: bool, strict: bool) -> Program:
+    topology = _topology(blueprint)
+    compiler = _Compiler(blueprint, topology, strict)
+    for message in uneven_joins(topology):
+        if strict:
+            raise UnevenJoinWarning(message)
+        warnings.warn(message, UnevenJoinWarning, stacklevel=3)
+    nodes = {key: compiler.node(key, spec) for key, spec in blueprint.nodes.items()}
+    start = Node(START, "The input", compiler.view(None), call_start, None, NO_POLICIES)
+    list_joins = compiler.connect({**nodes, START: start}, by_name)
+    channels, state = compiler.channels, blueprint.state
+    public = {**state.fields, **blueprint.input.fields, **blueprint.output.fields}
+    return Program(
+        name=name,
+        topology=topology,
+        channels=channels,
+        nodes=nodes,
+        start=start,
+        public=View(state._replace(fields=public), channels),
+        output=View(blueprint.output, channels),
+        list_joins=list_joins,
+        join_rule=JoinRule(topology) if "all" in topology.waiting.values() else None,
+        by_name=by_name,
+        strict=strict,
+        has_lookahead=any(spec.policies.speculative for spec in blueprint.nodes.values()),
+        types=list(_types(blueprint, channels)),
+    )
+
+
+def _topology(blueprint: Blueprint) -> Topology:
+    edges: dict[str, list[str]] = {}
+    list_edges: list[ListEdge] = []
+    choices: dict[str, list[Choice]] = {}
+    nodes = blueprint.nodes
+    for edge in blueprint.edges:
+        source, target = edge
+        if target not in nodes:
+            blueprint.require(target, f"The edge from {source!r}", END)
+        if isinstance(edge, ListEdge):
+            list_edges.append(edge)
+            continue
+        if source not in nodes:
+            blueprint.require(edge[0], f"The edge into {target!r}", START)
+        edges.setdefault(edge[0], []).append(target)
+    for name, spec in nodes.items():
+        for target in spec.gotos:
+            blueprint.require(target, f"Node {name!r}'s destinations or return annotation", END)
+        if spec.gotos:
+            targets = tuple((label or target, target) for target, label in spec.gotos.items())
+            choices[name] = [Choice("goto", name, targets)]
+    for source, routers in blueprint.routers.items():
+        blueprint.require(source, "add_conditional_edges", START)
+        for action, paths in routers:
+            for target in (paths or {}).values():
+                blueprint.require(target, f"The path map of {source!r}", END)
+            routes = None if paths is None else tuple((str(k), v) for k, v in paths.items())
+            choices.setdefault(source, []).append(Choice("router", action.name, routes))
+    if START not in edges and START not in choices:
+        first = next(iter(nodes), "node")
+        raise InvalidGraphError(
+            f"The graph has no entry point. Add one: add_edge(START, {first!r})."
+        )
+    waiting = {name: spec.waiting for name, spec in nodes.items() if spec.waiting}
+    return Topology(list(nodes), edges, list_edges, choices, waiting)
+
+
+class _Compiler:
+    def __init__(self, blueprint: Blueprint, topology: Topology, strict: bool) -> None:
+        self.blueprint = blueprint
+        self.topology = topology
+        self.strict = strict
+        self._views: dict[int, View] = {}
+        others = [blueprint.output]
+        if blueprint.state.kind != "root":  # a single value has no fields for a node to select
+            others += [spec.schema for spec in blueprint.nodes.values() if spec.schema]
+            for routers in blueprint.routers.values():
+                others += [read_schema(r.action.schema) for r in routers if r.action.schema]
+        distinct = {id(schema): schema for schema in others if schema.kind != "root"}
+        self.channels = Channels(blueprint.state, blueprint.input, distinct.values())
+
+    def view(self, schema: Schema | None) -> View:
+        if schema is None or schema.kind == "root" or self.channels.is_root:
+            schema = self.blueprint.state
+        if id(schema) not in self._views:
+            self._views[id(schema)] = View(schema, self.channels, deep=self.strict)
+        return self._views[id(schema)]
+
+    def node(self, name: str, spec: NodeSpec) -> Node:
+        label, view, action = f"Node {name!r}", self.view(spec.schema), spec.action
+        policies = spec.policies.over(self.blueprint.defaults)
+        if policies is not NO_POLICIES:
+            alone = policies.quorum is not None and self._only_edges_reach(name)
+            check_combination(name, spec, policies, runs_alone=alone)
+        if spec.executor is not None:
+            from ...executors._remote.layer import remote_action
+
+            action = remote_action(name, action, spec.executor)
+        elif self.strict and action is not None and action.is_async:
+            action = watch_blocking(action, label)
+        if spec.graph is None:
+            return Node(name, label, view, call_node, action, policies, spec.waiting, spec.metadata)
+        child = spec.graph._program.channels
+        if not (child.is_root or self.channels.is_root):
+            shared = {n: view.schema.fields[n] for n in view.names if n in child.input.fields}
+            view = View(Schema(dict, "dict", shared), self.channels)
+        call = subgraph_call(spec.graph)
+        node = Node(name, label, view, call, None, policies, spec.waiting, spec.metadata)
+        node.checkpointer = spec.graph.checkpointer
+        return node
+
+    def _only_edges_reach(self, name: str) -> bool:
+        topology = self.topology
+        has_edge = any(name in targets for targets in topology.edges.values())
+        return (has_edge or any(edge.target == name for edge in topology.list_edges)) and not any(
+            choice.targets is None or any(target == name for _, target in choice.targets)
+            for choices in topology.choices.values()
+            for choice in choices
+        )
+
+    def connect(self, nodes: dict[str, Node], by_name: bool) -> dict[str, ListJoin]:
+        list_joins: dict[str, ListJoin] = {}
+        for edge in self.blueprint.edges:
+            if edge[1] == END:
+                continue
+            target = nodes[edge[1]]
+            if not isinstance(edge, ListEdge):
+                nodes[edge[0]].edges.append(target.task)
+                continue
+            name = f"join:{'+'.join(edge.sources)}:{target.name}"
+            join = list_joins[name] = ListJoin(name, frozenset(edge.sources), target.task)
+            target.joins += (name,)
+            for source in edge.sources:
+                nodes[source].edges.append(join)
+        by_target: dict[Any, tuple[Task, ...]] = {END: ()}
+        if self.blueprint.routers:
+            by_target |= {name: (nodes[name].task,) for name in self.blueprint.nodes}
+        for source, routers in self.blueprint.routers.items():
+            node = nodes[source]
+            for place, (action, paths) in enumerate(routers):
+                view = self.view(read_schema(action.schema)) if action.schema else node.view
+                if not action.schema and node.action is None:  # a subgraph sees only a part
+                    view = self.view(None)
+                label = f"Router {action.name!r} of {'START' if source == START else repr(source)}"
+                starts = by_target if paths is None else {k: by_target[v] for k, v in paths.items()}
+                node.routers.append(Router(action, view, paths, label, f"router{place}.", starts))
+        for node in nodes.values():
+            tasks = [e for e in node.edges if isinstance(e, Task) and not e.node.waits]
+            if len(tasks) == len(node.edges):
+                node.follow = Plan(sorted(tasks, key=lambda t: t.node.name) if by_name else tasks)
+        return list_joins
+
+
+def _types(blueprint: Blueprint, channels: Channels) -> Iterator[Any]:
+    for schema in channels.schemas:
+        yield schema.source
+    for spec in blueprint.nodes.values():
+        if spec.graph is not None:
+            yield from spec.graph._program.types
+        elif spec.action is not None and spec.action.accepts is not None:
+            yield spec.action.accepts  # the payload of a Send

@@ -1,0 +1,67 @@
+"""Which open question a `Command(resume=...)` answers."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from .._types.errors import InvalidResumeError, SerializationError, listed
+from . import format as fmt
+from .read import Saved
+from .write import Writer
+
+_is_id = re.compile("[0-9a-f]{32}").fullmatch
+
+
+def match_answers(writer: Writer, saved: Saved, resume: Any) -> dict[str, Any]:
+    """Answers by interrupt id. Empty at a breakpoint, where any value just lets the run go on."""
+    answers = _match(writer, saved, resume)
+    for asked in saved.pauses.values():
+        for question in asked:
+            if question.id in answers and question.response_schema is not None:
+                answers[question.id] = _storable(writer, answers[question.id])
+    return answers
+
+
+def _match(writer: Writer, saved: Saved, resume: Any) -> dict[str, Any]:
+    thread = f"Thread {writer.store.thread_id!r}"
+    waiting = [item.id for item in saved.open_questions]
+    # A node that failed right after taking an answer may be given a better one.
+    reopened = list(saved.under(fmt.REOPENED))
+    if isinstance(resume, dict) and resume and all(type(k) is str and _is_id(k) for k in resume):
+        if unknown := sorted(resume.keys() - {*waiting, *reopened}):
+            still = f"The open ones are {listed(waiting)}." if waiting else "None is open."
+            raise InvalidResumeError(
+                f"{thread} has no open interrupt {listed(unknown)}: it is unknown or already "
+                f"answered. {still}"
+            )
+        return dict(resume)
+    candidates = waiting or reopened
+    if len(candidates) > 1:
+        raise InvalidResumeError(
+            f"{thread} has {len(candidates)} open interrupts, so say which one this answers: "
+            f"Command(resume={{id: answer}}), with ids from {listed(candidates)}."
+        )
+    if candidates:
+        return {candidates[0]: resume}
+    previous = writer.store.previous
+    if writer.is_head and previous is not None and previous.status == "interrupted":
+        return {}
+    raise InvalidResumeError(
+        f"{thread} has no open interrupt at this checkpoint. To carry on from it, or to have its "
+        "questions asked again, pass None as the input."
+    )
+
+
+def _storable(writer: Writer, answer: Any) -> Any:
+    """The saver may not know a response schema's class. Validation makes the instance again."""
+    try:
+        writer.codec.pack(answer, "the resume value")
+    except SerializationError as error:
+        from pydantic_core import to_jsonable_python
+
+        try:
+            return to_jsonable_python(answer, by_alias=True, round_trip=True)
+        except ValueError:
+            raise error from None
+    return answer

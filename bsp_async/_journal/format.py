@@ -1,0 +1,176 @@
+"""The engine's side of the stored format: tasks, plans and outcomes as plain lists and dicts.
+
+docs/storage.md describes these layouts. Saved threads depend on them, so they only ever grow.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Final
+
+from .._engine.program import Plan, Program, Task, task_key
+from .._engine.run import Outcome
+from .._state.patches import Write
+from .._types.control import Interrupt, Overwrite
+from .._types.errors import CheckpointError, listed
+from .._types.policies import TimeoutPolicy
+from .._types.topology import START
+
+# Record keys. These end in a task's key,
+RESULT: Final = "result:"
+PAUSE: Final = "pause:"
+ERROR: Final = "error:"
+# these in an interrupt's id,
+ANSWER: Final = "answer:"
+REOPENED: Final = "reopened:"
+# and these in a task's id with a `once` key, and in a field's name.
+EFFECT: Final = "once:"
+VALUE: Final = "value:"
+ADDED: Final = "added"
+BREAKPOINT: Final = "breakpoint"
+
+WROTE: Final = "__wrote__"  # stored as a field of a subgraph node's state
+
+TaskRow = list[Any]  # [node], [START, writes], or [node, payload, origin, index, timeout]
+
+
+@dataclass(slots=True)
+class Cause:
+    """How a plan came about, which `update_state` needs in order to revise only a part of it."""
+
+    ran: list[str]  # the nodes of the last step
+    goto: list[str]  # the keys of the tasks that a `Command` named
+    routed: dict[str, list[str]]  # by node: what its routers chose, as names and Sends' origins
+    as_node: str | None = None  # the node that an update stood for
+
+
+def cause_of(outcomes: Iterable[Outcome], last: Plan) -> Cause:
+    ran: list[str] = []
+    goto: list[str] = []
+    routed: dict[str, list[str]] = {}
+    counts: Counter[str] | None = None
+    for outcome in outcomes:
+        node = outcome.task.node
+        if node.name not in ran:
+            ran.append(node.name)
+        if outcome.jumps:
+            goto += [task.key for task in outcome.jumps]
+        if node.routers and outcome.follows_edges:
+            counts = counts or Counter([task.node.name for task in last.tasks])
+            # Several tasks each routed on their own writes, which no one update can stand for.
+            chosen = routed.setdefault("" if counts[node.name] > 1 else node.name, [])
+            for task in outcome.goto:
+                if task.node.name not in chosen and task not in last.held:
+                    chosen.append(task.node.name)
+            if outcome.sends:
+                chosen += {task.origin: None for task in outcome.sends}
+    return Cause(ran, goto, routed)
+
+
+def pack_writes(writes: Iterable[Write]) -> list[list[Any]]:
+    return [[n, v.value, True] if type(v) is Overwrite else [n, v] for n, v in writes]
+
+
+def unpack_writes(rows: Iterable[list[Any]], program: Program) -> list[Write]:
+    known = program.channels.names
+    return [(n, Overwrite(v) if replaces else v) for n, v, *replaces in rows if n in known]
+
+
+def pack_task(task: Task) -> TaskRow:
+    name = task.node.name
+    if not task.origin:
+        return [name, pack_writes(task.arg)] if name == START else [name]
+    limit = task.timeout
+    timeout = limit and [limit.run_timeout, limit.idle_timeout, limit.refresh_on]
+    return [name, task.arg, task.origin, task.index, timeout]
+
+
+def unpack_task(row: TaskRow, program: Program) -> Task:
+    node = program.node(row[0])
+    if node is None:
+        raise CheckpointError(
+            f"This thread has saved work for node {row[0]!r}, which graph {program.name!r} no "
+            f"longer has (it has {listed(list(program.nodes))}). Add the node back until such "
+            "threads have finished, or drop the work with update_state(config, None, as_node=END)."
+        )
+    if len(row) <= 2:
+        return Task(node, unpack_writes(row[1], program)) if row[0] == START else node.task
+    _, arg, origin, index, limit = row
+    if limit is None:
+        return Task(node, arg, origin, index)
+    timeout = TimeoutPolicy(run_timeout=limit[0], idle_timeout=limit[1], refresh_on=limit[2])
+    return Task(node.with_timeout(timeout), arg, origin, index, timeout)
+
+
+def key_of(row: TaskRow) -> str:
+    return task_key(row[0], *row[2:4])
+
+
+def pack_plan(plan: Plan, cause: Cause) -> dict[str, Any]:
+    body: dict[str, Any] = {"tasks": list(map(pack_task, plan.tasks)), "ran": cause.ran}
+    if cause.goto:
+        body["goto"] = cause.goto
+    if cause.routed:
+        body["routed"] = cause.routed
+    if cause.as_node:
+        body["as_node"] = cause.as_node
+    if plan.held:
+        body["held"] = [pack_task(task) for task in plan.held]
+    if plan.arrived:
+        body["arrived"] = {join.name: sorted(seen) for join, seen in plan.arrived.items()}
+    return body
+
+
+def unpack_plan(body: dict[str, Any], program: Program) -> Plan:
+    arrived = {}
+    for name, seen in body.get("arrived", {}).items():
+        if name not in program.list_joins:
+            raise CheckpointError(
+                f"This thread is part-way through the list edge {name!r}, which graph "
+                f"{program.name!r} no longer has. Put the edge back until such threads have "
+                "finished, or drop the work with update_state(config, None, as_node=END)."
+            )
+        arrived[program.list_joins[name]] = frozenset(seen)
+    return Plan(_tasks(body["tasks"], program), _tasks(body.get("held", ()), program), arrived)
+
+
+def _tasks(rows: Sequence[TaskRow], program: Program) -> list[Task]:
+    return [unpack_task(row, program) for row in rows]
+
+
+def pack_outcome(outcome: Outcome) -> dict[str, Any]:
+    record: dict[str, Any] = {"writes": pack_writes(outcome.writes) if outcome.has_patch else None}
+    if outcome.goto or outcome.sends:
+        record["next"] = [pack_task(task) for task in (*outcome.goto, *outcome.sends)]
+        record["goto"] = [task.key for task in outcome.jumps]
+    if outcome.is_dropped:
+        record["dropped"] = True
+    if outcome.is_handled:
+        record["handled"] = True
+    if not outcome.follows_edges:
+        record["edges"] = False
+    return record
+
+
+def unpack_outcome(record: dict[str, Any], task: Task, program: Program) -> Outcome:
+    outcome = Outcome(task, unpack_writes(record["writes"] or (), program))
+    following, jumps = _tasks(record.get("next", ()), program), set(record.get("goto", ()))
+    outcome.goto = [task for task in following if not task.origin]
+    outcome.sends = [task for task in following if task.origin]
+    outcome.jumps = [task for task in following if task.key in jumps]
+    outcome.has_patch = record["writes"] is not None
+    outcome.is_dropped = record.get("dropped", False)
+    outcome.is_handled = record.get("handled", False)
+    outcome.follows_edges = record.get("edges", True)
+    outcome.is_restored = True
+    return outcome
+
+
+def pack_interrupts(interrupts: Iterable[Interrupt]) -> list[list[Any]]:
+    return [[item.value, item.id, item.response_schema] for item in interrupts]
+
+
+def unpack_interrupts(rows: Iterable[list[Any]]) -> tuple[Interrupt, ...]:
+    return tuple(Interrupt(*row) for row in rows)

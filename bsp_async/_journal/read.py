@@ -1,0 +1,102 @@
+"""A checkpoint as loaded, with what is known of the unfinished step that follows it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .._engine.barrier import paused_values
+from .._engine.program import Plan, Program, Task
+from .._engine.run import Outcome, Run, Step
+from .._types.control import Interrupt
+from .._types.errors import ArgumentTypeError
+from ..checkpoint._base import BaseCheckpointSaver
+from ..checkpoint._codec.chain import Chain, Checkpoint, restore
+from ..checkpoint._codec.codec import Codec
+from . import format as fmt
+
+
+class Saved:
+    """Reading this needs no plan, so a thread stays readable after its nodes have changed."""
+
+    def __init__(self, checkpoint: Checkpoint, records: dict[str, Any]) -> None:
+        self.id = checkpoint.id
+        self.checkpoint = checkpoint
+        self.records = records
+        self.edited = self.under(fmt.VALUE)
+        self.values = {**checkpoint.values, **self.edited}
+        self.wrote: list[list[Any]] | None = self.values.pop(fmt.WROTE, None)
+        body, added = checkpoint.body, records.get(fmt.ADDED, [])
+        self.body = {**body, "tasks": body["tasks"] + added}
+        goto = [*body.get("goto", ()), *map(fmt.key_of, added)]
+        self.cause = fmt.Cause(body["ran"], goto, body.get("routed", {}), body.get("as_node"))
+        self.tasks: dict[str, fmt.TaskRow] = {fmt.key_of(row): row for row in self.body["tasks"]}
+        self.results = self.under(fmt.RESULT)
+        self.answers = self.under(fmt.ANSWER)
+        self.pauses = {
+            key: fmt.unpack_interrupts(rows)
+            for key, rows in self.under(fmt.PAUSE).items()
+            if key in self.tasks and key not in self.results
+        }
+
+    def under(self, prefix: str) -> dict[str, Any]:
+        cut = len(prefix)
+        return {key[cut:]: value for key, value in self.records.items() if key.startswith(prefix)}
+
+    def unanswered(self, key: str) -> tuple[Interrupt, ...]:
+        return tuple(item for item in self.pauses.get(key, ()) if item.id not in self.answers)
+
+    @property
+    def open_questions(self) -> list[Interrupt]:
+        return [item for key in self.tasks for item in self.unanswered(key)]
+
+    def known_values(self, program: Program, *, for_input: bool) -> dict[str, Any]:
+        """A field added since gets its default. One that is gone stays in the store, unseen."""
+        names = program.channels.names
+        values = {name: value for name, value in self.values.items() if name in names}
+        return program.channels.with_defaults(values, for_input=for_input)
+
+    def finished(self, program: Program) -> list[Outcome]:
+        """The finished tasks' writes, in plan order. Their nodes need not exist any more."""
+        return [
+            Outcome(
+                Task(program.node(row[0]) or program.start),
+                fmt.unpack_writes(self.results[key]["writes"] or (), program),
+            )
+            for key, row in self.tasks.items()
+            if key in self.results
+        ]
+
+    def with_finished(self, run: Run, values: dict[str, Any]) -> dict[str, Any]:
+        """`values` with the finished tasks merged in."""
+        if not self.results:
+            return values
+        step = Step(run, self.body["step"] + 1, 1, values, Plan(), 0)
+        return paused_values(step, self.finished(run.program))
+
+    def restore(self, run: Run, *, with_plan: bool = True) -> None:
+        body = self.body
+        run.id, run.number, run.lap = body["run"], body["step"], body["lap"]
+        run.values = self.known_values(run.program, for_input=not run.lap)
+        if with_plan:
+            run.plan = fmt.unpack_plan(body, run.program)
+        if run.wrote is not None:
+            run.wrote = self.wrote or []
+
+
+def check_address(key: str, value: Any) -> str | None:
+    if not isinstance(value, str | None):
+        raise ArgumentTypeError(
+            f"{key} must be text, not {type(value).__name__}. Take it from a snapshot's config."
+        )
+    return value
+
+
+async def load(
+    saver: BaseCheckpointSaver, codec: Codec, thread_id: str, ns: str, checkpoint_id: str | None
+) -> tuple[Saved, Chain] | None:
+    stored = await saver.load(thread_id, ns, checkpoint_id)
+    if stored is None:
+        return None
+    checkpoint, chain = restore(codec, stored.chain)
+    records = {key: codec.decode(data) for key, data in stored.records.items()}
+    return Saved(checkpoint, records), chain

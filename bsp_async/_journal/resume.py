@@ -1,0 +1,190 @@
+"""Where a run starts: new input on saved values, an unfinished step, or an old checkpoint."""
+
+from __future__ import annotations
+
+import os
+from typing import Any, NamedTuple
+
+from .._engine.barrier import barrier
+from .._engine.entry import Entry, begin
+from .._engine.execute.node import read_patch
+from .._engine.execute.routing import follow
+from .._engine.run import Attempt, Outcome, Step, WriteBuffer
+from .._features.gate import adopted
+from .._features.once import Ledger
+from .._types.control import MISSING, Command, Interrupt
+from .._types.errors import EmptyInputError, InvalidArgumentError, InvalidResumeError
+from . import format as fmt
+from .answers import match_answers
+from .early import correct_on_adoption
+from .read import Saved
+from .session import Row
+from .write import Writer
+
+
+class Resumption(NamedTuple):
+    """The unfinished step that a run goes on with."""
+
+    source: str
+    results: dict[str, Outcome]
+    parked: dict[str, tuple[Interrupt, ...]]
+    unchecked: list[str] | None  # who ran last, if the run ended before breakpoints were tried
+    undo: dict[str, Any]  # the records that take back the input's `update` and `goto`
+
+
+async def enter_root(
+    writer: Writer, ledger: Ledger, entry: Entry, checkpoint_id: str | None
+) -> Resumption | None:
+    """Set the run's values and plan. None for a new input. If this raises, nothing is written."""
+    store, command = writer.store, entry.command or Command()
+    saved = await writer.load(checkpoint_id) if store.previous or checkpoint_id else None
+    if entry.writes is not None:
+        _start_over(writer, saved, entry)
+        return None
+    is_answer = command.resume is not MISSING
+    if saved is None or (is_answer and not saved.tasks):
+        raise _nothing_to_continue(store.thread_id, saved, is_answer)
+    saved.restore(writer.run)
+    answers = match_answers(writer, saved, command.resume) if is_answer else {}
+    rows: list[Row] = []
+    if not writer.is_head:
+        saved, rows = _fork(writer, saved, keeps_step=is_answer)
+    edits = await _edit(writer, saved, command)
+    records = {fmt.ANSWER + question: answer for question, answer in answers.items()}
+    records |= {fmt.REOPENED + question: MISSING for question in saved.under(fmt.REOPENED)}
+    rows += writer.rows(writer.encode(records | edits))
+    ledger.answers, ledger.effects = saved.answers | answers, saved.under(fmt.EFFECT)
+    ledger.is_answering = bool(answers)
+    undo = {key: saved.records.get(key, MISSING) for key in edits}
+    resumption = _resumption(writer, saved, ledger)._replace(undo=undo)
+    store.put(rows)
+    return resumption
+
+
+async def enter_child(writer: Writer, ledger: Ledger) -> Resumption | None:
+    run = writer.run
+    assert run.parent is not None
+    attempt = run.parent.attempt
+    step, above = attempt.step, attempt.step.run
+    assert above.journal is not None
+    parent = above.journal.writer
+    writer.labels["parents"] = {**parent.labels.get("parents", {}), parent.ns: above.checkpoint_id}
+    correct_on_adoption(writer.labels["parents"], run.hold)
+    if not run.is_persistent:
+        writer.labels["caller"] = [above.id, step.lap]  # so that a prune drops it with that step
+        if step.restored is None and attempt.number == 1:
+            return None  # this task has not run before, so there is nothing to look for
+    await adopted(run.hold)  # until then its own saves are held back
+    await writer.store.flush()
+    saved = await writer.load(None)
+    if saved is None:
+        return None
+    if saved.body["run"] != run.id:  # checkpointer=True, and this is a new call
+        _start_over(writer, saved, Entry(run.plan.tasks[0].arg, {}, None))
+        return None
+    saved.restore(run)
+    resumption = _resumption(writer, saved, ledger)
+    # Answers are kept by the root, so a snapshot of this namespace cannot tell what is answered.
+    answered = {
+        fmt.PAUSE + key: fmt.pack_interrupts(
+            item for item in asked if item.id not in ledger.answers
+        )
+        for key, asked in saved.pauses.items()
+        if any(item.id in ledger.answers for item in asked)
+    }
+    writer.store.put(writer.rows(writer.encode(answered)), run.hold)
+    return resumption
+
+
+def _start_over(writer: Writer, saved: Saved | None, entry: Entry) -> None:
+    """New input drops the thread's unfinished work, but keeps what `get_state` showed."""
+    run, values = writer.run, {}
+    if saved is not None:
+        committed = saved.known_values(run.program, for_input=True)
+        values = saved.with_finished(run, committed)
+        writer.changes |= dict.fromkeys(_changed(committed, values))
+        if saved.wrote is not None:
+            writer.changes[fmt.WROTE] = None
+        run.number = saved.body["step"] + 1
+    begin(run, entry, values)
+
+
+def _fork(writer: Writer, saved: Saved, *, keeps_step: bool) -> tuple[Saved, list[Row]]:
+    """Make a copy of an older checkpoint the thread's newest.
+
+    An answer moves that checkpoint's paused step along. A replay gets new task ids instead, so
+    that every task runs again and every question is asked anew.
+    """
+    run = writer.run
+    records = {}
+    if keeps_step:
+        records = {
+            k: v for k, v in saved.records.items() if not k.startswith((fmt.VALUE, fmt.ADDED))
+        }
+        writer.is_head = True  # which has the new checkpoint clear the old one's records
+    else:
+        del run.id
+    row = writer.checkpoint_now("fork", saved.cause)
+    copy = saved.checkpoint._replace(body={**saved.body, "source": "fork"})
+    return Saved(copy, records), [row, *writer.rows(writer.encode(records))]
+
+
+async def _edit(writer: Writer, saved: Saved, command: Command[Any]) -> dict[str, Any]:
+    """Apply the `update` and `goto` of an input `Command`, and return their records."""
+    run = writer.run
+    if command.graph is not None:
+        raise InvalidArgumentError("A Command given as input cannot have `graph`. Leave it out.")
+    if command.update is None and not command.goto:
+        return {}
+    step = Step(run, run.number, run.lap or 1, run.values, run.plan, run.remaining)
+    outcome = Outcome(run.program.start.task, ())
+    if command.update is not None:
+        outcome.writes = read_patch(run, command.update, "The input's update", pairs=True)
+    await follow(Attempt(step, outcome.task, run.scope), outcome, command.goto, "The input's goto")
+    origin = os.urandom(8).hex()  # or they would share keys with an earlier Command's
+    for sent in outcome.sends:
+        sent.origin = origin
+    added = [task for task in dict.fromkeys(outcome.goto) if task not in run.plan.tasks]
+    added += outcome.sends
+    run.values = barrier(step, WriteBuffer([outcome]))
+    run.plan = run.plan._replace(tasks=[*run.plan.tasks, *added])
+    changed = [*_changed(step.values, run.values), *(name for name, _ in outcome.writes)]
+    writer.changes |= dict.fromkeys(changed)
+    records = {fmt.VALUE + name: run.values[name] for name in changed}
+    if added:
+        records[fmt.ADDED] = [*saved.records.get(fmt.ADDED, ()), *map(fmt.pack_task, added)]
+    return records
+
+
+def _changed(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
+    return [name for name, value in new.items() if value is not old.get(name, MISSING)]
+
+
+def _resumption(writer: Writer, saved: Saved, ledger: Ledger) -> Resumption:
+    run, source = writer.run, saved.body["source"]
+    results = {
+        task.key: fmt.unpack_outcome(saved.results[task.key], task, run.program)
+        for task in run.plan.tasks
+        if task.key in saved.results
+    }
+    parked = {
+        key: asked
+        for key, asked in saved.pauses.items()
+        if ledger.is_answering and asked and not any(item.id in ledger.answers for item in asked)
+    }
+    has_started = any(not key.startswith((fmt.VALUE, fmt.ADDED)) for key in saved.records)
+    is_unchecked = source == "loop" and saved.checkpoint.body["tasks"] and not has_started
+    return Resumption(source, results, parked, saved.cause.ran if is_unchecked else None, {})
+
+
+def _nothing_to_continue(thread_id: str, saved: Saved | None, is_answer: bool) -> Exception:
+    if not is_answer:
+        return EmptyInputError(
+            f"Thread {thread_id!r} has no saved run to continue. Pass an input, such as {{}}, or "
+            "check the thread_id."
+        )
+    state = "is unknown" if saved is None else "has finished"
+    return InvalidResumeError(
+        f"Thread {thread_id!r} {state}, so there is no pause to resume. Check the thread_id, or "
+        "pass an input to start a run."
+    )

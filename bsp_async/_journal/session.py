@@ -1,0 +1,163 @@
+"""A root run's hold on its thread: the lease, and one ordered queue of writes."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from threading import get_ident
+from weakref import WeakKeyDictionary
+
+from .._aio.portal import running_loop
+from .._aio.scope import Scope, to_completion, waiter, wake
+from .._engine.program import Program
+from .._engine.run import Run
+from .._features.gate import Hold, holding
+from .._types.errors import RunCancelledError
+from ..checkpoint._base import BaseCheckpointSaver
+from ..checkpoint._codec.codec import Codec
+from ..checkpoint._leases.lease import Lease, lost
+from ..checkpoint._rows import CheckpointRow, RecordRow, ThreadInfo
+from .early import corrected
+
+Row = CheckpointRow | RecordRow
+Admit = Callable[[ThreadInfo | None], None]
+
+# The runs of this process that hold a thread, so that a new run can wait out a cancelled one.
+_holders: dict[tuple[int, str], Run] = {}
+_codecs: WeakKeyDictionary[Program, dict[tuple[int, ...], Codec]] = WeakKeyDictionary()
+
+
+def codec_for(program: Program, saver: BaseCheckpointSaver) -> Codec:
+    known, key = _codecs.setdefault(program, {}), tuple(map(id, (saver._codec_class, *saver.types)))
+    if key not in known:
+        known[key] = saver._codec_class([*program.types, *saver.types])
+    return known[key]
+
+
+def _is_ending(run: Run) -> bool:
+    return run.scope.cancelled or (run.journal is not None and run.journal.store.is_pausing)
+
+
+class Store:
+    def __init__(
+        self,
+        saver: BaseCheckpointSaver,
+        thread_id: str,
+        *,
+        durability: str = "sync",
+        wait: bool = False,
+        owner: str | None = None,
+        admit: Admit | None = None,
+    ) -> None:
+        self.saver = saver
+        self.thread_id = thread_id
+        self.durability = durability
+        self.is_settled = True  # everything queued so far is written
+        self.is_pausing = False  # a reader may have seen the pause, and nothing else is running
+        self.lease: Lease | None = None
+        self.previous: ThreadInfo | None = None  # the thread as it was found
+        self.persistent: set[str] = set()  # namespaces of `checkpointer=True` children now running
+        self._wait = wait
+        self._owner = owner
+        self._admit = admit
+        self._queue: list[Row] = []
+        self._writer = Scope()
+        self._is_writing = False
+        self._queued = self._written = 0
+        self._waiters: list[asyncio.Future[None]] = []
+        self._failure: BaseException | None = None
+
+    async def acquire(self, run: Run) -> None:
+        key = id(self.saver), self.thread_id
+        holder = _holders.get(key)
+        if holder is not None and not self._wait:
+            await asyncio.sleep(0)  # a stream that was just dropped is cancelled in the next turn
+        wait = self._wait or (holder is not None and _is_ending(holder))
+        self._run, self._loop, self._thread = run, run.tree.loop, get_ident()
+        self.lease = await self.saver.acquire(
+            self.thread_id, graph=run.program.name, owner=self._owner, wait=wait
+        )
+        _holders[key], self.previous = run, self.lease.previous
+        if self._admit is not None:
+            self._admit(self.previous)
+        self.lease.watch(lambda: self._stop(lost(self.thread_id)), self._cancel)
+
+    async def release(self, status: str | None) -> None:
+        """Finish the queued writes and give the thread up. No cancellation cuts this short."""
+        if self.lease is not None:
+            await to_completion(self._release(self.lease, status))
+
+    async def _release(self, lease: Lease, status: str | None) -> None:
+        try:
+            await self.flush()
+        except Exception:
+            status = status and "failed"
+            raise
+        finally:
+            self._failure = self._failure or lost(self.thread_id)  # for an abandoned thread
+            try:
+                await self._writer.join()
+                await self.saver.release(lease, status)
+            finally:
+                if _holders.get(key := (id(self.saver), self.thread_id)) is self._run:
+                    del _holders[key]
+
+    def _cancel(self) -> None:
+        self._stop(RunCancelledError(f"The run on thread {self.thread_id!r} was asked to stop."))
+
+    def _stop(self, reason: Exception) -> None:
+        with suppress(RuntimeError):
+            self._loop.call_soon_threadsafe(self._run.stop, reason)
+
+    def put(self, rows: list[Row], hold: Hold | None = None) -> None:
+        """Queue rows, which are written in order and together. Callable from any thread."""
+        if not rows:
+            return
+        if hold is not None:
+            if (held := holding(hold)) is not None:
+                held.defer(lambda: self.put(corrected(rows, hold), held.parent))
+                return
+            rows = corrected(rows, hold)
+        if get_ident() != self._thread:  # `running_loop` would cost a system call
+            with suppress(RuntimeError):
+                self._loop.call_soon_threadsafe(self.put, rows)
+        elif self._failure is not None or self.lease is None:
+            return
+        elif self._is_writing or not self.saver._write_now(self.lease, rows):
+            self._enqueue(self.lease, rows)
+
+    def _enqueue(self, lease: Lease, rows: list[Row]) -> None:
+        self.is_settled = False
+        self._queue += rows
+        self._queued += 1
+        if not self._is_writing:
+            self._is_writing = True
+            self._writer.spawn(self._write(lease))
+
+    async def flush(self) -> None:
+        """Wait for everything queued so far."""
+        if running_loop() is not self._loop:
+            return  # a graph run by blocking its parent's loop cannot wait for that loop
+        target = self._queued
+        while self._written < target and self._failure is None:
+            await waiter(self._waiters)
+        if self._failure is not None:
+            raise self._failure
+
+    async def _write(self, lease: Lease) -> None:
+        # In a task of its own, so that no caller's cancellation lands in the middle of a commit.
+        try:
+            while self._queue:
+                rows, self._queue, count = self._queue, [], self._queued
+                await self.saver.write(lease, rows)
+                self._written, self.is_settled = count, not self._queue
+                wake(self._waiters)
+        except BaseException as error:
+            self._failure = error  # later rows would build on ones that are not there
+            wake(self._waiters)
+            if not isinstance(error, Exception):
+                raise
+            self._run.stop(error)
+        finally:
+            self._is_writing = False

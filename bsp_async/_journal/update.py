@@ -1,0 +1,249 @@
+"""`update_state`: write a checkpoint as if a node had just finished."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from .._aio.scope import inline
+from .._engine.barrier import barrier
+from .._engine.execute.node import read_result
+from .._engine.execute.routing import route
+from .._engine.plan import plan_after
+from .._engine.program import Node, Plan, Task
+from .._engine.run import Attempt, Outcome, Step, WriteBuffer
+from .._features.subgraphs.parent_writes import note_writes
+from .._state.patches import Write
+from .._types.control import Overwrite
+from .._types.errors import InvalidUpdateError, NoCheckpointerError, listed, nearest
+from .._types.topology import END, START
+from . import format as fmt
+from .changes import note_changes
+from .read import Saved
+from .replan import Replan
+from .session import Row
+from .write import Writer
+
+_INPUT, _COPY = "__input__", "__copy__"
+_OF_A_TASK = (fmt.RESULT, fmt.PAUSE, fmt.ERROR)
+
+
+class Update:
+    """Works out the thread's next checkpoint on a run that never starts."""
+
+    def __init__(self, writer: Writer, saved: Saved | None, patch: Any) -> None:
+        self.writer, self.run, self.saved, self.patch = writer, writer.run, saved, patch
+        self.source = "update"
+        self.cause = saved.cause if saved else fmt.Cause([], [], {})
+        # What is known of the pending step. An older checkpoint forks, so its tasks all run again.
+        self.records = {
+            key: value
+            for key, value in (saved.records.items() if saved and writer.is_head else ())
+            if not key.startswith((fmt.VALUE, fmt.ADDED))
+        }
+
+    async def apply(self, as_node: str | None, task_id: str | None) -> list[Row]:
+        run, saved = self.run, self.saved
+        if saved is None:
+            run.values = run.program.channels.with_defaults({}, for_input=True)
+        else:
+            saved.restore(run, with_plan=as_node not in (END, _INPUT))
+        if as_node in (END, _COPY) and self.patch is not None:
+            raise InvalidUpdateError(f"as_node={as_node!r} writes nothing, so pass values=None.")
+        if as_node == END:
+            self._commit(saved.finished(run.program) if saved and self.records else [])
+            self._begin_step(Plan(), fmt.Cause([END], [], {}))
+        elif as_node == _COPY:
+            self.source = "fork"
+        elif as_node == _INPUT:
+            await self._as_input()
+        elif pending := self._pending(as_node, task_id):
+            as_node = pending[0].node.name
+            await self._finish(pending)
+        else:
+            await self._replan(as_node)
+        self._conclude_step()
+        if as_node in self.cause.ran and len(self.cause.ran) > 1:
+            self.cause = replace(self.cause, as_node=as_node)
+        return self._rows()
+
+    @property
+    def withdrawn(self) -> set[str]:
+        """After `apply`: the ids of the questions that are asked no longer."""
+        return {
+            question.id
+            for key, asked in (self.saved.pauses.items() if self.saved else ())
+            if fmt.PAUSE + key not in self.records or fmt.RESULT + key in self.records
+            for question in asked
+        }
+
+    def _pending(self, as_node: str | None, task_id: str | None) -> list[Task]:
+        """The tasks of the pending step that the update stands for."""
+        tasks = [task for task in self.run.plan.tasks if as_node in (None, task.node.name)]
+        if task_id is None:
+            return [] if as_node in (None, START) else tasks
+        step = self._step()
+        if not (tasks := [task for task in tasks if step.id_of(task) == task_id]):
+            of = f" of node {as_node!r}" if as_node else ""
+            raise InvalidUpdateError(
+                f"No pending task{of} has the id {task_id!r}. See get_state(config).tasks."
+            )
+        return tasks
+
+    async def _as_input(self) -> None:
+        run = self.run
+        start = run.program.start
+        finished = self.saved.finished(run.program) if self.saved and self.records else []
+        self._commit(finished)
+        self._commit([await self._read(start.task)])
+        self._begin_step(Plan([Task(start, [])]), fmt.Cause([], [], {}))
+        self.source, run.lap = "input", 0
+        self._renew_id()
+
+    async def _finish(self, tasks: list[Task]) -> None:
+        """These count as finished without running. The patch is applied once, as the first's."""
+        unfinished = [task for task in tasks if fmt.RESULT + task.key not in self.records]
+        task, *others = unfinished or tasks
+        outcome = await self._read(task)
+        if (earlier := self._result(task)) is not None:
+            outcome.writes = [*earlier.writes, *outcome.writes]
+            outcome.has_patch |= earlier.has_patch
+            if not outcome.jumps:
+                outcome.jumps = earlier.jumps
+                outcome.goto = [jump for jump in earlier.jumps if not jump.origin]
+                outcome.sends = [jump for jump in earlier.jumps if jump.origin]
+        self.writer.result(await self._route(outcome), {})  # it names an unsaveable field
+        self.records[fmt.RESULT + task.key] = fmt.pack_outcome(outcome)
+        for other in others if unfinished else ():
+            self.records[fmt.RESULT + other.key] = fmt.pack_outcome(Outcome(other, ()))
+        # A bad value fails now, not at the barrier.
+        barrier(self._step(), WriteBuffer([outcome]))
+
+    async def _replan(self, as_node: str | None) -> None:
+        run, cause = self.run, self.cause
+        if not run.lap:  # an input that was not applied yet gives way to this one
+            run.plan, self.records = Plan(), {}
+        node = self._node(as_node)
+        outcome = await self._read((node or run.program.start).task)
+        has_run = node is None or node.name in cause.ran
+        is_named = as_node is not None and "" not in cause.routed  # "": several tasks each routed
+        if node is not None and (is_named or not has_run or node.name in cause.routed):
+            outcome = await self._route(outcome)
+        else:
+            outcome.follows_edges = False
+        self._commit([outcome])
+        run.lap = run.lap or 1
+        finished = {t.key for t in run.plan.tasks if fmt.RESULT + t.key in self.records}
+        replan = Replan(run.program, run.plan, cause, finished)
+        if has_run:
+            run.plan, self.cause = replan.revise(
+                outcome, self._payload, follows_edges=bool(as_node)
+            )
+        else:
+            run.plan, self.cause = replan.redirect(outcome)
+
+    def _node(self, as_node: str | None) -> Node | None:
+        """The node that the update stands for. None if the last one to run is not there."""
+        program = self.run.program
+        ran = [self.cause.as_node] if self.cause.as_node else self.cause.ran
+        if as_node is None:
+            if len(ran) > 1:
+                raise InvalidUpdateError(
+                    f"Ambiguous update: {listed(ran)} ran together in the last step. Say which "
+                    f"one it stands for: update_state(config, values, as_node={ran[0]!r})."
+                )
+            return program.node(ran[0] if ran else START)
+        if not isinstance(as_node, str) or (node := program.node(as_node)) is None:
+            raise InvalidUpdateError(
+                f"as_node={as_node!r} is not a node. {nearest(as_node, program.nodes)}"
+            )
+        return node
+
+    async def _read(self, task: Task) -> Outcome:
+        outcome = await read_result(Attempt(self._step(), task, self.run.scope), self.patch)
+        self._give_way_to(outcome.writes)
+        return outcome
+
+    async def _route(self, outcome: Outcome) -> Outcome:
+        attempt = Attempt(self._step(), outcome.task, self.run.scope)
+        try:
+            return await inline(route(attempt, outcome), self.run.tree.pacer)
+        except NoCheckpointerError as error:
+            raise InvalidUpdateError(
+                f"A router of {attempt.task.node.name!r} called interrupt(), which update_state "
+                "cannot pause for. Resume with Command(update=...), or use another as_node."
+            ) from error
+
+    def _step(self) -> Step:
+        run = self.run
+        return Step(run, run.number + 1, run.lap, run.values, run.plan, run.remaining)
+
+    def _result(self, task: Task) -> Outcome | None:
+        record = self.records.get(fmt.RESULT + task.key)
+        return None if record is None else fmt.unpack_outcome(record, task, self.run.program)
+
+    def _payload(self, task: Task) -> bytes:
+        return self.writer.codec.pack(task.arg, f"the payload of a Send to {task.node.name!r}")
+
+    def _give_way_to(self, writes: Sequence[Write]) -> None:
+        """A finished task's older write must not undo the update at the barrier.
+
+        It is dropped where the update replaces the field, and committed first where it could
+        replace a part of the update: a message, a key, or with an `Overwrite` all of it.
+        """
+        fields = self.run.program.channels.fields
+        finished = list(filter(None, map(self._result, self.run.plan.tasks)))
+        overwritten = {n for done in finished for n, v in done.writes if type(v) is Overwrite}
+        replaced, first = set(), set()
+        for name, value in writes:
+            if (reducer := fields[name].reducer) is None or type(value) is Overwrite:
+                replaced.add(name)
+            elif reducer.kind != "append" or name in overwritten:
+                first.add(name)
+        early = [Outcome(done.task, [w for w in done.writes if w[0] in first]) for done in finished]
+        self._commit([outcome for outcome in early if outcome.writes])
+        for done in finished:
+            done.writes = [w for w in done.writes if w[0] not in replaced and w[0] not in first]
+            self.records[fmt.RESULT + done.task.key] = fmt.pack_outcome(done)
+
+    def _commit(self, outcomes: list[Outcome]) -> None:
+        if outcomes:
+            run, step, buffer = self.run, self._step(), WriteBuffer(outcomes)
+            run.values = barrier(step, buffer)
+            note_changes(self.writer.changes, step, buffer, run.values)
+            if run.wrote is not None:
+                note_writes(run, buffer)
+
+    def _conclude_step(self) -> None:
+        """With no task left to wait for, the pending step commits."""
+        plan = self.run.plan
+        outcomes = list(filter(None, map(self._result, plan.tasks)))
+        if outcomes and len(outcomes) == len(plan.tasks):
+            self._commit(outcomes)
+            self._begin_step(
+                plan_after(self.run.program, plan, outcomes), fmt.cause_of(outcomes, plan)
+            )
+
+    def _begin_step(self, plan: Plan, cause: fmt.Cause) -> None:
+        self.run.plan, self.cause, self.records = plan, cause, {}
+        self.run.lap += 1
+
+    def _renew_id(self) -> None:
+        if not self.writer.ns:  # a subgraph's id ties it to its parent's task
+            vars(self.run).pop("id", None)
+
+    def _rows(self) -> list[Row]:
+        run, writer = self.run, self.writer
+        if not writer.is_head:
+            self._renew_id()
+        keys = {task.key for task in run.plan.tasks}
+        self.records = {
+            key: value
+            for key, value in self.records.items()
+            if keys and (not key.startswith(_OF_A_TASK) or key.partition(":")[2] in keys)
+        }
+        keys.update(task.key for task in run.plan.held)
+        cause = replace(self.cause, goto=sorted(keys.intersection(self.cause.goto)))
+        row = writer.checkpoint_now(self.source, cause)
+        return [row, *writer.rows(writer.encode(self.records))]

@@ -1,0 +1,133 @@
+"""Makes one namespace's rows: its checkpoints, and the records that go with them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from .._engine.run import Outcome, Run
+from .._types.control import MISSING
+from .._types.errors import InvalidArgumentError, SerializationError
+from ..checkpoint._codec.chain import Appended, Chain, Change
+from ..checkpoint._rows import RecordRow
+from . import format as fmt
+from .body import Part, check_payloads, join, outline_of, part_of
+from .read import Saved, check_address, load
+from .session import Row, Store, codec_for
+
+Records = dict[str, bytes | None]  # encoded, by key. None erases one.
+
+_SCALARS = (str, int, float, bool)
+_ADDRESS = ("thread_id", "checkpoint_id", "checkpoint_ns")
+_WHAT = {
+    fmt.ANSWER: "the resume value",
+    fmt.RESULT: "the update",
+    fmt.VALUE: "field {!r}",
+    fmt.ADDED: "a Send in the input's goto",
+}
+
+
+class Writer:
+    def __init__(self, run: Run, store: Store, ns: str) -> None:
+        self.run = run
+        self.store = store
+        self.ns = ns
+        self.codec = codec_for(run.program, store.saver)
+        self.chain = Chain(self.codec, ns)
+        self.changes: dict[str, Change] = {}  # since the last checkpoint
+        self.is_head = True  # False while it stands on an older checkpoint
+        self.parent_id: str | None = None  # of the checkpoint that it stands on
+        self.labels: dict[str, Any] = {}  # the part of the body that is the same in every one
+        if metadata := _metadata(run.config):
+            self.labels["metadata"] = metadata
+        self._labels: Part | None = None
+        self._wrote = 0
+
+    async def load(self, checkpoint_id: str | None) -> Saved | None:
+        """Read a checkpoint, and go on from it."""
+        saver, thread_id = self.store.saver, self.store.thread_id
+        check_address("checkpoint_id", checkpoint_id)
+        loaded = await load(saver, self.codec, thread_id, self.ns, checkpoint_id)
+        if loaded is None:
+            if checkpoint_id is not None:
+                raise InvalidArgumentError(
+                    f"Thread {thread_id!r} has no checkpoint {checkpoint_id!r}. Take a config from "
+                    "get_state_history(), or leave checkpoint_id out to use the newest."
+                )
+            return None
+        saved, self.chain = loaded
+        if checkpoint_id is not None:
+            [newest] = await saver.list_checkpoints(thread_id, self.ns, limit=1)
+            self.is_head = newest.id == saved.id
+            self.chain.follow(newest.id)
+        self.changes = dict.fromkeys(saved.edited)
+        for label in saved.body.keys() & ("parents", "caller"):
+            self.labels.setdefault(label, saved.body[label])
+        self._wrote = len(saved.wrote or ())
+        self.run.checkpoint_id, self.parent_id = saved.id, saved.checkpoint.parent_id
+        return saved
+
+    def checkpoint(
+        self, source: str, number: int, lap: int, values: dict[str, Any], outline: Part
+    ) -> Row:
+        """The next row, which must then be written. If this raises, no row has been made."""
+        run = self.run
+        if self._labels is None or run.hold is not None:  # adoption corrects an early one's
+            self._labels = part_of(self.codec, self.labels, "the config's metadata")
+        head = self.chain.pack_small({"source": source, "step": number, "run": run.id, "lap": lap})
+        if (wrote := run.wrote) is not None:
+            values = {**values, fmt.WROTE: wrote}
+            self.changes.setdefault(fmt.WROTE, Appended(len(wrote) - self._wrote))
+            self._wrote = len(wrote)
+        body = join(head, self._labels, outline)
+        # Another branch's unfinished step keeps its records.
+        row = self.chain.add(values, self.changes, body, settles=self.is_head)
+        self.changes, self.is_head = {}, True
+        run.checkpoint_id, self.parent_id = row.id, row.parent_id
+        return row
+
+    def checkpoint_now(self, source: str, cause: fmt.Cause) -> Row:
+        """A checkpoint of the run as it stands, which counts as a step."""
+        run = self.run
+        run.number += 1
+        outline = outline_of(self.codec, run.plan, cause)
+        return self.checkpoint(source, run.number, run.lap, run.values, outline)
+
+    def result(self, outcome: Outcome, snapshot: dict[str, Any]) -> Records:
+        """A finished task's record, and any field that it edited deep inside and handed back."""
+        try:
+            data = self.codec.encode(fmt.pack_outcome(outcome), "a task's result")
+        except SerializationError:
+            for name, value, *_ in fmt.pack_writes(outcome.writes):
+                self.codec.pack(value, f"field {name!r}, written by {outcome.task.node.name!r}")
+            check_payloads(self.codec, outcome.sends)
+            raise
+        records: Records = {fmt.RESULT + outcome.task.key: data}
+        for name in outcome.handed_back:
+            if name in snapshot and not self.chain.holds(name, snapshot[name]):
+                records |= self.encode({fmt.VALUE + name: snapshot[name]})
+        return records
+
+    def encode(self, records: Mapping[str, Any]) -> Records:
+        """MISSING erases a record."""
+        encoded: Records = {}
+        for key, value in records.items():
+            kind, colon, name = key.partition(":")
+            what = _WHAT.get(kind + colon, "a record").format(name)
+            encoded[key] = None if value is MISSING else self.codec.encode(value, what)
+        return encoded
+
+    def rows(self, records: Records) -> list[Row]:
+        head_id = self.chain.head_id or ""
+        return [RecordRow(self.ns, head_id, key, data) for key, data in records.items()]
+
+
+def _metadata(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The caller's metadata and scalar configurable keys, for finding a checkpoint later."""
+    configurable = {
+        key: value
+        for key, value in config.get("configurable", {}).items()
+        # By convention a key that starts with two underscores holds a secret.
+        if type(value) in _SCALARS and key not in _ADDRESS and not str(key).startswith("__")
+    }
+    return {**config.get("metadata", {}), **configurable}

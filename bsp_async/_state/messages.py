@@ -1,0 +1,205 @@
+"""A conversation as a state field.
+
+Messages are plain dicts. In a program that has imported langchain-core they are its message
+objects, as they are in LangGraph.
+"""
+
+import sys
+from collections.abc import Callable, Mapping
+from functools import cache, partial
+from itertools import count
+from operator import attrgetter, methodcaller
+from typing import Annotated, Any, Final, Literal, overload
+from weakref import WeakValueDictionary
+
+from typing_extensions import TypedDict
+
+from .._types.control import Overwrite
+from .._types.errors import InvalidArgumentError
+from .._types.policies import one_of
+from .reducers import Traits
+
+REMOVE_ALL_MESSAGES: Final = "__remove_all__"
+
+_Format = Literal["dict", "langchain-openai"] | None
+_Reducer = Callable[[Any, Any], list[Any]]
+_SHORTHAND: WeakValueDictionary[str, Any] = WeakValueDictionary()
+
+
+@overload
+def add_messages(left: Any, right: Any, *, format: _Format = None) -> list[Any]: ...
+@overload
+def add_messages(*, format: _Format = None) -> _Reducer: ...
+def add_messages(left: Any = None, right: Any = None, *, format: _Format = None) -> Any:
+    """Append messages. One with a known id replaces it, and one with the role "remove" deletes it.
+
+    Given only `format`, returns a reducer. "dict" keeps dicts even beside langchain-core.
+    """
+    if format is not None:
+        one_of("format", format, ("dict", "langchain-openai"))
+    if left is None and right is None:
+        return _reducer(format)
+    return _merge(format, left, right)
+
+
+@cache  # two schemas that ask for the same format must get the same reducer
+def _reducer(format: _Format) -> _Reducer:
+    reducer = add_messages if format is None else partial(_merge, format)
+    vars(reducer).update(_traits=Traits(partial(_prepare, format), _survivors), _format=format)
+    return reducer
+
+
+def _prepare(format: _Format, write: Any) -> Any:
+    """The write with ids, in the shape that its node gave it, since `updates` shows it."""
+    if type(write) is Overwrite:
+        return Overwrite(_merge(format, [], write.value))  # no reducer will see it
+    messages = [_prepared(format, item) for item in _as_list(write)]
+    return messages if _is_many(write) else messages[0]
+
+
+def _prepared(format: _Format, item: Any) -> Any:
+    message = _with_id(item)
+    if not (isinstance(item, str) or _is_pair(item)) or _holds_dicts(format):
+        return message
+    message = _bridge().to_object(message)
+    _SHORTHAND[message.id] = message
+    return message
+
+
+def is_shorthand(message: Any) -> bool:
+    """Whether its node wrote this object as text or a pair. LangGraph does not stream those."""
+    return _SHORTHAND.get(id_of(message)) is message
+
+
+def _survivors(conversation: list[Any], writes: list[Any]) -> list[Any]:
+    written = {id_of(message) for write in writes for message in _as_list(write)}
+    return [message for message in conversation if id_of(message) in written]
+
+
+def _merge(format: _Format, left: Any, right: Any) -> list[Any]:
+    merged, places = _indexed(format, left)
+    removed: set[Any] = set()
+    for message in _converted(format, right):
+        key = id_of(message)
+        if not is_removal(message):
+            removed.discard(key)
+            place = places.setdefault(key, len(merged))
+            merged[place : place + 1] = [message]
+        elif key == REMOVE_ALL_MESSAGES:
+            merged, places, removed = [], {}, set()
+        elif key in places:
+            removed.add(key)
+        else:
+            raise InvalidArgumentError(
+                f"Cannot remove message {key!r}: the conversation has none with that id. Take the "
+                "id from a message in the state."
+            )
+    if removed:
+        merged = [message for message in merged if id_of(message) not in removed]
+    if format == "langchain-openai":
+        return [part for message in merged for part in _bridge().in_openai_form(message)]
+    return merged
+
+
+def _indexed(format: _Format, given: Any) -> tuple[list[Any], dict[Any, int]]:
+    """A copy of a conversation, and each id's place. One that we made needs no converting."""
+    is_dicts = _holds_dicts(format)
+    read_id = methodcaller("get", "id") if is_dicts else attrgetter("id")
+    if type(given) is list and set(map(type, given)) <= ({dict} if is_dicts else _bridge().READY):
+        places = dict(zip(map(read_id, given), count()))
+        if None not in places:
+            return given.copy(), places
+    messages = _converted(format, given)
+    return messages, dict(zip(map(read_id, messages), count()))
+
+
+def _converted(format: _Format, given: Any) -> list[Any]:
+    """Messages with ids, all of the kind that the conversation holds."""
+    messages = map(_with_id, _as_list(given))
+    if _holds_dicts(format):
+        return [m if isinstance(m, dict) else _bridge().to_dict(m) for m in messages]
+    return list(map(_bridge().to_object, messages))
+
+
+def _holds_dicts(format: _Format) -> bool:
+    return format == "dict" or (format is None and sys.modules.get("langchain_core") is None)
+
+
+def holds_dicts(reducer: Callable[..., Any]) -> bool:
+    """Whether this is an `add_messages` whose conversation is made of dicts."""
+    return _holds_dicts(getattr(reducer, "_format", "langchain-openai"))
+
+
+@cache
+def _bridge() -> Any:
+    from . import langchain_messages
+
+    return langchain_messages
+
+
+def _is_many(given: Any) -> bool:
+    return isinstance(given, list) or (isinstance(given, tuple) and not _is_pair(given))
+
+
+def _is_pair(item: Any) -> bool:
+    return isinstance(item, list | tuple) and len(item) == 2 and isinstance(item[0], str)
+
+
+def _as_list(given: Any) -> Any:
+    return given if _is_many(given) else (given,)
+
+
+def _with_id(item: Any) -> Any:
+    """A dict or a LangChain message that has an id. The caller's own object is never edited."""
+    if isinstance(item, Mapping):
+        if "role" not in item and "type" not in item:
+            raise InvalidArgumentError(
+                'A message dict needs a role, as in {"role": "user", "content": "..."}.'
+            )
+        if "lc" in item:  # LangChain's own JSON, whose "id" is a class path
+            return _with_id(_bridge().to_object(item))
+        has_id = item.get("id") is not None
+        return (
+            item if has_id and type(item) is dict else {**item, "id": item.get("id") or _new_id()}
+        )
+    if isinstance(item, str):
+        return {"role": "user", "content": item, "id": _new_id()}
+    if _is_pair(item):
+        return {"role": item[0], "content": item[1], "id": _new_id()}
+    if is_message_object(item):
+        return item if item.id is not None else item.model_copy(update={"id": _new_id()})
+    raise InvalidArgumentError(
+        f"add_messages got a value of type {type(item).__name__}, which is not a message. Give "
+        'text, a (role, text) pair, {"role": ..., "content": ...}, a LangChain message, or a list '
+        "of them. To add nothing, give []."
+    )
+
+
+def _new_id() -> str:
+    from uuid import uuid4
+
+    return str(uuid4())
+
+
+def is_message_object(value: object) -> bool:
+    # None can exist before its module is imported, so this never has to import it.
+    module = sys.modules.get("langchain_core.messages.base")
+    return module is not None and isinstance(value, getattr(module, "BaseMessage", ()))
+
+
+def id_of(message: Any) -> Any:
+    return message.get("id") if isinstance(message, dict) else message.id
+
+
+def is_removal(message: Any) -> bool:
+    kind = message.get("role", message.get("type")) if isinstance(message, dict) else message.type
+    return bool(kind == "remove")
+
+
+_reducer(None)  # gives `add_messages` its traits
+
+
+class MessagesState(TypedDict):
+    """A state with one field, the conversation. Subclass it to add more."""
+
+    messages: Annotated[list[Any], add_messages]

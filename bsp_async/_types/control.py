@@ -1,0 +1,156 @@
+"""The values that nodes return to steer a run, and that a run returns to its caller."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import timedelta
+from typing import Any, ClassVar, Final, Generic, Literal, NamedTuple, TypeVar
+
+from .policies import TimeoutPolicy
+
+Target = TypeVar("Target")
+Value = TypeVar("Value")
+
+Status = Literal["running", "interrupted", "failed", "cancelled", "stopped", "done"]
+
+INTERRUPT: Final = "__interrupt__"
+
+
+class _Missing:
+    def __repr__(self) -> str:
+        return "<not given>"
+
+    def __reduce__(self) -> str:
+        return "MISSING"
+
+
+MISSING: Final[Any] = _Missing()  # for places where None is a real value
+
+
+@dataclass(slots=True)
+class Send:
+    """Run `node` in the next step with `arg` as its whole input."""
+
+    node: str
+    arg: Any
+    timeout: float | timedelta | TimeoutPolicy | None = field(default=None, kw_only=True)
+
+    def __hash__(self) -> int:
+        return hash((self.node, self.arg))
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Command(Generic[Target]):
+    """A patch and a route in one. As a run's input it also answers a pause."""
+
+    PARENT: ClassVar[Literal["__parent__"]] = "__parent__"
+
+    graph: str | None = None
+    update: Any = None
+    resume: Any = MISSING
+    goto: str | Send | Sequence[str | Send] = ()
+
+
+@dataclass(slots=True)
+class Overwrite:
+    """Replace a field's value, past its reducer and the step's other writes to it."""
+
+    value: Any
+
+
+@dataclass(frozen=True, slots=True)
+class Interrupt:
+    """A question that a paused run is waiting on."""
+
+    value: Any
+    id: str = ""
+    response_schema: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class NodeError:
+    """What an error handler is told: which node failed, and how."""
+
+    node: str
+    error: Exception
+
+
+@dataclass(frozen=True, slots=True)
+class GraphOutput(Generic[Value]):
+    """What `invoke(..., version="v2")` returns."""
+
+    value: Value
+    interrupts: tuple[Interrupt, ...] = ()
+
+    def __getitem__(self, key: str) -> Any:
+        return self._as_v1()[key]
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._as_v1()
+
+    def _as_v1(self) -> dict[str, Any]:
+        text = "Read a GraphOutput through .value and .interrupts, not by key."
+        warnings.warn(text, DeprecationWarning, stacklevel=3)
+        fields = self.value if isinstance(self.value, dict) else getattr(self.value, "__dict__", {})
+        return {**fields, INTERRUPT: self.interrupts} if self.interrupts else fields
+
+
+class PregelTask(NamedTuple):
+    """One task of the step that follows a checkpoint."""
+
+    id: str
+    name: str
+    path: tuple[Any, ...]
+    error: str | None = None
+    interrupts: tuple[Interrupt, ...] = ()
+    state: Any = None
+    result: Any = None
+
+
+class StateSnapshot(NamedTuple):
+    """A thread at one checkpoint."""
+
+    values: Any
+    next: tuple[str, ...]
+    config: dict[str, Any]
+    metadata: dict[str, Any] | None
+    created_at: str | None
+    parent_config: dict[str, Any] | None
+    tasks: tuple[PregelTask, ...]
+    interrupts: tuple[Interrupt, ...]
+    status: Status | None = None
+
+
+class Signal(BaseException):
+    """Control flow that rises through user code, where `except Exception` must not stop it."""
+
+
+class Pause(Signal):
+    """The run waits for answers. A breakpoint has no interrupts."""
+
+    def __init__(self, interrupts: tuple[Interrupt, ...] = ()) -> None:
+        super().__init__(interrupts)
+        self.interrupts = interrupts
+
+
+class ParentCommand(Signal):
+    """A `Command.PARENT` on its way to the node that runs the child graph."""
+
+    def __init__(self, commands: list[Command[Any]]) -> None:
+        super().__init__(commands)
+        self.commands = commands
+
+
+class BadAnswer(Signal):
+    """An answer failed its `response_schema`. The caller gets `error`; the question stays open."""
+
+    def __init__(self, interrupt_id: str, error: Exception) -> None:
+        super().__init__(interrupt_id, error)
+        self.interrupt_id = interrupt_id
+        self.error = error
+
+
+class Stop(Signal):
+    """The run was asked to stop at a barrier, and has work left."""

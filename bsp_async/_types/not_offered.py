@@ -1,0 +1,138 @@
+"""What LangGraph has and bsp_async does not. Each use fails with what to do instead."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from .errors import NotSupportedError
+
+_STORE = "Pass your own database client in `context`, and read it from runtime.context."
+_CACHE = "Cache inside the node, or record a result with runtime.once()."
+_DRAIN = "Start runs with a Runner, which stops them at a barrier."
+_PREBUILT = "Write the model and tool nodes yourself, as examples/tool_agent.py does."
+_SCHEMAS = "Use the schema classes themselves, with pydantic.TypeAdapter for JSON Schema."
+
+
+def _by_name(groups: dict[str, str]) -> dict[str, str]:
+    return {name: advice for names, advice in groups.items() for name in names.split()}
+
+
+_NAMES = _by_name(
+    {
+        "BaseStore InMemoryStore get_store InjectedStore": _STORE,
+        "entrypoint task": "Build a StateGraph. runtime.once() records a result as a task does.",
+        "CachePolicy InMemoryCache": _CACHE,
+        "BaseChannel LastValue AnyValue EphemeralValue UntrackedValue Topic DeltaChannel "
+        "BinaryOperatorAggregate NamedBarrierValue LastValueAfterFinish TranscriptChannel "
+        "NamedBarrierValueAfterFinish": "Use a reducer, as in Annotated[list, operator.add].",
+        "ToolNode tools_condition create_react_agent InjectedState ToolRuntime": _PREBUILT,
+        "MessageGraph": "Use StateGraph(MessagesState).",
+        "Pregel NodeBuilder": "Use StateGraph and CompiledStateGraph.",
+        "RunControl GraphDrained": _DRAIN,
+        "TracePolicy GraphCallbackHandler": "Use an observer from bsp_async.tracing.",
+        "StateUpdate": "Call update_state once for each update.",
+        "NodeInterrupt": "Call interrupt(value).",
+        "GraphInterrupt GraphBubbleUp ParentCommand": (
+            "`except Exception` lets a pause through here, so delete the clause that re-raises it."
+        ),
+        "UnknownInterruptError is_invalid_resume": "Catch InvalidResumeError.",
+        "EmptyChannelError": "A field with no value is absent from the state.",
+        "input_message_id": "Give the input message an id of your own.",
+        "ServerInfo": "Pass what a node needs to know in `context`.",
+        "TAG_NOSTREAM": 'Use the tag "nostream".',
+        "TAG_HIDDEN": 'Use the tag "langsmith:hidden".',
+        "StreamMode StreamPart Durability Checkpointer All": "Annotate with the plain type.",
+        "MemorySaver": "Import InMemorySaver from bsp_async.checkpoint.",
+        "AsyncSqliteSaver": "SqliteSaver(path), from bsp_async.checkpoint, serves async code too.",
+        "AsyncPostgresSaver": "PostgresSaver(dsn), from bsp_async.checkpoint, is async.",
+        "JsonPlusSerializer": "List your classes on the saver, with types=[...].",
+    }
+)
+_ELSEWHERE = ("BaseCheckpointSaver", "InMemorySaver", "PostgresSaver", "SqliteSaver")
+
+_ATTRIBUTES = _by_name(
+    {
+        "astream_events stream_events astream_log": (
+            'Use astream with stream_mode=["messages", "updates", "tasks"], or pass callbacks.'
+        ),
+        "bulk_update_state abulk_update_state": "Call update_state once for each update.",
+        "cache clear_cache aclear_cache": _CACHE,
+        "store": _STORE,
+        "previous": "Keep it in a state field, on a thread.",
+        "control drain_requested drain_reason": _DRAIN,
+        "server_info": "Pass what a node needs to know in `context`.",
+        "step_timeout": "Use set_node_defaults(timeout=...) on the builder.",
+        "as_tool pipe bind assign pick map transform atransform with_retry with_fallbacks "
+        "with_listeners with_alisteners with_types": (
+            "A graph is not a Runnable. Wrap it: RunnableLambda(graph.invoke, graph.ainvoke)."
+        ),
+        "get_input_schema get_output_schema get_input_jsonschema get_output_jsonschema "
+        "get_context_jsonschema get_config_jsonschema": _SCHEMAS,
+        "aget_graph": "Call get_graph(), which does not block.",
+        "get_subgraphs aget_subgraphs": "Keep your own reference to each subgraph.",
+        "draw_mermaid_png draw_png draw_ascii print_ascii": "Use draw_mermaid().",
+    }
+)
+_SET_ELSEWHERE = {
+    "name": "Use compile(name=...).",
+    "checkpointer": "Use compile(checkpointer=...).",
+    "stream_mode": "Pass stream_mode to each call.",
+    "retry_policy": "Use set_node_defaults(retry_policy=...) on the builder.",
+    "debug": "Use compile(debug=True).",
+    "interrupt_before_nodes": "Use compile(interrupt_before=...).",
+    "interrupt_after_nodes": "Use compile(interrupt_after=...).",
+}
+
+
+class _MissingName(NotSupportedError, ImportError):
+    """Not an AttributeError, whose message `from ... import` would throw away."""
+
+
+class _MissingAttribute(NotSupportedError, AttributeError):
+    """Leaves `hasattr` false."""
+
+
+def missing_name(module: str, name: str) -> Exception:
+    """The error for a module's `__getattr__` to raise."""
+    if name in _NAMES:
+        return _MissingName(f"bsp_async does not offer {name}. {_NAMES[name]}")
+    if name in _ELSEWHERE:
+        return _MissingName(f"Import {name} from bsp_async.checkpoint.")
+    return AttributeError(f"module {module!r} has no attribute {name!r}")
+
+
+class ExplainsMissing:
+    """For a class whose namesake in LangGraph has more attributes."""
+
+    __slots__ = ()
+
+    if not TYPE_CHECKING:  # or a type checker would accept any attribute
+
+        def __getattr__(self, name):
+            if name in _ATTRIBUTES:
+                raise _MissingAttribute(f"bsp_async does not offer .{name}. {_ATTRIBUTES[name]}")
+            return object.__getattribute__(self, name)
+
+
+class RefusesSettings(ExplainsMissing):
+    """A LangGraph graph can be set up by assigning to it. Here that would do nothing."""
+
+    if not TYPE_CHECKING:
+
+        def __setattr__(self, name, value):
+            if name in _SET_ELSEWHERE or name in ("step_timeout", "store", "cache"):
+                advice = _SET_ELSEWHERE.get(name) or _ATTRIBUTES[name]
+                raise _MissingAttribute(f"A compiled graph's .{name} cannot be set. {advice}")
+            object.__setattr__(self, name, value)
+
+
+def refuse_langgraph(value: Any, where: str) -> None:
+    """Raise for an object of LangGraph's own, which a half-changed program still has."""
+    for kind in type(value).__mro__:
+        if kind.__module__.startswith("langgraph."):
+            name = kind.__name__
+            if name in ("Command", "Send", "Overwrite", "RetryPolicy", "TimeoutPolicy"):
+                advice = f"Import {name} from bsp_async."
+            else:
+                advice = _NAMES.get(name, f"Build it with bsp_async's StateGraph. {_PREBUILT}")
+            raise NotSupportedError(f"{where} LangGraph's {name}, which cannot run here. {advice}")

@@ -1,0 +1,161 @@
+"""What a running node can see of its run."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
+from dataclasses import dataclass
+from enum import Enum
+from functools import partial
+from typing import Annotated, Any, Generic, Protocol, TypeVar, overload
+
+from .errors import OutsideRunError
+from .not_offered import ExplainsMissing
+
+Context = TypeVar("Context")
+Result = TypeVar("Result")
+
+
+class Managed(Enum):
+    """Marks a field that the engine fills in for each step and never stores."""
+
+    REMAINING_STEPS = "RemainingSteps"
+    IS_LAST_STEP = "IsLastStep"
+
+
+RemainingSteps = Annotated[int, Managed.REMAINING_STEPS]
+IsLastStep = Annotated[bool, Managed.IS_LAST_STEP]
+
+
+@dataclass(frozen=True, slots=True)
+class ExecutionInfo:
+    """Which attempt of which task is running."""
+
+    task_id: str
+    thread_id: str | None
+    run_id: str | None
+    checkpoint_id: str | None
+    checkpoint_ns: str
+    node_attempt: int
+    node_first_attempt_time: float
+
+
+class Running(Protocol):
+    """One call of a node, router or error handler, wherever it runs."""
+
+    @property
+    def context(self) -> Any: ...
+    @property
+    def config(self) -> dict[str, Any]: ...
+    @property
+    def info(self) -> ExecutionInfo: ...
+    def write(self, chunk: Any) -> None: ...
+    async def send(self, chunk: Any) -> None: ...
+    def heartbeat(self) -> None: ...
+    def ask(self, value: Any, response_schema: Any) -> Any: ...
+    async def once(self, key: str, effect: Callable[[], Any]) -> Any: ...
+    def once_sync(self, key: str, effect: Callable[[], Any]) -> Any: ...
+
+
+CURRENT: ContextVar[Running | None] = ContextVar("bsp_async.current", default=None)
+
+
+class StreamWriter:
+    """Emits chunks in the `custom` stream mode. Does nothing when nobody streams that mode."""
+
+    __slots__ = ("_running",)
+
+    def __init__(self, _running: Running | None = None) -> None:
+        self._running = _running
+
+    def __call__(self, chunk: Any) -> None:
+        """Emit now. On a full buffer a worker thread blocks; the loop cannot, and raises."""
+        if self._running is not None:
+            self._running.write(chunk)
+
+    async def send(self, chunk: Any) -> None:
+        """Emit, waiting while the buffer is full."""
+        if self._running is not None:
+            await self._running.send(chunk)
+
+
+class Runtime(ExplainsMissing, Generic[Context]):
+    """A node's handle on its run. `Runtime(context=...)` makes one for a node's unit test."""
+
+    __slots__ = ("_running", "context")
+
+    def __init__(self, *, context: Context = None, _running: Running | None = None) -> None:  # type: ignore[assignment]
+        self.context = context
+        self._running = _running
+
+    @property
+    def stream_writer(self) -> StreamWriter:
+        return StreamWriter(self._running)
+
+    @property
+    def execution_info(self) -> ExecutionInfo:
+        return (self._running or _current("runtime.execution_info")).info
+
+    @property
+    def idempotency_key(self) -> str:
+        """The same for every attempt of this task, across retries, pauses and crashes."""
+        return self.execution_info.task_id
+
+    def heartbeat(self) -> None:
+        """Reset the node's idle timeout."""
+        if self._running is not None:
+            self._running.heartbeat()
+
+    @overload
+    async def once(
+        self, key: str, fn: Callable[..., Awaitable[Result]], /, *args: Any, **kwargs: Any
+    ) -> Result: ...
+    @overload
+    async def once(
+        self, key: str, fn: Callable[..., Result], /, *args: Any, **kwargs: Any
+    ) -> Result: ...
+    async def once(self, key: str, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Call `fn` and record its result, so that a rerun of this task does not call it again.
+
+        A crash between the call and its record still repeats it.
+        """
+        running = self._running or _current("runtime.once()")
+        return await running.once(key, partial(fn, *args, **kwargs))
+
+    def once_sync(
+        self, key: str, fn: Callable[..., Result], /, *args: Any, **kwargs: Any
+    ) -> Result:
+        """`once`, for sync nodes."""
+        running = self._running or _current("runtime.once_sync()")
+        result: Result = running.once_sync(key, partial(fn, *args, **kwargs))
+        return result
+
+
+def get_runtime(context_schema: type[Context] | None = None) -> Runtime[Context]:
+    """The running node's `Runtime`. The argument only tells a type checker the context's type."""
+    running = _current("get_runtime()")
+    return Runtime(context=running.context, _running=running)
+
+
+def get_config() -> dict[str, Any]:
+    """The running node's config."""
+    return _current("get_config()").config
+
+
+def get_stream_writer() -> StreamWriter:
+    """The running node's writer for the `custom` stream mode."""
+    return StreamWriter(_current("get_stream_writer()"))
+
+
+def interrupt(value: Any, *, response_schema: Any = None) -> Any:
+    """Pause the run with a question. On resume the node runs again, and this returns the answer."""
+    return _current("interrupt()").ask(value, response_schema)
+
+
+def _current(what: str) -> Running:
+    if (running := CURRENT.get()) is None:
+        raise OutsideRunError(
+            f"{what} works only inside a running node or router. In a thread that you start "
+            "yourself, carry the context over with contextvars.copy_context().run."
+        )
+    return running

@@ -1,0 +1,290 @@
+"""Turns a namespace's successive states into rows, and rows back into states.
+
+A row's data is `seal([time in µs, body, {field: edit}])`. A row that is its own base holds every
+field whole; any other holds edits to its parent.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from functools import lru_cache
+from itertools import islice, pairwise
+from time import time_ns
+from typing import Any, NamedTuple
+
+from ..._types.errors import SerializationError
+from .._base import BaseCheckpointSaver
+from .._rows import CheckpointRow
+from .codec import (
+    MAX_BYTES,
+    Codec,
+    damaged,
+    new_packer,
+    pack_plain,
+    seal,
+    too_large,
+    unpack_plain,
+    unseal,
+)
+from .delta import SMALL, Edit, Image, difference, header_size, list_header
+
+# A new snapshot is due when loading the chain would cost more than twice the state's size plus
+# _SLACK, with each row counted as _ROW_COST bytes more than it is. So a load is bounded by the
+# state's size, and a snapshot costs no more than the rows that led to it.
+_ROW_COST = 200
+_SLACK = 4096
+_NUMBERS = frozenset({int, bool, float})
+_TIME_DIGITS = 14
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_FIRST_PAGE, _LARGEST_PAGE = 16, 256
+
+
+@dataclass(slots=True)
+class Appended:
+    """The last `count` items of the list are new, and the others are untouched."""
+
+    count: int
+
+
+class Merged(NamedTuple):
+    """Only these keys of the dict were set."""
+
+    keys: Collection[Any]
+
+
+Change = Appended | Merged | None
+
+
+class Checkpoint(NamedTuple):
+    id: str
+    ns: str
+    parent_id: str | None
+    created_at: str
+    values: dict[str, Any]
+    body: dict[str, Any]
+
+
+class Content(NamedTuple):
+    """What a row's data holds, still encoded."""
+
+    micros: int
+    body: bytes
+    edits: dict[str, Edit]
+
+
+class Chain:
+    """The writer for one namespace. It remembers the last state as bytes, to write what changed."""
+
+    def __init__(self, codec: Codec, ns: str) -> None:
+        self.ns = ns
+        self.head_id: str | None = None
+        self.pack_small: Callable[[Any], bytes] = new_packer().pack  # msgpack's own types only
+        self._codec = codec
+        self._image = Image()
+        self._base_id: str | None = None  # None: the next row is a snapshot
+        self._cost = 0
+        self._tick = 0
+        self._salt = os.urandom(9).hex()
+
+    def follow(self, newest_id: str) -> None:
+        """Make later ids sort after this one, which is the namespace's newest."""
+        self._tick = max(self._tick, int(newest_id[:_TIME_DIGITS], 16))
+        if newest_id != self.head_id:
+            self._base_id = None  # or each load of a fork would read the other branches too
+
+    def holds(self, name: str, value: Any) -> bool:
+        """Whether the last row has this value for the field."""
+        held = self._image.fields.get(name)
+        return held is not None and bytes(held) == self._codec.pack(value, _field(name))
+
+    def add(
+        self,
+        values: dict[str, Any],
+        changes: Mapping[str, Change],
+        body: dict[str, Any] | bytes,
+        *,
+        settles: bool,
+    ) -> CheckpointRow:
+        """The next row. `changes` names the fields written since the last one.
+
+        If this raises, the chain is as it was.
+        """
+        edits = self._edits(values, changes)
+        packed = body if type(body) is bytes else self._codec.pack(body, "a checkpoint's body")
+        image, micros = self._image, time_ns() // 1000
+        tick = micros if micros > self._tick else self._tick + 1
+        row_id = tick.to_bytes(7).hex() + self._salt
+        parent_id, base_id = self.head_id, self._base_id
+        payload = self.pack_small([micros, packed, edits])
+        if (size := len(payload)) > _SLACK:
+            self.pack_small = new_packer().pack  # lets go of the buffer that has grown
+        if image.size + size > MAX_BYTES:
+            self._check_size(edits)
+        image.apply(edits)
+        self._cost += size + _ROW_COST
+        if base_id is None or self._cost > 2 * image.size + _SLACK:
+            if parent_id is not None:
+                payload = pack_plain([micros, packed, image.snapshot()])
+            base_id, self._cost = row_id, len(payload) + _ROW_COST
+        self.head_id, self._base_id, self._tick = row_id, base_id, tick
+        data = seal(payload, _place(row_id, parent_id, base_id))
+        return CheckpointRow(self.ns, row_id, parent_id, base_id, data, settles)
+
+    def _edits(self, values: dict[str, Any], changes: Mapping[str, Change]) -> dict[str, Edit]:
+        fields = self._image.fields
+        edits: dict[str, Edit] = {}
+        for name, change in changes.items():
+            if name not in fields:
+                continue
+            if name not in values:
+                edits[name] = None
+                continue
+            value = values[name]
+            edit: Edit = None
+            if type(value) in _NUMBERS:
+                edit = self.pack_small(value)
+            elif type(change) is Appended:
+                edit = self._appended(name, value, change.count)
+            elif type(change) is Merged:
+                edit = self._merged(name, value, change)
+            if edit is None:
+                edit = new = self._codec.pack(value, _field(name))
+                if len(new) >= SMALL:
+                    if (old := bytes(fields[name])) == new:
+                        continue
+                    edit = difference(old, new)
+            edits[name] = edit
+        if not values.keys() <= fields.keys():
+            for name, value in values.items():
+                if name not in fields:
+                    edits[name] = self._codec.pack(value, _field(name))
+        return edits
+
+    def _appended(self, name: str, value: Any, count: int) -> Edit:
+        """An edit that encodes only the new items, or `None` if the hint does not fit the value."""
+        held = self._image.spliced(name)
+        if type(value) is not list or (known := len(value) - count) < 0 or not held.is_list(known):
+            return None
+        if count == 1:
+            tail = self._codec.pack(value[known], _field(name), 1)
+        else:
+            new = self._codec.pack(value[known:], _field(name))
+            tail = new[header_size(new) :]
+        return [list_header(known + count), len(held.content), tail]
+
+    def _merged(self, name: str, value: Any, change: Merged) -> Edit:
+        """The same for a dict's new entries."""
+        pack, what = self._codec.pack, _field(name)
+        entries = self._image.entries(name) if type(value) is dict else None
+        if entries is None or len(value) < len(entries.items):
+            return None
+        # New keys are taken from the dict's end, since their order is part of the value.
+        added = list(islice(reversed(value), len(value) - len(entries.items)))[::-1]
+        if not set(added).issubset(change.keys) or not all(key in value for key in change.keys):
+            return None
+        edit = {pack(key, what, 1): pack(value[key], what, 1) for key in added}
+        if len(edit) < len(added) or not entries.items.keys().isdisjoint(edit):
+            return None
+        for key in set(change.keys).difference(added):
+            if (packed := pack(key, what, 1)) not in entries.items:
+                return None  # equal to a stored key, but of another type: True for 1
+            edit[packed] = pack(value[key], what, 1)
+        return edit
+
+    def _check_size(self, edits: dict[str, Edit]) -> None:
+        trial = Image()
+        trial.apply(self._image.snapshot())
+        trial.apply(edits)
+        if trial.size > MAX_BYTES:
+            largest = max(trial.fields, key=lambda name: len(trial.fields[name]))
+            raise too_large(f"the state, whose largest field is {largest!r}")
+
+
+@lru_cache(maxsize=1024)
+def _field(name: str) -> str:
+    return f"field {name!r}"
+
+
+def _place(row_id: str, parent_id: str | None, base_id: str) -> bytes:
+    """Goes into the checksum, so that sound data in the wrong row is an error too."""
+    return f"{row_id} {parent_id or ''} {base_id}".encode("utf-8", "surrogatepass")
+
+
+def open_row(row: CheckpointRow) -> Content:
+    payload = unseal(row.data, _place(row.id, row.parent_id, row.base_id))
+    try:
+        return Content(*unpack_plain(payload))
+    except (ValueError, TypeError) as error:
+        raise damaged() from error
+
+
+def refill(row: CheckpointRow, content: Content) -> CheckpointRow:
+    """The row with this content, sealed for its ids."""
+    place = _place(row.id, row.parent_id, row.base_id)
+    return row._replace(data=seal(pack_plain(list(content)), place))
+
+
+def replay(rows: Sequence[CheckpointRow], contents: Sequence[Content]) -> Image:
+    """The state after a whole chain, which starts at its base."""
+    image = Image()
+    if rows[0].id != rows[0].base_id:
+        raise damaged()
+    if any(row.parent_id != parent.id for parent, row in pairwise(rows)):
+        raise damaged()
+    try:
+        for content in contents:
+            image.apply(content.edits)
+    except (ValueError, TypeError, LookupError, AttributeError) as error:
+        raise damaged() from error
+    return image
+
+
+def _decode(codec: Codec, row: CheckpointRow, content: Content, image: Image) -> Checkpoint:
+    values = {}
+    for name, held in image.fields.items():
+        try:
+            values[name] = codec.unpack(bytes(held))
+        except SerializationError as error:
+            raise SerializationError(f"Cannot load field {name!r}. {error}") from error.__cause__
+    created = (_EPOCH + timedelta(microseconds=content.micros)).isoformat(timespec="microseconds")
+    return Checkpoint(row.id, row.ns, row.parent_id, created, values, codec.unpack(content.body))
+
+
+def restore(codec: Codec, rows: Sequence[CheckpointRow]) -> tuple[Checkpoint, Chain]:
+    """The checkpoint at the end of `Stored.chain`, and a chain that continues from it."""
+    head, contents = rows[-1], [open_row(row) for row in rows]
+    chain = Chain(codec, head.ns)
+    chain.head_id, chain._base_id, chain._image = head.id, head.base_id, replay(rows, contents)
+    chain._cost = sum([len(row.data) + _ROW_COST for row in rows])
+    chain.follow(head.id)
+    return _decode(codec, head, contents[-1], chain._image), chain
+
+
+def read_body(codec: Codec, row: CheckpointRow) -> dict[str, Any]:
+    body: dict[str, Any] = codec.unpack(open_row(row).body)
+    return body
+
+
+async def history(
+    saver: BaseCheckpointSaver, codec: Codec, thread_id: str, ns: str, *, before: str | None = None
+) -> AsyncIterator[Checkpoint]:
+    """Every checkpoint of every branch, newest first. Each chain is loaded once."""
+    rows: list[CheckpointRow] = []
+    contents: list[Content] = []
+    size = _FIRST_PAGE
+    while True:
+        page = await saver.list_checkpoints(thread_id, ns, before=before, limit=size)
+        for row in page:
+            if not rows or rows[-1].id != row.id:
+                stored = await saver.load(thread_id, ns, row.id)
+                if stored is None:
+                    continue  # pruned since the page was read
+                rows, contents = list(stored.chain), [open_row(link) for link in stored.chain]
+            image = replay(rows, contents)
+            yield _decode(codec, rows.pop(), contents.pop(), image)
+        if len(page) < size:
+            return
+        before, size = page[-1].id, min(2 * size, _LARGEST_PAGE)

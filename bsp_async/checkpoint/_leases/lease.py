@@ -1,0 +1,150 @@
+"""The right to write to one thread, and the queue for it within a process."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+
+from ..._types.errors import LeaseLostError, ThreadBusyError
+from .._rows import ThreadInfo
+from .holder import this_process
+
+
+class Lease:
+    """One holder's claim on a thread. A store accepts its writes while it has `token` on record.
+
+    `previous` is the thread just before it was acquired, or `None` if it is new.
+    """
+
+    def __init__(
+        self, thread_id: str, seconds: float, *, graph: str | None = None, owner: str | None = None
+    ) -> None:
+        self.thread_id, self.seconds, self.graph, self.owner = thread_id, seconds, graph, owner
+        self.token = os.urandom(12).hex()
+        self.holder = this_process()
+        self.previous: ThreadInfo | None = None
+        self._confirmed = time.monotonic()
+        self._lock = threading.Lock()
+        self._happened: set[str] = set()
+        self._watchers: dict[str, Callable[[], object]] = {}
+
+    def watch(self, on_lost: Callable[[], object], on_cancel: Callable[[], object]) -> None:
+        """Be told of a takeover or a cancel request: at most once each, from any thread."""
+        with self._lock:
+            self._watchers = {"lost": on_lost, "cancel": on_cancel}
+            due = [self._watchers.pop(event) for event in self._happened]
+        for callback in due:
+            callback()
+
+    def _tell(self, event: str) -> None:
+        with self._lock:
+            self._happened.add(event)
+            callback = self._watchers.pop(event, None)
+        if callback is not None:
+            try:
+                callback()
+            except Exception:  # one watcher must not end the renewal of every other lease
+                import logging
+
+                logging.getLogger("bsp_async").exception("A lease's watcher failed")
+
+    def _unwatch(self) -> None:
+        with self._lock:
+            self._watchers = {}
+
+
+def lost(thread_id: str) -> LeaseLostError:
+    return LeaseLostError(
+        f"This run no longer holds thread {thread_id!r}, so its write was refused. If the process "
+        "can stall or lose its store for longer than the saver's lease_seconds, raise that."
+    )
+
+
+def busy(thread_id: str) -> ThreadBusyError:
+    return ThreadBusyError(
+        f"Another run holds thread {thread_id!r}. Try again when it ends, or queue behind it "
+        'with on_busy="wait".'
+    )
+
+
+class _Turn:
+    __slots__ = ("lease", "leaving", "ready")
+
+    def __init__(self, lease: Lease) -> None:
+        self.lease = lease
+        self.ready: asyncio.Future[None] | None = None
+        self.leaving = False
+
+
+class Turns:
+    """First come, first served for each thread, across event loops.
+
+    Only the lease at the front of a line goes to the store, so local waiters never poll.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()  # the collector may close a dropped waiter at any point
+        self._lines: dict[str, deque[_Turn]] = {}
+
+    async def enter(self, lease: Lease, wait: bool) -> None:
+        turn = _Turn(lease)
+        with self._lock:
+            line = self._lines.get(lease.thread_id)
+            if line is None:
+                self._lines[lease.thread_id] = deque((turn,))
+                return
+            # A holder on its way out may already read as finished, so it turns nobody away.
+            if not wait and not line[-1].leaving:
+                raise busy(lease.thread_id)
+            turn.ready = asyncio.get_running_loop().create_future()
+            line.append(turn)
+        try:
+            await turn.ready
+        except BaseException:
+            self.leave(lease)
+            raise
+
+    def front(self, thread_id: str) -> Lease | None:
+        with self._lock:
+            line = self._lines.get(thread_id)
+            return line[0].lease if line else None
+
+    def start_leaving(self, lease: Lease) -> None:
+        with self._lock:
+            line = self._lines.get(lease.thread_id)
+            if line and line[0].lease is lease:
+                line[0].leaving = True
+
+    def leave(self, lease: Lease) -> None:
+        with self._lock:
+            line = self._lines.get(lease.thread_id)
+            if not line:
+                return
+            if line[0].lease is not lease:
+                for turn in [turn for turn in line if turn.lease is lease]:
+                    line.remove(turn)
+                return
+            line.popleft()
+            while line and not _wake(line[0]):
+                line.popleft()
+            if not line:
+                del self._lines[lease.thread_id]
+
+
+def _resolve(ready: asyncio.Future[None]) -> None:
+    if not ready.done():
+        ready.set_result(None)
+
+
+def _wake(turn: _Turn) -> bool:
+    ready = turn.ready
+    assert ready is not None
+    try:
+        ready.get_loop().call_soon_threadsafe(_resolve, ready)
+    except RuntimeError:
+        return False  # its loop has closed
+    return True

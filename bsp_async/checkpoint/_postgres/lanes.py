@@ -1,0 +1,157 @@
+"""Spreads requests over a pool's connections, in batches when they come faster than answers."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import time
+from collections import deque
+from collections.abc import Coroutine
+from itertools import count
+from typing import Any
+
+from ..._types.errors import CheckpointError
+from .._jobs import Job, answer, failures
+from .._sql import Load, Query, weight
+from . import schema
+from .pool import Database, Unreachable
+
+_BATCH_JOBS = 64
+_BATCH_BYTES = 8 * 2**20
+# A new batch waits this long for one in flight to return before it takes another connection:
+# under load, a few large statements cost far less than many small ones.
+_PATIENCE = 0.004
+_EAGER_LANES = 2
+
+_attempts = count(1)
+
+
+class Lanes:
+    """`submit` may be called from any thread. All else runs on `loop`."""
+
+    def __init__(self, database: Database, loop: asyncio.AbstractEventLoop) -> None:
+        self._database, self.loop = database, loop
+        self._inbox: deque[Job] = deque()
+        self._woken = False
+        self._changes: list[Job] = []
+        self._loads: list[Job] = []
+        self._changing: set[str] = set()  # threads with a change in flight; later ones wait for it
+        self._batches = 0
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._timer: asyncio.TimerHandle | None = None
+
+    def submit(self, request: Any) -> asyncio.Future[Any]:
+        job = Job(request)
+        self._inbox.append(job)
+        if not self._woken:
+            self._woken = True
+            self.loop.call_soon_threadsafe(self._dispatch)
+        return job.future
+
+    async def drain(self) -> None:
+        """Finish all that was submitted, and close the pool if it is ours."""
+        self._dispatch()
+        while self._tasks:
+            await asyncio.wait(self._tasks)
+        await self._database.close()
+
+    def _dispatch(self, overdue: bool = False) -> None:
+        self._woken = False
+        while self._inbox:
+            job = self._inbox.popleft()
+            if type(job.request) in (Query, list):  # a list is the renewal of leases
+                self._start(self._serve([job]))
+            else:
+                (self._loads if type(job.request) is Load else self._changes).append(job)
+        while (self._changes or self._loads) and self._batches < self._database.size:
+            full = max(len(self._changes), len(self._loads)) >= _BATCH_JOBS
+            if self._batches >= _EAGER_LANES and not (overdue or full):
+                self._timer = self._timer or self.loop.call_later(_PATIENCE, self._lose_patience)
+                return
+            if not (batch := self._next_batch()):
+                return
+            self._batches += 1
+            self._start(self._serve_batch(batch))
+
+    def _lose_patience(self) -> None:
+        self._timer = None
+        self._dispatch(overdue=True)
+
+    def _start(self, work: Coroutine[Any, Any, None]) -> None:
+        task = self.loop.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    def _next_batch(self) -> list[Job]:
+        loads_first = (
+            self._loads and self._changes and self._loads[0].asked < self._changes[0].asked
+        )
+        if not loads_first and (batch := self._next_changes()):
+            return batch
+        batch, self._loads = self._loads[:_BATCH_JOBS], self._loads[_BATCH_JOBS:]
+        return batch
+
+    def _next_changes(self) -> list[Job]:
+        batch: list[Job] = []
+        left: list[Job] = []
+        size = 0
+        for position, job in enumerate(self._changes):
+            if len(batch) == _BATCH_JOBS or size > _BATCH_BYTES:
+                left += self._changes[position:]
+                break
+            if job.request.thread in self._changing:
+                left.append(job)
+            else:
+                batch.append(job)
+                size += weight(job.request)
+        self._changes = left
+        self._changing.update(job.request.thread for job in batch)
+        return batch
+
+    async def _serve_batch(self, jobs: list[Job]) -> None:
+        try:
+            await self._serve(jobs)
+        finally:
+            self._batches -= 1
+            if type(jobs[0].request) is not Load:
+                self._changing.difference_update(job.request.thread for job in jobs)
+        self._dispatch()
+
+    async def _serve(self, jobs: list[Job]) -> None:
+        requests = [job.request for job in jobs]
+        try:
+            results = await self._database.run(lambda db: _send(db, requests), jobs[-1].asked)
+        except CheckpointError as error:
+            if len(jobs) > 1 and not isinstance(error, Unreachable):
+                for job in jobs:  # alone, so that one thread's bad request fails no other's
+                    job.asked = time.monotonic()
+                    await self._serve([job])
+                return
+            results = failures(jobs, str(error), error.__cause__)
+        except asyncio.CancelledError:
+            answer(jobs, failures(jobs, "The event loop of the saver's pool is closing.", None))
+            raise
+        answer(jobs, results)
+
+
+async def _send(db: Any, requests: list[Any]) -> list[Any]:
+    first = requests[0]
+    if type(first) is Query:
+        return [await db.fetch(first.sql.format(now=schema.NOW), *first.parameters)]
+    if type(first) is list:
+        return [await _change(db, first)]
+    if type(first) is not Load:
+        return await _change(db, requests)
+    found: list[list[Any]] = [[] for _ in requests]
+    for row in await db.fetch(schema.LOAD, json.dumps(requests)):
+        found[row[0]].append(row[1:])
+    return found
+
+
+async def _change(db: Any, requests: list[Any]) -> list[Any]:
+    # Every process locks threads in the same order, so batches cannot deadlock.
+    order = sorted(range(len(requests)), key=lambda n: requests[n].thread)
+    arguments = schema.change_arguments([requests[n] for n in order])
+    answers = json.loads(await db.fetchval(schema.CHANGE, *arguments, next(_attempts)))
+    by_position = dict(zip(order, answers, strict=True))
+    return [by_position[n] for n in range(len(requests))]

@@ -1,0 +1,180 @@
+"""The saver for many replicas."""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+import weakref
+from collections.abc import Iterable, Sequence
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+from ..._types.errors import ArgumentTypeError, CheckpointError, InvalidArgumentError
+from .._base import check_count, check_seconds
+from .._sql import Change, Load, Query, Renew, SqlSaver
+
+if TYPE_CHECKING:
+    import asyncpg  # type: ignore[import-untyped]
+
+    from .lanes import Lanes
+
+_EXIT_WAIT = 2.0
+_LOOP_WAIT = 5.0
+
+
+def _new_lanes(source: Any, size: int, timeout: float, loop: asyncio.AbstractEventLoop) -> Lanes:
+    from .lanes import Lanes
+    from .pool import Database
+
+    return Lanes(Database(source, size, timeout), loop)
+
+
+def _new_loop() -> asyncio.AbstractEventLoop:
+    try:
+        import uvloop
+    except ImportError:
+        return asyncio.new_event_loop()
+    return uvloop.new_event_loop()
+
+
+class _OwnPool:
+    """A pool on a loop and a thread of its own, which start with the first request."""
+
+    def __init__(self, dsn: str, size: int, timeout: float) -> None:
+        self._settings = dsn, size, timeout
+        self._lock = threading.RLock()
+        self._running: tuple[Lanes, threading.Thread] | None = None
+
+    async def request(self, request: Any) -> Any:
+        with self._lock:
+            if self._running is None:
+                lanes = _new_lanes(*self._settings, _new_loop())
+                thread = threading.Thread(
+                    target=self._serve, args=(lanes,), name="bsp-postgres", daemon=True
+                )
+                thread.start()
+                self._running = lanes, thread
+            future = self._running[0].submit(request)
+        return await future
+
+    @staticmethod
+    def _serve(lanes: Lanes) -> None:
+        try:
+            lanes.loop.run_forever()
+            lanes.loop.run_until_complete(lanes.drain())
+        finally:
+            lanes.loop.close()
+
+    def stop(self, wait: float | None) -> None:
+        with self._lock:
+            running, self._running = self._running, None
+        if running is not None:
+            lanes, thread = running
+            lanes.loop.call_soon_threadsafe(lanes.loop.stop)
+            if thread is not threading.current_thread():
+                thread.join(wait)
+
+    async def close(self) -> None:
+        await asyncio.to_thread(self.stop, None)
+
+
+class _GivenPool:
+    """The application's pool. It works only on its own loop, so requests are sent there."""
+
+    def __init__(self, pool: Any, timeout: float) -> None:
+        self._lanes = _new_lanes(pool, pool.get_max_size(), timeout, pool._loop)
+        self._wait = min(timeout, _LOOP_WAIT)
+
+    async def request(self, request: Any) -> Any:
+        if not await self._loop_answers():
+            raise CheckpointError(
+                "The event loop of the pool given to PostgresSaver is closed or blocked, perhaps "
+                "by this very call. Use the async methods on that loop, or give the saver a DSN."
+            )
+        return await self._lanes.submit(request)
+
+    async def _loop_answers(self) -> bool:
+        loop = self._lanes.loop
+        if loop is asyncio.get_running_loop():
+            return True
+        if not loop.is_running():
+            return False
+        echo = asyncio.wrap_future(asyncio.run_coroutine_threadsafe(asyncio.sleep(0), loop))
+        done, _ = await asyncio.wait([echo], timeout=self._wait)
+        return bool(done)
+
+    async def close(self) -> None:
+        if await self._loop_answers():
+            drained = asyncio.run_coroutine_threadsafe(self._lanes.drain(), self._lanes.loop)
+            await asyncio.wrap_future(drained)
+
+
+class PostgresSaver(SqlSaver):
+    """Keeps threads in Postgres, given a DSN or an `asyncpg.Pool`.
+
+    With a DSN it opens up to `pool_size` connections. A given pool is used whole and never closed.
+    `timeout` is how many seconds a request keeps trying while the server is out of reach.
+    """
+
+    def __init__(
+        self,
+        database: str | asyncpg.Pool,
+        *,
+        types: Iterable[Any] = (),
+        lease_seconds: float = 15,
+        timeout: float = 30,
+        pool_size: int = 10,
+    ) -> None:
+        if find_spec("asyncpg") is None:
+            raise ImportError(
+                "PostgresSaver needs asyncpg: install bsp-async[postgres] from its source"
+            )
+        _check_database(database)
+        check_seconds("timeout", timeout)
+        check_count("pool_size", pool_size, 1)
+        super().__init__(types=types, lease_seconds=lease_seconds)
+        self._settings = database, pool_size, timeout
+        self._pool: _OwnPool | _GivenPool
+        if isinstance(database, str):
+            self._make_pool()
+        else:
+            self._pool = _GivenPool(database, timeout)
+
+    def _make_pool(self) -> None:
+        self._pool = _OwnPool(*self._settings)
+        # Runs when the saver is collected, or else at exit.
+        self._finalizer = weakref.finalize(self, self._pool.stop, _EXIT_WAIT)
+
+    def _after_fork(self) -> None:
+        super()._after_fork()
+        if isinstance(self._pool, _OwnPool):
+            self._finalizer.detach()
+            self._inherited = self._pool  # closing these connections would close the parent's
+            self._make_pool()
+
+    async def _change(self, request: Change) -> Any:
+        return await self._pool.request(request)
+
+    async def _renew(self, requests: list[Renew]) -> list[Any]:
+        flags: list[Any] = await self._pool.request(requests) if requests else []
+        return flags
+
+    async def _read(self, request: Load | Query) -> Sequence[Sequence[Any]]:
+        rows: list[Any] = await self._pool.request(request)
+        return rows
+
+    async def aclose(self) -> None:
+        await super().aclose()
+        await self._pool.close()
+
+
+def _check_database(database: object) -> None:
+    import asyncpg
+
+    if not isinstance(database, str | asyncpg.Pool):
+        kind = f"{type(database).__module__}.{type(database).__name__}"
+        raise ArgumentTypeError(f"PostgresSaver takes a DSN or an asyncpg.Pool, not a {kind}.")
+    if isinstance(database, str) and not database.startswith(("postgresql://", "postgres://")):
+        raise InvalidArgumentError(
+            "PostgresSaver takes a DSN of the form postgresql://user:password@host:5432/database."
+        )

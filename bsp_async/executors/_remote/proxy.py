@@ -1,0 +1,249 @@
+"""The `Running` of a call on a worker. What needs the run is asked of the caller's desk."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import threading
+import time
+from collections.abc import Callable
+from functools import cached_property
+from inspect import isawaitable, iscoroutine, iscoroutinefunction
+from itertools import count
+from typing import Any
+
+from ..._aio.scope import to_completion
+from ..._aio.threads import Job
+from ..._types.errors import ArgumentTypeError, NotSupportedError, SerializationError
+from ..._types.runtime import ExecutionInfo, Runtime
+from .._back_channel import Unreachable, start_thread
+from .._pickle_errors import cannot_return
+from .._pickling import dumps, loads
+from .messages import Order, Packed, Relayed
+
+_MOST_UNSENT = 1024  # chunks
+_PAUSE = 0.002  # seconds after a bare heartbeat, which a node may send in a tight loop
+
+
+class Proxy:
+    def __init__(self, order: Order, load: Callable[[str, Packed], Any]) -> None:
+        self.order = order
+        self._load = load
+        self._execution = os.urandom(8)
+        self._questions, self._claims = count(1), count()
+        self._outbox: Outbox = Outbox(self)
+
+    @cached_property
+    def context(self) -> Any:
+        return self._optional("its context", self.order.context)
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        config: dict[str, Any] = self._optional("its config", self.order.config)
+        return config
+
+    def _optional(self, what: str, packed: Packed | str) -> Any:
+        if isinstance(packed, str):
+            raise SerializationError(packed)
+        return self._load(what, packed)
+
+    @property
+    def info(self) -> ExecutionInfo:
+        return self.order.info
+
+    def write(self, chunk: Any) -> None:
+        if self.order.is_streamed:
+            self._outbox.put(self._dump("a stream chunk", chunk))
+        elif self.order.needs_beats:
+            self._outbox.put(is_write=True)
+
+    async def send(self, chunk: Any) -> None:
+        if self._outbox.is_full:
+            await Job(self._outbox.flush).result()
+        self.write(chunk)
+
+    def heartbeat(self) -> None:
+        if self.order.needs_beats:
+            if self._outbox.is_cut_off:
+                raise self._no_line("heartbeat()")
+            self._outbox.put()
+
+    def ask(self, value: Any, response_schema: Any) -> Any:
+        self._dump("its interrupt's value", value)
+        data = self._dump("its question", (value, response_schema))
+        return self._request("interrupt()", "ask", next(self._questions), data)
+
+    async def once(self, key: str, effect: Callable[[], Any]) -> Any:
+        # In a task of its own, since a claim that is granted must be settled.
+        return await to_completion(self._once(key, effect))
+
+    async def _once(self, key: str, effect: Callable[[], Any]) -> Any:
+        number = next(self._claims)
+        is_ours, result = await Job(lambda: self._claim(number, key)).result()
+        if not is_ours:
+            return result
+        try:
+            result = effect() if iscoroutinefunction(effect) else await Job(effect).result()
+            if isawaitable(result):
+                result = await result
+        except BaseException:
+            await Job(lambda: self._give_up(number)).result()
+            raise
+        return await Job(lambda: self._record(number, key, result)).result()
+
+    def once_sync(self, key: str, effect: Callable[[], Any]) -> Any:
+        number = next(self._claims)
+        is_ours, result = self._claim(number, key)
+        if not is_ours:
+            return result
+        try:
+            if iscoroutine(result := effect()):
+                result.close()
+                raise ArgumentTypeError(
+                    f"once_sync({key!r}) got an async function. Make the node async, and use "
+                    "`await runtime.once(...)`."
+                )
+        except BaseException:
+            self._give_up(number)
+            raise
+        return self._record(number, key, result)
+
+    def _claim(self, number: int, key: str) -> Any:
+        # The ledger refuses a key of the wrong type, which need not be one that pickles.
+        return self._request("once()", "claim", number, key if isinstance(key, str) else _like(key))
+
+    def _record(self, number: int, key: str, result: Any) -> Any:
+        try:
+            data = self._dump(f"the result of once({key!r})", result)
+        except SerializationError:
+            self._give_up(number)
+            raise
+        return self._reply(self.exchange("performed", number, data))
+
+    def _give_up(self, number: int) -> None:
+        self.exchange("performed", number, None)
+
+    def finish(self) -> list[bytes]:
+        """Wait until the caller has every chunk, or else return those that it lacks."""
+        return self._outbox.close()
+
+    def _dump(self, path: str, value: Any) -> bytes:
+        try:
+            return dumps(value, homeward=True)
+        except Exception as error:
+            raise cannot_return(self.order.label, path, value, error) from error
+
+    def _request(self, feature: str, verb: str, *details: Any) -> Any:
+        self._outbox.flush()
+        try:
+            return self._reply(self.exchange(verb, *details))
+        except Unreachable as error:
+            raise self._no_line(feature) from error
+
+    def exchange(self, verb: str, *details: Any) -> bytes:
+        question = dumps((self._execution, verb, details), homeward=True)
+        return self.order.line.exchange(self.order.token + question)
+
+    def _reply(self, data: bytes) -> Any:
+        if not data:
+            raise asyncio.CancelledError  # the one way to tell a call that it is unwanted
+        is_raised, value = self._load("the caller's answer", data)
+        if is_raised:
+            raise Relayed(value) if isinstance(value, str) else value
+        return value
+
+    def _no_line(self, feature: str) -> NotSupportedError:
+        return NotSupportedError(
+            f"{self.order.label} called {feature}, but its executor's worker cannot reach the "
+            "caller. For workers on other machines, use DaskExecutor."
+        )
+
+
+def _like(key: Any) -> Any:
+    return type(type(key).__name__, (), {})()
+
+
+class Outbox:
+    """Sends chunks and heartbeats in batches from a thread, so the node waits for no round trip."""
+
+    def __init__(self, proxy: Proxy) -> None:
+        self._proxy = proxy
+        self._changed = threading.Condition()
+        self._chunks: list[bytes] = []
+        self._beats: set[bool] = set()
+        self._is_sending = self._is_closed = False
+        self._error: BaseException | None = None
+        self.is_cut_off = False
+
+    @property
+    def is_full(self) -> bool:
+        return len(self._chunks) >= _MOST_UNSENT and self._is_sending
+
+    def put(self, chunk: bytes | None = None, *, is_write: bool = False) -> None:
+        """A chunk, or else a heartbeat, which may stand for a write that nobody reads."""
+        with self._changed:
+            self._changed.wait_for(lambda: not self.is_full)
+            self._raise_error()
+            if self._is_closed:
+                return
+            if chunk is None:
+                self._beats.add(is_write)
+            else:
+                self._chunks.append(chunk)
+            if not (self._is_sending or self.is_cut_off):
+                start_thread(self._send)
+                self._is_sending = True
+
+    def flush(self) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._is_sending)
+            self._raise_error()
+
+    def close(self) -> list[bytes]:
+        try:
+            self.flush()
+        finally:
+            self._is_closed = True
+        return self._chunks
+
+    def _raise_error(self) -> None:
+        error, self._error = self._error, None
+        if error is not None:
+            raise error
+
+    def _send(self) -> None:
+        while True:
+            with self._changed:
+                if self.is_cut_off or not (self._chunks or self._beats):
+                    self._is_sending = False
+                    self._changed.notify_all()
+                    return
+                chunks, beats = self._chunks, self._beats
+                self._chunks, self._beats = [], set()
+                self._changed.notify_all()
+            try:
+                if reply := self._proxy.exchange("write", chunks, beats):
+                    self._error = self._error or loads(reply)[1]
+                else:
+                    self._is_closed = True
+            except Unreachable:
+                with self._changed:
+                    self._chunks[:0], self.is_cut_off = chunks, True
+            except Exception as error:
+                self._error = error
+            if not chunks:
+                time.sleep(_PAUSE)
+
+
+class LazyRuntime(Runtime[Any]):
+    """Loads the context when it is read, so one that cannot travel harms no node that skips it."""
+
+    __slots__ = ()
+
+    def __init__(self, proxy: Proxy) -> None:
+        self._running = proxy
+
+    @property
+    def context(self) -> Any:
+        assert self._running is not None
+        return self._running.context
