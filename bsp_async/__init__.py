@@ -1,10 +1,11 @@
 """An asyncio-native Bulk-Synchronous-Parallel runtime for stateful graphs."""
 
+import sys as _sys
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from ._graph.build.builder import StateGraph
 from ._graph.compiled import CompiledStateGraph
-from ._graph.driver import AsyncStream
+from ._graph.stream import AsyncStream
 from ._runner import (
     ReplayGapError,
     Run,
@@ -138,6 +139,10 @@ __all__ = [
     "get_stream_writer",
     "interrupt",
 ]
+
+# A pickle names a class by its module, and 0.1.0 had its public classes in these.
+for _name in ("control", "errors", "policies", "runtime"):
+    _sys.modules[f"{__name__}._{_name}"] = _sys.modules[f"{__name__}._types.{_name}"]
 
 if not _TYPE_CHECKING:  # or a type checker would accept any name
 

@@ -4,6 +4,7 @@ import ast
 import subprocess
 import sys
 from functools import cache
+from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -17,17 +18,17 @@ LAYERS = [
     {"web", "tracing"},
     {"_runner"},
     {"_graph"},
-    {"_langchain", "_messages"},
+    {"_journal", "_langchain", "executors"},
+    {"_features"},
     {"_engine"},
-    {"_state", "checkpoint", "executors", "_observer"},
-    {"_flow", "_portal", "_threads"},
-    {"_control", "_errors", "_not_offered", "_policies", "_runtime", "_topology"},
+    {"_state", "checkpoint"},
+    {"_aio"},
+    {"_types"},
 ]
 PHASES = ("_engine.plan", "_engine.execute", "_engine.barrier")
-# These work out what a step would commit, or start next, before it has ended.
-PREVIEWS = ("_engine.execute.routing", "_engine.execute.lookahead")
-PURE = ("_engine.plan", "_engine.barrier", "_engine.joins", "_state")
-IMPURE = ("asyncio", "time", "datetime", "random", "threading", "checkpoint", "_engine.journal")
+PREVIEWS = ("_engine.execute.routing",)  # a router sees what its task's writes would commit
+PURE = ("_engine.plan", "_engine.barrier", "_engine.joins", "_engine.outcome", "_state")
+IMPURE = ("asyncio", "time", "datetime", "random", "threading", "checkpoint", "_aio", "_engine.run")
 HEAVY = {"anyio", "asyncpg", "distributed", "fastapi", "jsonschema", "langchain_core", "langgraph"}
 HEAVY |= {"msgpack", "opentelemetry", "pydantic", "rich", "sqlite3", "typer", "uvloop"}
 
@@ -74,6 +75,29 @@ def test_imports_point_down():
     ours = [(name, target) for name, target in imports() if target.startswith("bsp_async.")]
     assert ("_engine.loop", "bsp_async._engine.barrier.barrier") in ours
     assert [(name, target) for name, target in ours if depth(target) < depth(name)] == []
+
+
+def module_of(target):
+    """The module that an imported name comes from."""
+    name = target.removeprefix("bsp_async.")
+    parent = name.rpartition(".")[0]
+    choices = (name, f"{name}.__init__", parent, f"{parent}.__init__", "__init__")
+    return next(choice for choice in choices if choice in modules())
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    order = TopologicalSorter()
+    for name, target in imports():
+        if target.startswith("bsp_async."):
+            order.add(name, module_of(target))
+    names = list(order.static_order())  # raises CycleError, which names the circle
+    assert names.index("_engine.barrier") < names.index("_engine.loop") < names.index("__init__")
+
+
+def test_the_engine_imports_no_feature_and_no_store():
+    ours = [pair for pair in imports() if within(pair[0], "_engine") and "bsp_async." in pair[1]]
+    allowed = ("_engine", "_state", "_aio", "_types")
+    assert ours and [pair for pair in ours if not within(pair[1], *allowed)] == []
 
 
 @pytest.mark.parametrize("phase", PHASES)

@@ -1,0 +1,1 @@
+"""Tasks, threads and event loops. Nothing here knows of graphs."""

@@ -1,7 +1,8 @@
 """Runs the async engine for a sync caller, on an event loop in another thread.
 
 Each caller has a loop to itself for the length of its call, so callers cannot slow each other.
-Loops are kept between calls, so a client that a node bound to one keeps working.
+Loops are kept between calls, so a client that a node bound to one keeps working. This is on the
+path of every `invoke`, which is why it is not an anyio portal.
 """
 
 from __future__ import annotations
@@ -33,7 +34,7 @@ def new_loop() -> asyncio.AbstractEventLoop:
 
 
 def running_loop() -> asyncio.AbstractEventLoop | None:
-    return asyncio._get_running_loop()
+    return asyncio._get_running_loop()  # noqa: SLF001 (exported, and raises nothing)
 
 
 @contextmanager

@@ -2,23 +2,19 @@
 
 One cancellation lets a node's `finally: await ...` finish; a second would cut it short. So every
 reason to stop (a timeout, a lost hedge, a failed sibling, the caller) goes through `Scope.cancel`.
+anyio's task group would not do here: it cancels again at every `await`, and costs five times more.
 """
 
 from __future__ import annotations
 
 import asyncio
 import sys
-from collections.abc import Callable, Coroutine, Generator, Iterable
-from contextlib import AbstractContextManager, nullcontext
-from contextvars import Context, copy_context
-from time import perf_counter
-from types import coroutine
+from collections.abc import Callable, Coroutine, Iterable
+from contextlib import AbstractContextManager, nullcontext, suppress
+from contextvars import Context
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
-
-_SLICE = 0.001
-WIDE = 1024  # about as many tasks as the engine can do any one thing to within a slice
 
 
 class Scope:
@@ -122,8 +118,8 @@ class Scope:
                 raise
         return task.result()
 
-    async def stop(self, *, abandon: bool = False) -> None:
-        self.cancel(abandon=abandon)
+    async def stop(self) -> None:
+        self.cancel()
         await self.join()
 
     async def _outlast(self) -> None:
@@ -162,62 +158,15 @@ def wake(waiters: list[asyncio.Future[None]]) -> None:
     waiters.clear()
 
 
+def call_on(loop: asyncio.AbstractEventLoop, callback: Callable[..., object], *args: Any) -> None:
+    """From any thread. A loop that has closed has nobody left to tell."""
+    with suppress(RuntimeError):
+        loop.call_soon_threadsafe(callback, *args)
+
+
 async def to_completion(work: Coroutine[Any, Any, Result]) -> Result:
     """Run `work` in its own task, which a cancellation waits for and does not reach."""
     scope = Scope()
     task = scope.spawn(work)
     await scope.join(cancellable=False)
     return task.result()
-
-
-class Pacer:
-    """Gives the event loop a turn after each millisecond of a run's own work."""
-
-    __slots__ = ("deadline",)
-
-    def __init__(self) -> None:
-        self.deadline = perf_counter() + _SLICE
-
-    def restart(self) -> None:
-        self.deadline = perf_counter() + _SLICE
-
-    async def breathe(self) -> None:
-        deadline = self.deadline
-        if perf_counter() > deadline:
-            await asyncio.sleep(0)
-            if self.deadline == deadline:  # subgraphs that yield together share one new slice
-                self.restart()
-
-    async def free(self, *spent: Any) -> None:
-        """Empty long lists bit by bit."""
-        for items in spent:
-            while items:
-                await self.breathe()
-                del items[-WIDE:]
-
-
-@coroutine
-def inline(work: Coroutine[Any, Any, Result], pacer: Pacer) -> Generator[Any, Any, Result]:
-    """Await `work` with no task of its own, in a copied context, as a task would have it."""
-    context = copy_context()
-    try:
-        return (yield from carry_on(work, context, context.run(work.send, None), pacer))
-    except StopIteration as end:
-        return end.value  # type: ignore[no-any-return]
-
-
-def carry_on(
-    work: Coroutine[Any, Any, Result], context: Context, awaited: Any, pacer: Pacer
-) -> Generator[Any, Any, Result]:
-    """The rest of `inline`, once `work` has suspended."""
-    try:
-        while True:
-            resume: Callable[[Any], Any]
-            try:
-                resume, value = work.send, (yield awaited)
-            except BaseException as error:
-                resume, value = work.throw, error
-            pacer.restart()
-            awaited = context.run(resume, value)
-    except StopIteration as end:
-        return end.value  # type: ignore[no-any-return]

@@ -1,4 +1,9 @@
-"""Our own worker threads, so that sync nodes neither wait for the host's pool nor fill it."""
+"""The worker threads of sync nodes.
+
+They are our own, and not anyio's or the host's, for two reasons. Sync nodes must neither wait for
+the host's pool nor fill it. And a worker that waits on a child graph must give up its place under
+the limit, or nested graphs could deadlock.
+"""
 
 from __future__ import annotations
 
@@ -7,18 +12,19 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import copy_context
 from typing import Any
 
 from .._types.policies import positive_int
+from .scope import call_on
 
 _LIMIT_VARIABLE = "BSP_ASYNC_MAX_THREADS"
 _IDLE_SECONDS = 30
 
 
 class Job:
-    """One call on a worker thread. Everything but `run` belongs to the event loop."""
+    """One call on a worker thread. Everything but `run` and `report` belongs to the event loop."""
 
     def __init__(self, fn: Callable[[], Any]) -> None:
         self._fn = fn
@@ -30,6 +36,9 @@ class Job:
         self._on_end: Callable[[], None] | None = None
         self._value: Any = None
         self._error: BaseException | None = None
+        self._submit()
+
+    def _submit(self) -> None:
         _pool.submit(self)
 
     def run(self) -> None:
@@ -40,8 +49,7 @@ class Job:
                 self._error = error
 
     def report(self) -> None:
-        with suppress(RuntimeError):  # the loop closed while an abandoned call ran on
-            self._loop.call_soon_threadsafe(self._end)
+        call_on(self._loop, self._end)
 
     def when_done(self, callback: Callable[[], None]) -> None:
         if self._is_done:

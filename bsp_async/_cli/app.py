@@ -91,9 +91,10 @@ def draw(
     flat: Annotated[bool, Option("--flat", help="Draw each subgraph as one box.")] = False,
 ) -> None:
     """Print a graph as a Mermaid flowchart."""
+    from .._graph.drawing import drawing_of
     from .target import load_graph
 
-    print(load_graph(graph).get_graph(xray=not flat).draw_mermaid(), end="")
+    print(drawing_of(load_graph(graph), xray=not flat).draw_mermaid(), end="")
 
 
 @app.command()

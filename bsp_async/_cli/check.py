@@ -14,8 +14,8 @@ from .._graph.analysis.forecast import (
     parallel_pairs,
     unreachable_nodes,
 )
-from .._graph.compiled import AnyGraph
-from .._graph.launch import DEFAULT_LIMIT
+from .._graph.definition import DEFAULT_LIMIT, Definition
+from .._state.schema import reducer_advice
 from .._types.errors import UnevenJoinWarning, listed
 from ..tracing._text import counted, printable
 from .declared import declared_writes
@@ -41,7 +41,7 @@ def check(target: str, limit: int | None, as_json: bool) -> int:
     else:
         findings = list(_findings(graph, limit, DEFAULT_LIMIT, (), set()))
     if as_json:
-        steps = expected_supersteps(graph._program.topology) if graph else []
+        steps = expected_supersteps(graph.program.topology) if graph else []
         print_json(
             {
                 "supersteps": [step._asdict() for step in steps],
@@ -53,8 +53,8 @@ def check(target: str, limit: int | None, as_json: bool) -> int:
     return FAILED if findings else 0
 
 
-def _forecast(graph: AnyGraph) -> Iterator[str]:
-    topology = graph._program.topology
+def _forecast(graph: Definition) -> Iterator[str]:
+    topology = graph.program.topology
     steps = expected_supersteps(topology)
     yield f"Expected supersteps of {graph.name!r}:"
     for number, step in enumerate(steps, 1):
@@ -78,13 +78,13 @@ def _listing(findings: list[Finding]) -> Iterator[str]:
 
 
 def _findings(
-    graph: AnyGraph, asked: int | None, inherited: int, path: tuple[str, ...], seen: set[object]
+    graph: Definition, asked: int | None, inherited: int, path: tuple[str, ...], seen: set[object]
 ) -> Iterator[Finding]:
-    asked = asked or graph._config.get("recursion_limit")
-    limit, topology = asked or graph._limit or inherited, graph._program.topology
-    if (graph._program, limit) in seen:
+    asked = asked or graph.config.get("recursion_limit")
+    limit, topology = asked or graph.limit or inherited, graph.program.topology
+    if (graph.program, limit) in seen:
         return
-    seen.add((graph._program, limit))
+    seen.add((graph.program, limit))
     for kind, messages in (
         ("uneven join", uneven_joins(topology)),
         ("missing reducer", _clashes(graph)),
@@ -92,12 +92,12 @@ def _findings(
         ("step budget", _budget(fewest_steps(topology), limit)),
     ):
         yield from (Finding(kind, message, "/".join(path)) for message in messages)
-    for name, child in graph._subgraphs.items():
+    for name, child in graph.subgraphs.items():
         yield from _findings(child, asked, limit, (*path, name), seen)
 
 
-def _clashes(graph: AnyGraph) -> Iterator[str]:
-    program = graph._program
+def _clashes(graph: Definition) -> Iterator[str]:
+    program = graph.program
     fields = program.channels.fields
     plain = {name for name, field in fields.items() if field.reducer is None}
     writes = {name: declared_writes(graph, name) for name in program.nodes}
@@ -107,13 +107,10 @@ def _clashes(graph: AnyGraph) -> Iterator[str]:
         for field in plain & writes[first].shared_with(writes[second]):
             writers.setdefault(field, set()).update((first, second))
     for name in filter(writers.__contains__, fields):
-        kind = fields[name].type
-        shown = kind.__name__ if type(kind) is type else str(kind).replace("typing.", "")
-        reducer = "operator.or_" if shown.lower().startswith(("dict", "set")) else "operator.add"
         yield (
             f"{listed([node for node in suspects if node in writers[name]])} write {name!r} and "
             "can run in the same step, but it has no reducer.\n"
-            f"Say how to merge them: {name}: Annotated[{shown}, {reducer}]"
+            f"{reducer_advice(fields[name])}"
         )
 
 

@@ -11,7 +11,7 @@ from types import UnionType
 from typing import Any, NamedTuple, Union, get_args, get_origin
 
 from .._graph.analysis.forecast import expected_supersteps
-from .._graph.compiled import AnyGraph
+from .._graph.definition import Definition
 from .._state.schema import has_fields, read_schema
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
@@ -29,17 +29,17 @@ class Writes(NamedTuple):
         return (self.fields | self.optional) & (other.fields | other.optional)
 
 
-def declared_writes(graph: AnyGraph, name: str) -> Writes:
-    action = graph._program.nodes[name].action
+def declared_writes(graph: Definition, name: str) -> Writes:
+    action = graph.program.nodes[name].action
     if action is None:
-        return Writes(_subgraph_writes(graph._subgraphs[name]))
+        return Writes(_subgraph_writes(graph.subgraphs[name]))
     fields, optional = _always_returned(action.fn), set[str]()
     returns = action.returns
     is_union = get_origin(returns) in (Union, UnionType)
     for schema in get_args(returns) if is_union else (returns,):
         # `-> State` is a common way to say "some part of the state".
         if has_fields(schema) and schema not in (
-            graph._program.channels.state.source,
+            graph.program.channels.state.source,
             action.schema,
         ):
             for field in read_schema(schema).fields.values():
@@ -48,8 +48,8 @@ def declared_writes(graph: AnyGraph, name: str) -> Writes:
     return Writes(frozenset(fields), returns, frozenset(optional))
 
 
-def _subgraph_writes(child: AnyGraph) -> frozenset[str]:
-    program = child._program
+def _subgraph_writes(child: Definition) -> frozenset[str]:
+    program = child.program
     certain = {name for step in expected_supersteps(program.topology) for name in step.certain}
     written = frozenset(field for name in certain for field in declared_writes(child, name).fields)
     return written.intersection(program.output.names)

@@ -7,7 +7,8 @@ from contextlib import aclosing
 from datetime import datetime
 from typing import Any, cast
 
-from .._aio.portal import run_sync
+import anyio
+
 from .._journal import format as fmt
 from .._journal.read import load
 from .._types.control import MISSING
@@ -43,7 +44,7 @@ def show_history(
         if keep is not None:
             saver.prune(thread_id, keep=keep)
             say(f"Pruned thread {thread_id!r} to the newest {counted(keep, 'checkpoint')}.")
-        found = run_sync(lambda: _read(saver, thread_id, limit, subgraphs))
+        found = anyio.run(_read, saver, thread_id, limit, subgraphs)
     if as_json:
         print_json({"thread_id": thread_id, "status": thread.status, **found})
         return
@@ -106,7 +107,7 @@ def _changes(before: Data, after: Data) -> Data:
     changes: Data = {name: {"removed": True} for name in before if name not in after}
     for name, new in after.items():
         old = before.get(name, MISSING)
-        if name != fmt.WROTE and not _is_same(old, new):
+        if name != fmt.PARENT_WRITES and not _is_same(old, new):
             changes[name] = _change(old, new)
     return changes
 

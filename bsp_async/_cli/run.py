@@ -6,20 +6,28 @@ import os
 import shlex
 import sys
 from contextlib import ExitStack, nullcontext
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .._features.streaming.modes import with_interrupts
-from .._graph.compiled import AnyGraph, RunOptions
-from .._types.control import INTERRUPT, Command, Interrupt
-from .._types.observer import Event, Observer, RunEnded, StepStarted
+import anyio
+
+from .._engine.ending import with_interrupts
+from .._graph.definition import Definition
+from .._graph.driver import Driver
+from .._graph.history import Thread
+from .._graph.options import RunOptions, read_options
+from .._graph.sync import wait_for
+from .._types.control import INTERRUPT, Command, Interrupt, StateSnapshot
+from .._types.observer import Observer
 from ..tracing import Timeline
 from ..tracing._text import tally
 from . import terminal
 from .problems import INTERRUPTED, PAUSED, Problem, report, say
 from .progress import Progress
 from .scratch import ScratchSaver
-from .stores import find_thread, open_saver, outlives_process, unknown_thread, with_saver
+from .stores import find_thread, open_saver, outlives_process, unknown_thread
 from .target import load_graph
 from .values import print_json, read_answer, read_json
 
@@ -53,9 +61,9 @@ def run(request: Request) -> int:
             _check_input(graph, given)
         if request.db is not None:
             saver = open_saver(request.db, graph, create=not request.resumes)
-            graph = with_saver(graph, stack.enter_context(saver))
-        elif graph._saver is None:
-            graph = with_saver(graph, ScratchSaver())
+            graph = replace(graph, checkpointer=stack.enter_context(saver))
+        elif graph.saver is None:
+            graph = replace(graph, checkpointer=ScratchSaver())
         session = _Session(request, graph, context)
         code = session.run(session.first_input(given))
     if code in (0, PAUSED):
@@ -83,45 +91,33 @@ def _check(request: Request) -> None:
             )
 
 
-def _check_input(graph: AnyGraph, given: Any) -> None:
-    channels = graph._program.channels
+def _check_input(graph: Definition, given: Any) -> None:
+    channels = graph.program.channels
     if given is None or not (channels.is_root or isinstance(given, dict)):
         field = next(iter(channels.input.fields), "field")
         raise Problem(f'--input must be a JSON object of state fields, as in {{"{field}": ...}}.')
-
-
-class _Ending:
-    """An observer that keeps how the last run ended, and whether any step began."""
-
-    status = ""
-    has_begun = False
-
-    def on_event(self, event: Event, /) -> None:
-        if isinstance(event, RunEnded):
-            self.status = event.status  # the outermost run's comes last
-        elif isinstance(event, StepStarted):
-            self.has_begun = True
 
 
 class _Session:
     """One thread, run until it ends or until nobody is there to answer it."""
 
     result: Any = None
+    _status = ""  # of the last run
+    _has_begun = False
 
-    def __init__(self, request: Request, graph: AnyGraph, context: Any) -> None:
-        assert graph._saver is not None
-        self._request, self._graph, self._saver = request, graph, graph._saver
+    def __init__(self, request: Request, graph: Definition, context: Any) -> None:
+        assert graph.saver is not None
+        self._request, self._graph, self._saver = request, graph, graph.saver
         self._is_kept = outlives_process(self._saver)
-        bound = graph._config.get("configurable", {}).get("thread_id")
+        bound = graph.config.get("configurable", {}).get("thread_id")
         self._thread = request.thread or (os.urandom(4).hex() if bound is None else str(bound))
         self._config = {
             "configurable": {"thread_id": self._thread},
             "recursion_limit": request.limit,
         }
-        self._ending = _Ending()
         self._progress = None if request.quiet else Progress()
         self._timeline = Timeline(patches=request.patches) if request.trace else None
-        observers: list[Observer | None] = [self._ending, self._progress, self._timeline]
+        observers: list[Observer | None] = [self._progress, self._timeline]
         self._options: RunOptions = {
             "context": context,
             "observers": [observer for observer in observers if observer is not None],
@@ -148,7 +144,7 @@ class _Session:
     def _read(self, answer: str) -> Any:
         if answer == "-" or answer.startswith("@"):
             return read_json("--resume", answer)
-        questions = self._graph.get_state(self._config).interrupts
+        questions = self._state().interrupts
         return read_answer(answer, questions[0].response_schema if len(questions) == 1 else None)
 
     def run(self, given: Any) -> int:
@@ -159,7 +155,7 @@ class _Session:
             return INTERRUPTED
         except Exception as error:
             code = report(error)
-            if self._is_kept and self._ending.has_begun and self._ending.status == "failed":
+            if self._is_kept and self._has_begun and self._status == "failed":
                 say(self._how_to_go_on("--resume"))
             return code
         finally:
@@ -167,10 +163,8 @@ class _Session:
 
     def _converse(self, given: Any) -> int:
         self._invoke(given)
-        while self._ending.status == "interrupted":
-            state = self._graph.get_state(self._config)
-            if not state.next:  # a breakpoint after the last node
-                break
+        while self._status == "interrupted":
+            state = self._state()
             try:
                 self._go_on(state.interrupts, state.next)
             except terminal.Unanswered:
@@ -181,17 +175,28 @@ class _Session:
         if not questions:
             terminal.confirm_breakpoint(pending)
         given = terminal.ask(questions) if questions else None
-        self._ending.status = ""
         try:
             self._invoke(given)
         except Exception as error:
-            if self._ending.status != "interrupted":
+            if self._status != "interrupted":
                 raise
             report(error)  # the answer did not fit its schema, and the question is still open
 
     def _invoke(self, given: Any) -> None:
+        self._status = ""
         with self._progress.live() if self._progress else nullcontext(), terminal.stopping_gently():
-            self.result = self._graph.invoke(given, self._config, **self._options)
+            # Not anyio.run: a client that a node bound to its loop must still work after a pause.
+            self.result = wait_for(partial(self._drive, given))
+
+    async def _drive(self, given: Any) -> Any:
+        driver = Driver(self._graph, given, read_options(self._graph, self._config, self._options))
+        await driver.join()
+        ending = driver.ending()
+        self._status, self._has_begun = ending.status, self._has_begun or driver.has_begun
+        return driver.result_of(ending)
+
+    def _state(self) -> StateSnapshot:
+        return anyio.run(Thread(self._graph, self._config).state)
 
     def _leave_paused(self, questions: tuple[Interrupt, ...], pending: tuple[str, ...]) -> int:
         if not questions:

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import os
 import socket
+from dataclasses import replace
 from hmac import compare_digest
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from .._graph.compiled import AnyGraph
+from .._graph.compiled import AnyGraph, CompiledStateGraph
 from ..checkpoint import InMemorySaver
 from .problems import Problem, say
-from .stores import open_saver, outlives_process, with_saver
+from .stores import open_saver, outlives_process
 from .target import load_graph
 
 if TYPE_CHECKING:
@@ -37,10 +38,10 @@ def serve(target: str, db: str | None, host: str, port: int, token: str | None) 
     import uvicorn
 
     graph = load_graph(target)
-    saver = (graph._saver or InMemorySaver()) if db is None else open_saver(db, graph, create=True)
+    saver = (graph.saver or InMemorySaver()) if db is None else open_saver(db, graph, create=True)
     with saver:
         saver.list_threads(limit=1)  # a bad file should stop it now, not fail each request
-        app = _app(with_saver(graph, saver), token)
+        app = _app(CompiledStateGraph(replace(graph, checkpointer=saver)), token)
         with _listen(host, port) as listener:
             address = f"[{host}]" if ":" in host else host
             say(f"Serving {graph.name!r} at http://{address}:{listener.getsockname()[1]}")

@@ -1,13 +1,13 @@
-"""The saver that `--db` names, and a graph that uses it."""
+"""The saver that `--db` names."""
 
 from __future__ import annotations
 
-import copy
 from pathlib import Path
 from typing import Any
 
-from .._aio.portal import run_sync
-from .._graph.compiled import AnyGraph
+import anyio
+
+from .._graph.definition import Definition
 from .._types.errors import nearest
 from ..checkpoint import BaseCheckpointSaver, InMemorySaver, ThreadInfo
 from .problems import Problem
@@ -16,8 +16,8 @@ from .target import load_graph
 _FIRST_CONTACT = 3  # seconds. A wrong URL should not take as long as riding out a restart.
 
 
-def open_saver(db: str, graph: AnyGraph | None, *, create: bool) -> BaseCheckpointSaver:
-    types: tuple[Any, ...] = graph._saver.types if graph and graph._saver else ()
+def open_saver(db: str, graph: Definition | None, *, create: bool) -> BaseCheckpointSaver:
+    types: tuple[Any, ...] = graph.saver.types if graph and graph.saver else ()
     scheme, is_url, rest = db.partition("://")
     if is_url and scheme in ("postgres", "postgresql"):
         from ..checkpoint import PostgresSaver
@@ -35,29 +35,23 @@ def open_saver(db: str, graph: AnyGraph | None, *, create: bool) -> BaseCheckpoi
     return SqliteSaver(path, types=types)
 
 
-def with_saver(graph: AnyGraph, saver: BaseCheckpointSaver) -> AnyGraph:
-    saved = copy.copy(graph)
-    saved._checkpointer = saved._saver = saver
-    return saved
-
-
 def outlives_process(saver: BaseCheckpointSaver | None) -> bool:
     return saver is not None and not isinstance(saver, InMemorySaver)
 
 
 def saver_to_read(
     target: str | None, db: str | None
-) -> tuple[BaseCheckpointSaver, AnyGraph | None]:
+) -> tuple[BaseCheckpointSaver, Definition | None]:
     graph = None if target is None else load_graph(target)
     if db is not None:
         return open_saver(db, graph, create=False), graph
-    if graph is None or graph._saver is None or not outlives_process(graph._saver):
+    if graph is None or graph.saver is None or not outlives_process(graph.saver):
         raise Problem("Say where the threads are: --db threads.db, or --db postgresql://...")
-    return graph._saver, graph
+    return graph.saver, graph
 
 
 def find_thread(saver: BaseCheckpointSaver, thread_id: str) -> ThreadInfo | None:
-    return run_sync(lambda: saver.get_thread(thread_id))
+    return anyio.run(saver.get_thread, thread_id)
 
 
 def unknown_thread(saver: BaseCheckpointSaver, thread_id: str) -> Problem:

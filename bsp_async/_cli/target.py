@@ -13,15 +13,16 @@ from pathlib import Path, PureWindowsPath
 from types import ModuleType
 from typing import Any
 
-from .._graph.build.builder import StateGraph
-from .._graph.compiled import AnyGraph, CompiledStateGraph
+from .._graph.build.builder import StateGraph, node_names
+from .._graph.compiled import CompiledStateGraph
+from .._graph.definition import Definition, definition_of
 from .._types.errors import listed, nearest
 from .problems import Problem
 
 _KINDS = (CompiledStateGraph, StateGraph)
 
 
-def load_graph(target: str) -> AnyGraph:
+def load_graph(target: str) -> Definition:
     place, colon, name = target.rpartition(":")
     if not colon or (PureWindowsPath(target).drive == f"{place}:" and target.endswith(".py")):
         place, name = target, ""
@@ -31,7 +32,7 @@ def load_graph(target: str) -> AnyGraph:
         is_file = place.endswith(".py") or "/" in place or os.sep in place
         module = _import_file(place) if is_file else _import_module(place)
         found = _named(module, place, name) if name else _only_graph(module, place)
-        return found.compile() if isinstance(found, StateGraph) else found
+        return definition_of(found.compile() if isinstance(found, StateGraph) else found)
 
 
 def _import_file(place: str) -> ModuleType:
@@ -115,4 +116,4 @@ def _only_graph(module: ModuleType, place: str) -> Any:
 
 def _is_pair(graphs: dict[str, Any]) -> bool:
     builder, compiled = sorted(graphs.values(), key=lambda g: isinstance(g, CompiledStateGraph))
-    return list(builder._blueprint.nodes) == list(compiled._program.nodes)
+    return node_names(builder) == list(definition_of(compiled).program.nodes)

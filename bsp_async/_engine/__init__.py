@@ -1,0 +1,1 @@
+"""The model, and nothing else. Start at `loop`."""

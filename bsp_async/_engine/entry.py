@@ -5,24 +5,26 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from .._state.isolation import attributes, own
+from .._state.isolation import attributes, shallow_copy
 from .._state.patches import Write, left_at_default
 from .._state.schema import ROOT
 from .._types.control import MISSING, Command, Overwrite
 from .._types.errors import InvalidUpdateError, UnknownKeyWarning
 from .execute.node import read_patch
 from .program import Plan, Task
-from .run import Run
+from .run import RunState
 
 
 @dataclass(slots=True)
 class Entry:
-    writes: list[Write] | None  # None: continue the saved run
+    """A caller's input: the writes that start a new run, or else how to go on with an old one."""
+
+    writes: list[Write] | None  # None to go on
     defaults: dict[str, Any]  # an input instance's, for the fields that have no value yet
     command: Command[Any] | None
 
 
-def read_input(run: Run, given: Any) -> Entry:
+def read_input(run: RunState, given: Any) -> Entry:
     if given is None:
         return Entry(None, {}, None)
     if isinstance(given, Command):
@@ -43,13 +45,13 @@ def read_input(run: Run, given: Any) -> Entry:
     defaults = {}
     if type(given) is not dict and (fields := attributes(given)) and not channels.is_root:
         unset = left_at_default(given, fields).intersection(accepted.fields, channels.names)
-        defaults = {name: own(fields[name]) for name in unset}
+        defaults = {name: shallow_copy(fields[name]) for name in unset}
         if not hasattr(given, "model_fields_set"):  # a dataclass may have been given its default
             writes += [(n, defaults[n]) for n in defaults if not channels.fields[n].reducer]
     return Entry([write for write in writes if write[0] in accepted.fields], defaults, None)
 
 
-def _from_model(run: Run, given: dict[str, Any]) -> dict[str, Any]:
+def _from_model(run: RunState, given: dict[str, Any]) -> dict[str, Any]:
     """The input by field name, and validated here if the barrier will not use this model."""
     channels = run.program.channels
     model = channels.input.source
@@ -64,7 +66,7 @@ def _from_model(run: Run, given: dict[str, Any]) -> dict[str, Any]:
     return {**given, **{name: getattr(checked, name) for name in known}}
 
 
-def seed(run: Run, given: Any) -> Entry:
+def seed(run: RunState, given: Any) -> Entry:
     """A subgraph's input from its parent: values to start from, which no reducer sees."""
     channels = run.program.channels
     if channels.is_root:
@@ -78,7 +80,8 @@ def seed(run: Run, given: Any) -> Entry:
     return entry
 
 
-def begin(run: Run, entry: Entry, values: dict[str, Any]) -> None:
+def begin(run: RunState, entry: Entry, values: dict[str, Any]) -> None:
+    """Plan the input step, on top of the values that earlier runs have left."""
     if entry.defaults:
         values = {**entry.defaults, **values}
     run.values = run.program.channels.with_defaults(values, for_input=True)

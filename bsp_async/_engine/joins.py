@@ -1,7 +1,11 @@
 """When a triggered `join="all"` node may run.
 
-It waits while any other planned node or waiting join can still reach it. Joins on one loop all
-reach each other, so once nothing else holds them, those that are upstream within a lap go first.
+- It waits while any other planned node or waiting join can still reach it, or it would run again
+  when that branch arrives. A router that declares no targets can reach every node.
+- Joins on one loop all reach each other, and would wait for ever. So once nothing else holds them,
+  those that are upstream within one lap of the loop go first.
+
+Reach is worked out once for the graph, as bit sets, so a step pays only a few integer operations.
 """
 
 from __future__ import annotations

@@ -4,7 +4,8 @@
 - The order in which tasks finish never changes a committed step.
 - A step commits whole or not at all.
 
-Saving, streaming, breakpoints and the rest are hooks around this loop, never flags in it.
+Saving, streaming, breakpoints and the rest are hooks around this loop, never flags in it. A run
+that pauses leaves the loop by an exception, `Pause`, which each hook sees as it is closed.
 """
 
 from __future__ import annotations
@@ -13,31 +14,33 @@ from time import perf_counter
 
 from .barrier import barrier
 from .execute.step import execute
-from .execute.wide import rest
+from .execute.wide import yield_to_loop
 from .plan import plan, unfinished_joins
-from .run import Hook, Run
+from .run import Hook, RunState
 
 
-async def supersteps(run: Run) -> None:
-    hooks, pacer = run.hooks, run.tree.pacer
+async def supersteps(run: RunState) -> None:
+    program, hooks, pacer = run.program, run.hooks, run.family.pacer
     while run.plan.tasks:
         step = run.begin_step()
         for hook in hooks:
             await hook.before(step)
 
         buffer = await execute(step)
-        values = barrier(step, buffer)
-        run.commit(step, values, plan(step, buffer))
+        values = buffer.merged  # set if a router has needed the barrier's result already
+        if values is None:
+            values = barrier(program.channels, step.values, buffer, step.number, step.is_input)
+        run.commit(step, values, plan(program, step.plan, buffer.routing_outcomes))
 
         for hook in hooks:
             await hook.after(step, buffer)
         if perf_counter() > pacer.deadline:
-            await rest(step, buffer)
+            await yield_to_loop(step, buffer)
     if run.plan.arrived:
         run.warn(unfinished_joins(run.plan))
 
 
-async def conduct(run: Run) -> None:
+async def run_with_hooks(run: RunState) -> None:
     """The loop inside its hooks. Each hook that was opened is closed, whatever happens."""
     opened: list[Hook] = []
     error: BaseException | None = None

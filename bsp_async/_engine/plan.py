@@ -10,24 +10,24 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 
 from .._types.errors import UnfinishedJoinWarning, listed
+from .outcome import Outcome
 from .program import ListJoin, Plan, Program, Task
-from .run import Outcome, Step, WriteBuffer
 
 
-def plan(step: Step, buffer: WriteBuffer) -> Plan:
-    last, movers = step.plan, buffer.movers
-    if len(movers) == 1 and not (last.held or last.arrived):
-        only = movers[0]
+def plan(program: Program, last: Plan, outcomes: Sequence[Outcome]) -> Plan:
+    """The plan that follows `last`, whose tasks ended in these outcomes."""
+    if len(outcomes) == 1 and not (last.held or last.arrived):  # often one made at compile time
+        only = outcomes[0]
         follow, goto = only.task.node.follow, only.goto
         if follow is not None and only.follows_edges and not only.sends:
             if not goto:
                 return follow
             if len(goto) == 1 and not follow.tasks and not goto[0].node.waiting:
                 return goto[0].node.alone
-    return plan_after(step.run.program, last, movers)
+    return _follow_edges(program, last, outcomes)
 
 
-def plan_after(program: Program, last: Plan, outcomes: Sequence[Outcome]) -> Plan:
+def _follow_edges(program: Program, last: Plan, outcomes: Sequence[Outcome]) -> Plan:
     activated: dict[Task, None] = {}
     sends: list[Task] = []
     arrivals = _Arrivals(last) if program.list_joins else None

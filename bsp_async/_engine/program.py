@@ -1,35 +1,18 @@
-"""A compiled graph as the engine sees it: everything that can be worked out before a run."""
+"""A compiled graph as the engine sees it: plain data, worked out once and shared by every run."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Coroutine, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 from .._state.channels import Channels
 from .._state.views import View
 from .._types.control import MISSING
-from .._types.policies import HedgePolicy, Quorum, RetryPolicy, TimeoutPolicy
+from .._types.policies import NodePolicies, TimeoutPolicy
+from .._types.runtime import Action
 from .._types.topology import START, Topology, Waiting
-
-if TYPE_CHECKING:
-    from .joins import JoinRule
-    from .run import Attempt, Outcome
-
-Perform = Callable[["Attempt"], Coroutine[Any, Any, "Outcome"]]
-
-
-@dataclass(slots=True)
-class Action:
-    """A user's function, and how to call it."""
-
-    fn: Callable[..., Any]
-    name: str
-    is_async: bool
-    extras: tuple[tuple[str, str], ...] = ()  # (parameter, what it is given)
-    schema: Any = None  # the annotation of its first parameter, if that is a schema
-    accepts: Any = None  # that annotation, whatever it is
-    returns: Any = None  # its return annotation
+from .joins import JoinRule
 
 
 @dataclass(slots=True)
@@ -38,54 +21,26 @@ class Router:
     view: View
     paths: Mapping[Any, str] | None
     label: str
-    role: str
+    role: str  # tells its calls from those of its node and of the node's other routers
     tasks: Mapping[Any, tuple[Task, ...]]  # what each valid answer starts
-    is_slow: bool = False  # a sync router runs on the loop until it is seen to block
+    is_slow: bool = False  # see `routing`
 
 
-@dataclass(frozen=True, slots=True)
-class Policies:
-    retry: tuple[RetryPolicy, ...] = ()
-    timeout: TimeoutPolicy | None = None
-    handler: Action | None = None
-    handler_name: str = ""
-    hedge: HedgePolicy | None = None
-    quorum: Quorum | None = None
-    speculative: bool = False
-    max_concurrency: int | None = None
-
-    def over(self, defaults: Policies) -> Policies:
-        if not (defaults.retry or defaults.timeout or defaults.handler):
-            return self
-        handling = self if self.handler else defaults
-        return replace(
-            self,
-            retry=self.retry or defaults.retry,
-            timeout=self.timeout or defaults.timeout,
-            handler=handling.handler,
-            handler_name=handling.handler_name,
-        )
-
-
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, slots=True, weakref_slot=True)
 class Node:
     name: str
-    label: str  # how a message begins that is about it
-    view: View
-    call: Perform  # one call of the function or subgraph, with no policy and no routing
+    label: str  # how an error message names it
+    view: View  # the fields that it is shown
     action: Action | None  # None for START and for a subgraph
-    policies: Policies
+    policies: NodePolicies
     waiting: Waiting | None = None
     metadata: Mapping[str, Any] | None = None
-    checkpointer: Any = False  # a subgraph's own setting
     edges: list[Task | ListJoin] = field(default_factory=list)  # as declared
     routers: list[Router] = field(default_factory=list)
     joins: tuple[str, ...] = ()  # the names of the list edges into it
     follow: Plan | None = None  # the next plan after it runs alone, where edges alone decide it
-    perform: Perform | None = None  # `call` inside its policies, composed on first use
-    history: dict[type, Any] = field(default_factory=dict)  # what policies learn across runs
-    task: Task = field(init=False)
-    alone: Plan = field(init=False)  # the plan in which only it runs
+    task: Task = field(init=False)  # the one that an edge starts
+    alone: Plan = field(init=False)  # the plan in which only that task runs
 
     def __post_init__(self) -> None:
         self.task = Task(self)
@@ -94,16 +49,6 @@ class Node:
     @property
     def waits(self) -> bool:
         return self.waiting in ("all", "defer")
-
-    def with_timeout(self, timeout: TimeoutPolicy) -> Node:
-        """This node, for a `Send` that brings its own timeout. The task carries the value."""
-        if self.policies.timeout is not None:
-            return self
-        if Node not in self.history:
-            policies = replace(self.policies, timeout=timeout)
-            self.history[Node] = replace(self, policies=policies, perform=None)
-        twin: Node = self.history[Node]
-        return twin
 
 
 def task_key(node: str, origin: str = "", index: int = 0) -> str:
@@ -126,7 +71,7 @@ class Task:
     ) -> None:
         self.node = node
         self.arg = arg
-        self.origin = origin  # for a `Send`: a digest of the sending task and its step
+        self.origin = origin  # empty, or for a `Send` a digest of the sending task and its step
         self.index = index  # and its place among that task's Sends
         self.timeout = timeout
 
@@ -142,6 +87,8 @@ class Task:
 
 @dataclass(frozen=True, eq=False, slots=True)
 class ListJoin:
+    """`add_edge([a, b], j)`: starts `target` once every source has finished."""
+
     name: str
     sources: frozenset[str]
     target: Task
@@ -153,10 +100,7 @@ class Plan:
 
     tasks: Sequence[Task] = ()
     held: Sequence[Task] = ()  # triggered `join="all"` and `defer` tasks, in trigger order
-    arrived: Mapping[ListJoin, frozenset[str]] = field(default_factory=dict)
-
-    def _replace(self, **changes: Any) -> Plan:
-        return replace(self, **changes)
+    arrived: Mapping[ListJoin, frozenset[str]] = field(default_factory=dict)  # sources so far
 
 
 @dataclass(eq=False, slots=True, weakref_slot=True)
@@ -172,8 +116,7 @@ class Program:
     join_rule: JoinRule | None
     by_name: bool  # merge_order="name"
     strict: bool
-    has_lookahead: bool
-    types: list[Any]  # the annotations whose classes a saver may load
+    types: list[Any]  # every annotation that describes its values, its subgraphs' too
 
     def node(self, name: str) -> Node | None:
         return self.start if name == START else self.nodes.get(name)

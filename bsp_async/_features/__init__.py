@@ -1,0 +1,1 @@
+"""What wraps the engine. `layers` orders those around a node, and `_graph/hooks.py` the hooks."""

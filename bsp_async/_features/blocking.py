@@ -8,13 +8,15 @@ from time import perf_counter
 from types import coroutine
 from typing import Any
 
-from .._engine.program import Action
 from .._types.errors import BlockedLoopWarning
+from .._types.runtime import Action
 
 _TOO_LONG = 0.1
 
 
 def watch_blocking(action: Action, label: str) -> Action:
+    """What to call in place of the node's own action, which stays as the user gave it."""
+
     async def watched(*args: Any, **kwargs: Any) -> Any:
         result, longest = await _timed(action.fn(*args, **kwargs).__await__())
         if longest > _TOO_LONG:

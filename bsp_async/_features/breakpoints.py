@@ -2,41 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable
 
+from .._engine.outcome import WriteBuffer
 from .._engine.program import Plan
-from .._engine.run import Hook, Outcome, Run, Step, WriteBuffer
+from .._engine.run import Hook, RunState, Step
 from .._types.control import Pause, Stop
 from .._types.errors import NoCheckpointerError
+from .saving import saving_of
 
 
 class Breakpoints(Hook):
+    """The last hook, so that a step is saved and reported before the run pauses after it."""
+
     def __init__(self, before: Collection[str], after: Collection[str]) -> None:
         self._before = before
         self._after = after
 
-    def stop(self, finished: Sequence[Outcome], plan: Plan) -> bool:
-        return self._stop([outcome.task.node.name for outcome in finished], plan)
+    def lie_between(self, ran: Iterable[str], planned: Iterable[str]) -> bool:
+        return any(name in self._after for name in ran) or any(n in self._before for n in planned)
 
-    def _stop(self, ran: Sequence[str], plan: Plan) -> bool:
-        return any(name in self._after for name in ran) or any(
-            task.node.name in self._before for task in plan.tasks
-        )
-
-    async def open(self, run: Run) -> None:
-        if run.journal is None:
+    async def open(self, run: RunState) -> None:
+        if (saving := saving_of(run)) is None:
             raise NoCheckpointerError(
                 f"Subgraph {run.program.name!r} has a breakpoint but is not saved, so it can't "
                 "get past it. Give the outermost graph a saver, drop checkpointer=False, and in an "
                 "async node use `await subgraph.ainvoke(...)`."
             )
         # A crash or a cancel between a barrier and its pause must not skip an approval.
-        ran = run.journal.unchecked
-        if ran is not None and self._stop(ran, run.plan):
-            raise Pause()
+        if saving.resumed and saving.resumed.unchecked is not None:
+            self._check(saving.resumed.unchecked, run.plan)
 
     async def after(self, step: Step, buffer: WriteBuffer) -> None:
-        if self.stop(buffer.movers, step.run.plan):
+        self._check((outcome.task.node.name for outcome in buffer.routing_outcomes), step.run.plan)
+
+    def _check(self, ran: Iterable[str], plan: Plan) -> None:
+        if self.lie_between(ran, (task.node.name for task in plan.tasks)):
             raise Pause()
 
 
@@ -49,5 +50,5 @@ class Drain(Hook):
         if self.is_requested and not step.is_input:
             raise Stop
 
-    def for_child(self, child: Run) -> Hook:
+    def for_child(self) -> Hook:
         return self

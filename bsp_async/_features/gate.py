@@ -1,4 +1,14 @@
-"""Keeps back the effects of an attempt that may yet be thrown away."""
+"""Keeps back the effects of an attempt that may yet be thrown away.
+
+A hedged attempt may lose its race, and an early one (see `lookahead`) may never be adopted. Each
+runs behind a gate, and so do the subgraphs that it calls. Whoever would cause an effect asks for
+the innermost closed gate, and defers the effect to it. Releasing the gate performs the deferred
+effects in order, and discarding it drops them.
+
+- Saves wait behind any gate, since only the attempt that counts may reach the store.
+- Stream chunks wait only behind an early attempt's. A reader does see a hedge's, with its number.
+- What cannot be deferred, such as `once`, waits for the adoption.
+"""
 
 from __future__ import annotations
 
@@ -8,19 +18,19 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from time import monotonic
 
+from .._engine.run import Attempt
 
-class Hold:
-    """A hedged attempt holds its saves. An early attempt holds its stream output too."""
 
+class EffectGate:
     is_released = False
     is_discarded = False
     is_awaited = False  # something under it has had to wait for its release
     released_at = 0.0
     parents: Mapping[str, str | None] = {}  # once adopted: the real step's checkpoint, by namespace
 
-    def __init__(self, parent: Hold | None, revoke: Callable[[], None] | None = None) -> None:
+    def __init__(self, parent: EffectGate | None, revoke: Callable[[], None] | None = None) -> None:
         self.parent = parent
-        self.revoke = revoke  # only an early attempt has one
+        self.revoke = revoke  # discards an early attempt. A hedged one has none.
         self.effects: list[Callable[[], None]] = []
         self._decided: asyncio.Future[None] = asyncio.Future()
         self._lock = threading.Lock()  # a sync node defers from its thread
@@ -71,25 +81,34 @@ class Hold:
             raise asyncio.CancelledError
 
 
-def holding(hold: Hold | None, *, early: bool = False, within: Hold | None = None) -> Hold | None:
-    """The innermost hold that is still in force; with `early`, only an early attempt's."""
-    while hold is not None and hold is not within:
-        if not hold.is_released and (hold.revoke is not None or not early):
-            return hold
-        hold = hold.parent
+def gate_of(attempt: Attempt | None) -> EffectGate | None:
+    """The innermost gate, open or closed, around the attempt or those that called its graph."""
+    while attempt is not None and attempt.find(EffectGate) is None:
+        attempt = attempt.step.run.parent
+    return None if attempt is None else attempt.find(EffectGate)
+
+
+def closed_gate(
+    gate: EffectGate | None, *, early: bool = False, within: EffectGate | None = None
+) -> EffectGate | None:
+    """The innermost gate that is not released; with `early`, only an early attempt's."""
+    while gate is not None and gate is not within:
+        if not gate.is_released and (gate.revoke is not None or not early):
+            return gate
+        gate = gate.parent
     return None
 
 
-async def adopted(hold: Hold | None) -> None:
+async def adopted(gate: EffectGate | None) -> None:
     """Wait until no enclosing attempt is an early one."""
-    while (early := holding(hold, early=True)) is not None:
+    while (early := closed_gate(gate, early=True)) is not None:
         await early.decision()
 
 
-def unhindered_since(hold: Hold | None, started: float) -> float:
+def timed_from(gate: EffectGate | None, started: float) -> float:
     """When to count an attempt's time from. Waiting to be adopted is not the node being slow."""
-    while hold is not None:
-        if hold.is_awaited:
-            started = max(started, hold.released_at or monotonic())
-        hold = hold.parent
+    while gate is not None:
+        if gate.is_awaited:
+            started = max(started, gate.released_at or monotonic())
+        gate = gate.parent
     return started

@@ -1,4 +1,9 @@
-"""Race a second attempt against a first that is slow."""
+"""Race a second attempt against a first that is slow.
+
+- Each runs behind an `EffectGate`, and only the winner's is released.
+- Second attempts are paid for from a budget, or a service that is slow for all would get twice
+  the load. For the same reason none starts while the node or the run is at its limit.
+"""
 
 from __future__ import annotations
 
@@ -7,12 +12,15 @@ import threading
 from collections import deque
 from time import monotonic
 from typing import NamedTuple, cast
+from weakref import WeakKeyDictionary
 
 from .._aio.scope import Scope, waiter, wake
-from .._engine.program import Node, Perform
-from .._engine.run import Attempt, Outcome
+from .._engine.outcome import Outcome, Source
+from .._engine.program import Node
+from .._engine.run import Attempt, Perform
 from .._types.policies import HedgePolicy
-from .gate import Hold, unhindered_since
+from .attempts import next_attempt, share_numbering
+from .gate import EffectGate, gate_of, timed_from
 from .limits import has_room
 
 _WINDOW = 1000  # recent calls that the quantile looks at
@@ -21,7 +29,7 @@ _MOST_SAVED = 10  # hedges that a calm spell can save up for a burst
 _SOONEST_AGAIN = 0.005
 
 
-class _Record:
+class _History:
     """One node's recent latencies and what is left of its budget, over all runs."""
 
     def __init__(self, policy: HedgePolicy) -> None:
@@ -67,47 +75,50 @@ class _Record:
         return self.delay is not None or ended >= enough
 
 
-class _Runner(NamedTuple):
+_histories: WeakKeyDictionary[Node, _History] = WeakKeyDictionary()
+
+
+class _Racer(NamedTuple):
     attempt: Attempt
     task: asyncio.Task[Outcome]
-    hold: Hold
+    gate: EffectGate
 
 
 def with_hedge(node: Node, policy: HedgePolicy, first: Perform, second: Perform) -> Perform:
-    record: _Record = node.history.get(_Record) or node.history.setdefault(_Record, _Record(policy))
+    history = _histories.get(node) or _histories.setdefault(node, _History(policy))
 
     async def hedged(attempt: Attempt) -> Outcome:
-        attempt.numbers = attempt.numbers or [1]
-        race, seconds = _Race(attempt, record, second), None
-        record.begin()
+        share_numbering(attempt)
+        race, seconds = _Race(attempt, history, second), None
+        history.begin()
         try:
             outcome = await race.run(first)
             seconds = race.elapsed()
             return outcome
         finally:
-            record.end(seconds)
+            history.end(seconds)
 
     return hedged
 
 
 class _Race:
-    def __init__(self, attempt: Attempt, record: _Record, second: Perform) -> None:
+    def __init__(self, attempt: Attempt, history: _History, second: Perform) -> None:
         self.attempt = attempt
-        self.record = record
+        self.history = history
         self.second = second
         self.started = monotonic()
-        self.runners: list[_Runner] = []
+        self.racers: list[_Racer] = []
         self.waiters: list[asyncio.Future[None]] = []
 
     def elapsed(self) -> float:
-        started = unhindered_since(self.attempt.hold, self.started)
+        started = timed_from(gate_of(self.attempt), self.started)
         return monotonic() - started
 
     async def run(self, first: Perform) -> Outcome:
         self._start(first, self.attempt.within(self._scope()))
-        self._check_in(_SOONEST_AGAIN if self.record.delay is None else self.record.delay)
+        self._check_in(_SOONEST_AGAIN if self.history.delay is None else self.history.delay)
         try:
-            while self._winner() is None and not all(r.task.done() for r in self.runners):
+            while self._winner() is None and not all(r.task.done() for r in self.racers):
                 await waiter(self.waiters)
         except asyncio.CancelledError:
             if not self.attempt.scope.cancelled:
@@ -115,7 +126,8 @@ class _Race:
         finally:
             chosen = await self._finish()
         outcome = chosen.task.result()
-        outcome.attempt = self.attempt.number = chosen.attempt.number  # the routers are its own
+        self.attempt.number = chosen.attempt.number  # the routers run as part of the winner
+        outcome.source = Source(attempt=chosen.attempt.number)
         return outcome
 
     def _scope(self) -> Scope:
@@ -123,52 +135,50 @@ class _Race:
         return Scope(self.attempt.scope, lambda *_: wake(waiters))
 
     def _start(self, perform: Perform, attempt: Attempt) -> None:
-        attempt.hold = hold = Hold(self.attempt.hold)
-        self.runners.append(_Runner(attempt, attempt.scope.spawn(perform(attempt)), hold))
+        gate = attempt.attach(EffectGate(gate_of(self.attempt)))
+        self.racers.append(_Racer(attempt, attempt.scope.spawn(perform(attempt)), gate))
 
     def _check_in(self, seconds: float) -> None:
         # uvloop counts in milliseconds, and would run a shorter wait at once.
         self.timer = self.attempt.scope.loop.call_later(max(seconds, 0.001), self._check)
 
     def _check(self) -> None:
-        attempt, delay, elapsed = self.attempt, self.record.delay, self.elapsed()
-        if self.runners[0].task.done() or attempt.scope.cancelled:
+        attempt, delay, elapsed = self.attempt, self.history.delay, self.elapsed()
+        if self.racers[0].task.done() or attempt.scope.cancelled:
             return
         if delay is not None and elapsed < delay:
             self._check_in(delay - elapsed)
         elif (
             delay is not None
             and has_room(attempt.step.run, attempt.task.node)
-            and self.record.spend()
+            and self.history.spend()
         ):
-            second = attempt.another(self._scope())
-            second.kind = "hedge"
-            self._start(self.second, second)
+            self._start(self.second, next_attempt(attempt, self._scope(), "hedge"))
         else:  # a call that stays slow gets its hedge once there is an estimate, room and credit
             self._check_in(max(elapsed / 4, _SOONEST_AGAIN))
 
-    def _winner(self) -> _Runner | None:
+    def _winner(self) -> _Racer | None:
         """The first to succeed. A pause or a `Command.PARENT` is a success too."""
-        for runner in self.runners:
-            task = runner.task
+        for racer in self.racers:
+            task = racer.task
             if task.done() and not task.cancelled() and not isinstance(task.exception(), Exception):
-                return runner
+                return racer
         return None
 
-    async def _finish(self) -> _Runner:
+    async def _finish(self) -> _Racer:
         self.timer.cancel()
-        first, winner = self.runners[0], self._winner()
-        for runner in self.runners:
-            if runner is not winner:
+        first, winner = self.racers[0], self._winner()
+        for racer in self.racers:
+            if racer is not winner:
                 # With no winner the run was cancelled, which waits for the first attempt's thread.
-                runner.attempt.scope.cancel(abandon=winner is not None or runner is not first)
+                racer.attempt.scope.cancel(abandon=winner is not None or racer is not first)
         try:
-            await Scope.join_all([runner.attempt.scope for runner in self.runners])
+            await Scope.join_all([racer.attempt.scope for racer in self.racers])
         finally:
-            for runner in self.runners:
-                if not runner.task.cancelled():
-                    runner.task.exception()  # or asyncio logs the loser's error
-                if runner is not (winner or first):
-                    runner.hold.discard()
-            (winner or first).hold.release()
+            for racer in self.racers:
+                if not racer.task.cancelled():
+                    racer.task.exception()  # or asyncio logs the loser's error
+                if racer is not (winner or first):
+                    racer.gate.discard()
+            (winner or first).gate.release()
         return winner or first

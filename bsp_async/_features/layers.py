@@ -1,99 +1,106 @@
-"""The layers around a node's call. A node has only those that its options ask for.
+"""The layers around a node's call, in their order. A node has only those that it needs.
 
-From the outside in: quorum, error handler, retry, lookahead, permits, routers, hedge, the run's
-hooks, timeout, the call.
+From the outside in:
+
+    hooks' wrap_task   once for the task, however many attempts it takes
+    error handler      stands in when the retries are used up
+    retry
+    lookahead          takes over an attempt that started early, in place of a new one
+    limits             inside retry, so that a task holds no permit while it backs off
+    routers            inside retry, so that a router's failure counts as its node's
+    hedge
+    hooks' wrap_call   once for each attempt
+    timeout
+    the call           a function, here or on an executor, or a subgraph
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Coroutine, Sequence
-from functools import cache, partial
-from typing import TYPE_CHECKING, Any
+from collections.abc import Coroutine, Mapping, Sequence
+from functools import cache
+from typing import Any
 
-from .._engine.execute.routing import with_routers
-from .._engine.program import Node, Perform
-from .._engine.run import Attempt, Outcome, Run
+from .._engine.execute.routing import route
+from .._engine.outcome import Outcome
+from .._engine.program import Node
+from .._engine.run import Attempt, Hook, Perform
 from .hedge import with_hedge
-from .limits import with_permits
-from .quorum import with_quorum
+from .limits import RunLimit, with_permits
+from .lookahead.hook import Lookahead
+from .node_call import NodeCall
 from .retry import with_handler, with_retries
 from .timeout import with_timeout
 
-if TYPE_CHECKING:
-    from .lookahead.hook import Lookahead
 
-Wrap = Callable[[Node, Perform], Perform]
+class Layers:
+    """Composes each node on its first use. A graph has one, for the runs that add no layer."""
 
+    def __init__(self, calls: Mapping[str, Perform], hooks: Sequence[Hook] = ()) -> None:
+        self._calls = calls  # by node
+        self._wraps = [hook.wrap_call for hook in hooks if hook.wrap_call is not None]
+        self._is_limited = any(isinstance(hook, RunLimit) for hook in hooks)
+        self._lookahead = next((hook for hook in hooks if isinstance(hook, Lookahead)), None)
+        self._composed: dict[Node, Perform] = {}
+        self._timed: dict[Node, Perform] = {}  # for a `Send` that brings its own timeout
+        if self._lookahead is not None:
+            self._lookahead.early_call = cache(self._early_call)
 
-def own_layers(node: Node) -> Perform:
-    """The layers for a run that adds none, which all such runs share."""
-    node.perform = node.perform or _PLAIN.task(node)
-    return node.perform
-
-
-def run_layers(run: Run, lookahead: Lookahead | None) -> Perform | None:
-    """The way into every task of a run whose hooks or limits wrap them."""
-    wraps = [hook.wrap_call for hook in run.hooks if hook.wrap_call is not None]
-    perform: Perform = _shared
-    if wraps or run.permits or lookahead:
-        perform = _Layers(wraps, bool(run.permits), lookahead).private()
-    for hook in run.hooks:
-        perform = hook.wrap_task(perform)
-    return None if perform is _shared else perform
-
-
-def _shared(attempt: Attempt) -> Coroutine[Any, Any, Outcome]:
-    node = attempt.task.node
-    return (node.perform or own_layers(node))(attempt)
-
-
-class _Layers:
-    """Composes nodes for one run."""
-
-    def __init__(self, wraps: Sequence[Wrap], is_limited: bool, lookahead: Lookahead | None):
-        self._wraps = wraps
-        self._is_limited = is_limited
-        self._lookahead = lookahead
-        if lookahead is not None:
-            lookahead.call_of = cache(lambda node: self._permitted(node, self._call(node)))
-
-    def private(self) -> Perform:
-        composed: dict[Node, Perform] = {}
-
-        def perform(attempt: Attempt) -> Coroutine[Any, Any, Outcome]:
-            if (node := attempt.task.node) not in composed:
-                composed[node] = self.task(node)
-            return composed[node](attempt)
-
+    def with_hooks(self, hooks: Sequence[Hook]) -> Perform:
+        """The way into every task of a run."""
+        perform: Perform = self.perform
+        for hook in hooks:
+            if hook.wrap_call is not None or isinstance(hook, (RunLimit, Lookahead)):
+                perform = Layers(self._calls, hooks).perform
+                break
+        for hook in hooks:
+            perform = hook.wrap_task(perform)
         return perform
 
-    def task(self, node: Node) -> Perform:
-        policies, call = node.policies, self._call(node)
-        perform = self._permitted(node, with_routers(call) if node.routers else call)
+    def perform(self, attempt: Attempt) -> Coroutine[Any, Any, Outcome]:
+        task = attempt.task
+        composed = self._composed if task.timeout is None else self._timed
+        if task.node not in composed:
+            composed[task.node] = self._task(task.node, task.timeout is not None)
+        return composed[task.node](attempt)
+
+    def _task(self, node: Node, is_timed: bool) -> Perform:
+        policies, perform = node.policies, self._call(node, is_timed)
+        if node.routers:
+            perform = _with_routers(perform)
+        perform = self._limited(node, perform)
         if policies.speculative and self._lookahead is not None:
             perform = self._lookahead.adopting(perform)
         if policies.retry:
             perform = with_retries(policies.retry, perform)
         if policies.handler is not None:
-            perform = with_handler(perform, partial(self._hooked, node))
-        if policies.quorum is not None:
-            perform = with_quorum(policies.quorum, perform)
+            perform = with_handler(policies.handler, self._hooked, perform)
         return perform
 
-    def _call(self, node: Node) -> Perform:
-        """As much as can start early: all that lies inside the routers."""
-        timeout, hedge = node.policies.timeout, node.policies.hedge
-        call = self._hooked(node, with_timeout(timeout, node.call) if timeout else node.call)
-        return with_hedge(node, hedge, call, self._permitted(node, call)) if hedge else call
+    def _call(self, node: Node, is_timed: bool) -> Perform:
+        """All that lies inside the routers."""
+        policies, perform = node.policies, self._calls[node.name]
+        if is_timed or policies.timeout:
+            perform = with_timeout(perform)
+        perform = self._hooked(perform)
+        if policies.hedge:  # the second attempt needs permits of its own
+            perform = with_hedge(node, policies.hedge, perform, self._limited(node, perform))
+        return perform
 
-    def _hooked(self, node: Node, perform: Perform) -> Perform:
+    def _early_call(self, node: Node, is_timed: bool) -> Perform:
+        return self._limited(node, self._call(node, is_timed))
+
+    def _hooked(self, perform: Perform) -> Perform:
         for wrap in self._wraps:
-            perform = wrap(node, perform)
+            perform = wrap(perform)
         return perform
 
-    def _permitted(self, node: Node, perform: Perform) -> Perform:
+    def _limited(self, node: Node, perform: Perform) -> Perform:
         is_limited = self._is_limited or node.policies.max_concurrency
         return with_permits(node, perform) if is_limited else perform
 
 
-_PLAIN = _Layers((), False, None)
+def _with_routers(perform: Perform) -> Perform:
+    async def routed(attempt: Attempt) -> Outcome:
+        return await route(NodeCall, attempt, await perform(attempt))
+
+    return routed

@@ -1,7 +1,11 @@
-"""`max_concurrency`, for a whole run and for one node.
+"""`max_concurrency`, for a whole run and for one node. Each call holds a permit from each limit.
 
-A run's limit counts tasks. A node's limit guards whatever its function uses, so it also counts
-a thread that was abandoned and runs on.
+- A run's limit covers its subgraphs too. So a task gives its permit up while it waits for a child
+  graph, whose nodes could otherwise wait for that very permit.
+- A node's limit guards whatever its function uses, so it also counts a thread that was abandoned
+  and runs on. A run's limit does not.
+- An early attempt (see `lookahead`) must never delay a real one. It only borrows a permit that
+  nobody wants, and is revoked when somebody does. A thread cannot be revoked, so it borrows none.
 """
 
 from __future__ import annotations
@@ -10,11 +14,12 @@ import asyncio
 from collections import deque
 from collections.abc import Callable, Sequence
 
-from .._engine.program import Node, Perform
-from .._engine.run import Attempt, Hook, Outcome, Run
-from .gate import Hold, adopted, holding
+from .._engine.outcome import Outcome
+from .._engine.program import Node
+from .._engine.run import Attempt, Hook, Perform, RunState
+from .gate import EffectGate, adopted, closed_gate, gate_of
 
-Turns = deque[asyncio.Future[None]]
+_Queue = deque[asyncio.Future[None]]
 
 
 class Permits:
@@ -23,16 +28,16 @@ class Permits:
     def __init__(self, count: int) -> None:
         self.count = count
         self.free = count
-        self.borrowers: dict[Grant, Hold] = {}
-        self.hopeful: Turns = deque()  # early attempts, which wait for a permit that nobody wants
-        self._waiters: Turns = deque()
+        self.borrowers: dict[Grant, EffectGate] = {}
+        self.early_waiters: _Queue = deque()
+        self._waiters: _Queue = deque()
 
     async def acquire(self) -> None:
         if self.free:
             self.free -= 1
             return
         self._waiters.append(turn := asyncio.get_running_loop().create_future())
-        self._call_in_a_loan()
+        self._revoke_a_borrower()
         try:
             await turn
         except asyncio.CancelledError:
@@ -40,9 +45,9 @@ class Permits:
                 self.release()
             raise
 
-    def _call_in_a_loan(self) -> None:
+    def _revoke_a_borrower(self) -> None:
         while self.borrowers:
-            early = holding(self.borrowers.popitem()[1], early=True)
+            early = closed_gate(self.borrowers.popitem()[1], early=True)
             if early is not None and early.revoke is not None and not early.is_discarded:
                 early.revoke()
                 return
@@ -50,10 +55,10 @@ class Permits:
     def release(self) -> None:
         if not _wake_first(self._waiters):
             self.free += 1
-            _wake_first(self.hopeful)
+            _wake_first(self.early_waiters)
 
 
-def _wake_first(turns: Turns) -> bool:
+def _wake_first(turns: _Queue) -> bool:
     while turns:
         if not (turn := turns.popleft()).done():
             turn.set_result(None)
@@ -68,15 +73,15 @@ class Grant:
         self, pools: Sequence[Permits], attempt: Attempt, of_node: Grant | None = None
     ) -> None:
         self._pools = pools
-        self._hold = attempt.hold
+        self._gate = gate_of(attempt)
         self._node = attempt.task.node
         self._of_node = of_node
         self._held: list[Permits] = []
-        self._children = 0
-        self._keepers = 1
+        self._children = 0  # child graphs that it is waiting for
+        self.users = 1  # the attempt, and each thread that outlives it
 
     async def take(self) -> None:
-        early = await self._until_spare() if self._hold is not None and self._pools else None
+        early = await self._until_spare() if self._gate is not None and self._pools else None
         taken: list[Permits] = []
         try:
             for pool in self._pools:
@@ -84,44 +89,43 @@ class Grant:
                 taken.append(pool)
                 if early is not None:
                     pool.borrowers[self] = early
-            if self._keepers and not (self._held or self._children):
+            if self.users and not (self._held or self._children):
                 self._held, taken = taken, []
         finally:
             self._give_back(taken)
 
-    async def _until_spare(self) -> Hold | None:
+    async def _until_spare(self) -> EffectGate | None:
         """Wait until there are permits to borrow, or else until the attempt is a real one."""
-        if not _can_yield(self._node):
-            await adopted(self._hold)
-        while (early := holding(self._hold, early=True)) is not None:
+        if not _is_revocable(self._node):
+            await adopted(self._gate)
+        while (early := closed_gate(self._gate, early=True)) is not None:
             if (busy := next((pool for pool in self._pools if not pool.free), None)) is None:
                 break
-            busy.hopeful.append(turn := asyncio.get_running_loop().create_future())
+            busy.early_waiters.append(turn := asyncio.get_running_loop().create_future())
             try:
                 await early.decision(turn)
             finally:
                 turn.cancel()
         return early
 
-    def lend(self) -> None:
+    def suspend(self) -> None:
         self._children += 1
         self._give_back(self._held)
 
-    async def reclaim(self, *, wanted: bool) -> None:
+    async def resume(self, *, wanted: bool) -> None:
         self._children -= 1
-        if wanted and self._keepers and not self._children:
+        if wanted and self.users and not self._children:
             await self.take()
 
     def keep(self) -> Callable[[], None]:
         """Keep the node's own permit past the attempt's end, until the result is called."""
-        if self._of_node is None:
-            return lambda: None
-        self._of_node._keepers += 1
-        return self._of_node.close
+        if self._of_node is not None:
+            self._of_node.users += 1
+        return self._of_node.close if self._of_node else lambda: None
 
     def close(self) -> None:
-        self._keepers -= 1
-        if not self._keepers:
+        self.users -= 1
+        if not self.users:
             self._give_back(self._held)
 
     def _give_back(self, pools: list[Permits]) -> None:
@@ -131,26 +135,55 @@ class Grant:
             pool.release()
 
 
-def _node_pools(run: Run, node: Node) -> tuple[Permits, ...]:
+class RunLimit(Hook):
+    """The permits of a run and of the runs above it. `callers` are those of the parent's task."""
+
+    def __init__(self, pools: tuple[Permits, ...], callers: Grant | None) -> None:
+        self.pools = pools
+        self._callers = callers
+
+    async def open(self, run: RunState) -> None:
+        if self._callers is not None:
+            self._callers.suspend()
+
+    async def close(self, run: RunState, error: BaseException | None) -> None:
+        if self._callers is not None:
+            await self._callers.resume(wanted=not run.scope.cancelled)
+
+
+def run_limit(count: int | None, caller: Attempt | None) -> RunLimit | None:
+    """For a run with a limit of `count`, or with one that it shares with its caller."""
+    inherited = _run_pools(caller.step.run) if caller else ()
+    pools = (Permits(count), *inherited) if count else inherited
+    return RunLimit(pools, caller.find(Grant) if caller else None) if pools else None
+
+
+def _run_pools(run: RunState) -> tuple[Permits, ...]:
+    limit = run.find(RunLimit)
+    return () if limit is None else limit.pools
+
+
+class _NodePools(dict[tuple[Node, int], Permits]):
+    """By node and depth of nesting, or a graph that calls itself would wait for itself."""
+
+
+def _node_pools(run: RunState, node: Node) -> tuple[Permits, ...]:
     if (count := node.policies.max_concurrency) is None:
         return ()
-    key = run.program, node.name, run.depth  # or a graph that calls itself would wait for itself
-    if key not in run.tree.node_permits:
-        run.tree.node_permits[key] = Permits(count)
-    return (run.tree.node_permits[key],)
+    pools, key = run.family.shared(_NodePools), (node, run.depth)
+    return (pools.get(key) or pools.setdefault(key, Permits(count)),)
 
 
-def _can_yield(node: Node) -> bool:
-    """A thread could not give its permit back when a real task wants it."""
-    return node.action is None or node.action.is_async
+def _is_revocable(node: Node) -> bool:
+    return node.action is None or node.action.is_async or node.policies.executor is not None
 
 
-def can_borrow(run: Run, node: Node) -> bool:
-    return _can_yield(node) or not (run.permits or node.policies.max_concurrency)
+def can_borrow(run: RunState, node: Node) -> bool:
+    return _is_revocable(node) or not (_run_pools(run) or node.policies.max_concurrency)
 
 
-def has_room(run: Run, node: Node) -> bool:
-    return all(pool.free for pool in (*_node_pools(run, node), *run.permits))
+def has_room(run: RunState, node: Node) -> bool:
+    return all(pool.free for pool in (*_node_pools(run, node), *_run_pools(run)))
 
 
 def with_permits(node: Node, perform: Perform) -> Perform:
@@ -170,22 +203,9 @@ def with_permits(node: Node, perform: Perform) -> Perform:
 
 
 async def under_run_limit(attempt: Attempt, perform: Perform, own: Grant | None = None) -> Outcome:
-    attempt.grant = grant = Grant(attempt.step.run.permits, attempt, own)
+    grant = attempt.attach(Grant(_run_pools(attempt.step.run), attempt, own))
     try:
         await grant.take()
         return await perform(attempt)
     finally:
         grant.close()
-
-
-class LendPermit(Hook):
-    """On a child's run: the parent task gives up its permit, which the child's nodes need."""
-
-    def __init__(self, grant: Grant) -> None:
-        self._grant = grant
-
-    async def open(self, run: Run) -> None:
-        self._grant.lend()
-
-    async def close(self, run: Run, error: BaseException | None) -> None:
-        await self._grant.reclaim(wanted=not run.scope.cancelled)

@@ -1,178 +1,155 @@
-"""What a task must find again when it reruns: its answers, and the results of `once`.
+"""`runtime.once`: perform a side effect, and give its recorded result whenever the task reruns.
 
-One ledger serves a root run and all its subgraphs. Its entries last until the root's next barrier.
+- The result is saved before the node sees it, so only a crash between the two repeats the effect.
+- Two attempts of a task may run at once, under a hedge. The first claims the key, and the other
+  waits for its result.
+- An early attempt may be thrown away, so it waits to be adopted first.
+- A thread cannot be stopped, so an effect on one is waited for and recorded, even if cancelled.
 """
 
 from __future__ import annotations
 
 import asyncio
-import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from functools import partial
 from inspect import isawaitable, iscoroutine, iscoroutinefunction
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from .._aio.portal import run_on, running_loop
 from .._aio.scope import to_completion
 from .._aio.threads import Job, not_counted
-from .._state.isolation import own_nested
-from .._types.control import MISSING, BadAnswer, Interrupt, Pause
-from .._types.errors import ArgumentTypeError, NoCheckpointerError
-from .gate import adopted, holding
+from .._engine.run import Attempt
+from .._state.isolation import copy_nested
+from .._types.errors import ArgumentTypeError
+from .gate import adopted, closed_gate, gate_of
+from .replay_log import replay_log
 
-if TYPE_CHECKING:
-    from .._engine.run import Attempt
-    from .._journal.hook import Journal
-
-_creation = threading.Lock()
+Effect = Callable[[], Any]
 
 
-def ledger_of(attempt: Attempt) -> Ledger:
-    tree = attempt.step.run.tree
-    with _creation:  # sync nodes get here from several threads
-        tree.ledger = tree.ledger or Ledger(None)
-    return tree.ledger
+class Claim(Protocol):
+    """One call of `once`, here or from a worker. Each method may block its thread."""
+
+    def take(self) -> bool:
+        """True if the effect is ours to perform, and False if it is on record."""
+
+    def record(self, result: Any) -> None: ...
+
+    def release(self) -> None:
+        """With no result recorded, this lets another attempt perform the effect."""
+
+    def result(self) -> Any: ...
 
 
-class Ledger:
-    def __init__(self, journal: Journal | None) -> None:
-        self.journal = journal
-        self.answers: dict[str, Any] = {}  # by interrupt id
-        self.effects: dict[str, Any] = {}  # by task id and key
-        self.last_answer: dict[str, str] = {}  # by task id: the interrupt that it last got past
-        self.is_answering = False  # this step was resumed with an answer, so the rest stay parked
-        self.rejected: BadAnswer | None = None  # for the caller, once the run has paused again
-        self._in_flight: dict[str, Future[None]] = {}
-        self._lap = 0
-
-    def clear(self) -> None:
-        if self.answers or self.effects or self.rejected:
-            self.answers, self.effects, self.last_answer = {}, {}, {}
-            self.is_answering, self.rejected = False, None
-
-    def _forget_past_steps(self, attempt: Attempt) -> None:
-        """With no journal to clear it at each barrier, a long run's ledger would only grow."""
-        run = attempt.step.run
-        while run.parent is not None:
-            run = run.parent.attempt.step.run
-        with _creation:
-            if run.lap != self._lap:
-                self._lap = run.lap
-                self.clear()
-
-    def ask(self, attempt: Attempt, question: str, value: Any, schema: Any) -> Any:
-        label = attempt.task.node.label
-        if self.journal is None:
-            raise NoCheckpointerError(
-                f"{label} called interrupt(), but the graph has no saver to keep the paused run. "
-                "Use compile(checkpointer=InMemorySaver()) or SqliteSaver(path), from "
-                'bsp_async.checkpoint, and pass config={"configurable": {"thread_id": ...}}.'
-            )
-        if (answer := self.answers.get(question, MISSING)) is not MISSING:
-            self._note_taken(attempt, question)
-            answer = own_nested(answer, records=True)
-            if schema is None:
-                return answer
-            try:
-                return _answers().validate(schema, answer, label)
-            except _answers().InvalidAnswer as error:
-                self.answers.pop(question, None)
-                self.journal.erase_answer(question)
-                self.rejected = self.rejected or BadAnswer(question, error)
-        shown = None if schema is None else _answers().json_schema(schema)
-        raise Pause((Interrupt(value, question, shown),))
-
-    def _note_taken(self, attempt: Attempt, question: str) -> None:
-        """For the innermost task that is saved: a failure runs that one again from its start."""
-        while (run := attempt.step.run).journal is None and run.parent is not None:
-            attempt = run.parent.attempt
-        self.last_answer[attempt.task_id] = question
-
-    async def once(self, attempt: Attempt, key: str, effect: Callable[[], Any]) -> Any:
-        name = _effect_name(attempt, key)
-        await adopted(attempt.hold)
-        if self.journal is None:
-            self._forget_past_steps(attempt)
-        while name not in self.effects:
-            mine: Future[None] = Future()
-            if (first := self._in_flight.setdefault(name, mine)) is not mine:
-                await asyncio.shield(asyncio.wrap_future(first))  # a hedge's twin is at it
-                continue
-            try:
-                if attempt.scope.cancelled and attempt.scope.abandoned:
-                    raise asyncio.CancelledError
-                await self._perform(attempt, name, key, effect)
-            finally:
-                self._in_flight.pop(name).set_result(None)
-        if self.journal is not None:
-            await self.journal.store.flush()
-        return own_nested(self.effects[name], records=True)
-
-    async def _perform(
-        self, attempt: Attempt, name: str, key: str, effect: Callable[[], Any]
-    ) -> None:
-        async def on_thread() -> Any:
-            result = await Job(effect).result()
-            if not isawaitable(result):
-                self._record(attempt, name, key, result)
-            return result
-
-        # A thread runs on after a cancellation, so its result is waited for and recorded.
-        is_async = iscoroutinefunction(effect)
-        result = effect() if is_async else await to_completion(on_thread())
-        if isawaitable(result):
-            self._record(attempt, name, key, await result)
-
-    def once_sync(self, attempt: Attempt, key: str, effect: Callable[[], Any]) -> Any:
-        name, loop = _effect_name(attempt, key), attempt.step.run.tree.loop
-        if running_loop() is loop:
-            raise ArgumentTypeError(
-                f"{attempt.task.node.label} called once_sync() on the event loop, which it would "
-                "block. In an async function, use `await runtime.once(...)`."
-            )
-        if holding(attempt.hold, early=True):
-            run_on(loop, lambda: adopted(attempt.hold))
-        if self.journal is None:
-            self._forget_past_steps(attempt)
-        while name not in self.effects:
-            mine: Future[None] = Future()
-            if (first := self._in_flight.setdefault(name, mine)) is not mine:
-                with not_counted():
-                    first.result()
-                continue
-            try:
-                if attempt.scope.cancelled and attempt.scope.abandoned:
-                    raise asyncio.CancelledError
-                result = effect()
-                if iscoroutine(result):
-                    result.close()
-                    raise ArgumentTypeError(
-                        f"once_sync({key!r}) got an async function. Make the node async, and "
-                        "use `await runtime.once(...)`."
-                    )
-                self._record(attempt, name, key, result)
-            finally:
-                self._in_flight.pop(name).set_result(None)
-        if self.journal is not None and not loop.is_closed():
-            run_on(loop, self.journal.store.flush)
-        return own_nested(self.effects[name], records=True)
-
-    def _record(self, attempt: Attempt, name: str, key: str, result: Any) -> None:
-        if self.journal is not None:
-            what = f"the result of once({key!r}) in node {attempt.task.node.name!r}"
-            self.journal.record_effect(name, result, what)
-        self.effects[name] = result
-
-
-def _effect_name(attempt: Attempt, key: str) -> str:
+def check_key(key: object) -> str:
     if not isinstance(key, str):
         raise ArgumentTypeError(
             f"once() takes a name first, not a {type(key).__name__}: once('email', send, to)."
         )
-    return f"{attempt.task_id}:{key}"
+    return key
 
 
-def _answers() -> Any:
-    from .._state import answers  # it imports pydantic
+def once_sync(claim: Claim, key: str, effect: Effect) -> Any:
+    if claim.take():
+        try:
+            if iscoroutine(result := effect()):
+                result.close()
+                raise ArgumentTypeError(
+                    f"once_sync({key!r}) got an async function. Make the node async, and use "
+                    "`await runtime.once(...)`."
+                )
+            claim.record(result)
+        finally:
+            claim.release()
+    return claim.result()
 
-    return answers
+
+async def once(claim: LocalClaim, effect: Effect) -> Any:
+    """On the run's own loop."""
+
+    async def on_thread() -> Any:
+        if not isawaitable(result := await Job(effect).result()):
+            claim.record(result)
+        return result
+
+    if await claim.take_async():
+        try:
+            result = effect() if iscoroutinefunction(effect) else await to_completion(on_thread())
+            if isawaitable(result):
+                claim.record(await result)
+        finally:
+            claim.release()
+    return await claim.result_async()
+
+
+async def once_off_loop(claim: Claim, key: str, effect: Effect) -> Any:
+    """For an async node on some other loop. A thread holds the claim, since that blocks."""
+    loop = asyncio.get_running_loop()
+
+    async def perform() -> Any:
+        result = effect() if iscoroutinefunction(effect) else await Job(effect).result()
+        return await result if isawaitable(result) else result
+
+    return await Job(partial(once_sync, claim, key, partial(run_on, loop, perform))).result()
+
+
+class LocalClaim:
+    def __init__(self, attempt: Attempt, key: str) -> None:
+        check_key(key)
+        self._attempt, self._key, self._name = attempt, key, f"{attempt.task_id}:{key}"
+        self._log = replay_log(attempt.step.run)
+        self._loop = attempt.step.run.family.loop
+        self._released: Future[None] = Future()
+
+    def take(self) -> bool:
+        if running_loop() is self._loop:
+            raise ArgumentTypeError(
+                f"{self._attempt.task.node.label} called once_sync() on the event loop, which it "
+                "would block. In an async function, use `await runtime.once(...)`."
+            )
+        if closed_gate(gate := gate_of(self._attempt), early=True):
+            run_on(self._loop, partial(adopted, gate))
+        while isinstance(taken := self._try(), Future):
+            with not_counted():
+                taken.result()
+        return taken
+
+    async def take_async(self) -> bool:
+        await adopted(gate_of(self._attempt))
+        while isinstance(taken := self._try(), Future):
+            await asyncio.shield(asyncio.wrap_future(taken))
+        return taken
+
+    def _try(self) -> bool | Future[None]:
+        """What `take` is to return, or else the end of another attempt's claim, to wait for."""
+        log, scope = self._log, self._attempt.scope
+        log.forget_before(self._attempt.step.run.root.step_index)
+        if self._name in log.effects:
+            return False
+        if scope.cancelled and scope.abandoned:
+            raise asyncio.CancelledError
+        if (first := log.in_flight.setdefault(self._name, self._released)) is not self._released:
+            return first
+        if is_recorded := self._name in log.effects:  # by another thread, since we looked
+            self.release()
+        return not is_recorded
+
+    def record(self, result: Any) -> None:
+        if self._log.saving is not None:
+            what = f"the result of once({self._key!r}) in node {self._attempt.task.node.name!r}"
+            self._log.saving.save_effect(self._name, result, what)
+        self._log.effects[self._name] = result
+
+    def release(self) -> None:
+        self._log.in_flight.pop(self._name).set_result(None)
+
+    def result(self) -> Any:
+        if self._log.saving is not None and not self._loop.is_closed():
+            return run_on(self._loop, self.result_async)
+        return copy_nested(self._log.effects[self._name], records=True)
+
+    async def result_async(self) -> Any:
+        if self._log.saving is not None:
+            await self._log.saving.flush()
+        return copy_nested(self._log.effects[self._name], records=True)

@@ -1,45 +1,55 @@
-"""Let a step go on once enough of one node's tasks have succeeded."""
+"""Let a step go on once enough of one node's tasks have succeeded.
+
+- Once the quorum is met and its grace is over, the rest are cancelled and count as dropped.
+- A task that fails or pauses waits to hear whether it is needed: if the others meet the quorum it
+  is dropped too.
+- Tasks that an earlier run finished count, so a resumed step needs only the remainder.
+"""
 
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Coroutine
 from math import ceil
-from typing import cast
+from typing import Any, cast
 
 from .._aio.scope import Scope, waiter, wake
-from .._engine.program import Perform, Task
-from .._engine.run import Attempt, Outcome, Step
+from .._engine.outcome import Outcome, Source
+from .._engine.program import Node, Task
+from .._engine.run import Attempt, Hook, Perform, Step
 from .._types.control import Pause, Stop
 from .._types.errors import InvalidArgumentError
 from .._types.policies import Quorum
 from .retry import FINAL, leave_if_cancelled
+from .saving import resumption_of
 
 
-def with_quorum(quorum: Quorum, perform: Perform) -> Perform:
-    async def contend(attempt: Attempt, tally: _Tally) -> Outcome:
-        if (questions := attempt.step.parked.get(attempt.task.key)) is not None:
-            raise Pause(questions)
-        outcome = await perform(attempt)
-        if tally.is_closed:
-            raise asyncio.CancelledError
-        # Counted in this very turn, before the next in line can use the permit that it has freed.
-        tally.succeed(attempt.scope)
-        return outcome
+class Quorums(Hook):
+    async def before(self, step: Step) -> None:
+        self._tallies: dict[Node, _Tally] = {}
 
-    async def counted(attempt: Attempt) -> Outcome:
-        tally = _tally(attempt.step, attempt.task.node.name, quorum)
+    def wrap_task(self, perform: Perform) -> Perform:
+        def counted(attempt: Attempt) -> Coroutine[Any, Any, Outcome]:
+            quorum = attempt.task.node.policies.quorum
+            return perform(attempt) if quorum is None else self._count(quorum, perform, attempt)
+
+        return counted
+
+    async def _count(self, quorum: Quorum, perform: Perform, attempt: Attempt) -> Outcome:
+        if (node := attempt.task.node) not in self._tallies:
+            self._tallies[node] = _Tally(attempt.step, node.name, quorum)
+        tally = self._tallies[node]
         if tally.is_closed:
             return _dropped(attempt.task)
         scope = Scope(attempt.scope)
         tally.running[scope] = None
         try:
-            return await scope.result(scope.spawn(contend(attempt.within(scope), tally)))
+            return await scope.result(scope.spawn(_contend(perform, attempt.within(scope), tally)))
         except (Exception, asyncio.CancelledError, Pause, Stop) as error:
             is_stray = isinstance(error, asyncio.CancelledError) and not tally.is_closed
             if is_stray or isinstance(error, FINAL):
                 raise
             leave_if_cancelled(attempt)
-            # Whether this one is missed depends on how the others fare.
             if await tally.miss(failed=isinstance(error, Exception)):
                 return _dropped(attempt.task, error if isinstance(error, Exception) else None)
             if isinstance(error, Exception) and tally.is_reachable:
@@ -48,22 +58,21 @@ def with_quorum(quorum: Quorum, perform: Perform) -> Perform:
         finally:
             tally.leave(scope)
 
-    return counted
+
+async def _contend(perform: Perform, attempt: Attempt, tally: _Tally) -> Outcome:
+    outcome = await perform(attempt)
+    if tally.is_closed:
+        raise asyncio.CancelledError
+    # Counted in this very turn, before the next in line can use the permit that it has freed.
+    tally.succeed(attempt.scope)
+    return outcome
 
 
 def _dropped(task: Task, failure: Exception | None = None) -> Outcome:
     outcome = Outcome(task, ())
-    outcome.failure = failure
-    outcome.is_dropped, outcome.follows_edges, outcome.has_patch = True, False, False
+    outcome.source = Source("dropped", failure=failure)
+    outcome.follows_edges = outcome.has_patch = False
     return outcome
-
-
-def _tally(step: Step, name: str, quorum: Quorum) -> _Tally:
-    step.quorums = step.quorums or {}
-    if name not in step.quorums:
-        step.quorums[name] = _Tally(step, name, quorum)
-    tally: _Tally = step.quorums[name]
-    return tally
 
 
 class _Tally:
@@ -78,10 +87,10 @@ class _Tally:
                 f"Node {name!r} has a quorum of {self.needed}, but only {self.total} of its tasks "
                 f"run in step {step.number}. Lower the count, or use Quorum(share=...)."
             )
-        restored = step.restored or {}
+        restored = resumed.results if (resumed := resumption_of(step)) else {}
         saved = [restored[key] for key in keys if key in restored]
         self.grace = cast(float, quorum.grace)
-        self.lost = sum(outcome.is_dropped for outcome in saved)
+        self.lost = sum(outcome.source.kind == "dropped" for outcome in saved)
         self.succeeded = len(saved) - self.lost
         self.settled = len(saved)
         self.is_closed = self.is_met

@@ -7,16 +7,19 @@ import random
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from .._aio.scope import inline
+from .._aio.pacer import inline
 from .._engine.execute.call import Call
 from .._engine.execute.node import call_node
 from .._engine.execute.routing import route
-from .._engine.program import Perform
-from .._engine.run import Attempt, Outcome
+from .._engine.outcome import Outcome, Source
+from .._engine.run import Attempt, Perform
 from .._types.control import NodeError
 from .._types.errors import GraphWarning, LeaseLostError
 from .._types.policies import RetryPolicy
+from .._types.runtime import Action
+from .attempts import next_attempt, share_numbering
 from .limits import under_run_limit
+from .node_call import NodeCall
 
 # No retry, handler or quorum can mend these: a warning that `strict` raised, and a lost thread.
 FINAL = (GraphWarning, LeaseLostError)
@@ -25,11 +28,11 @@ _jitter = random.SystemRandom().uniform  # a seeded `random` would put replicas 
 
 def with_retries(policies: Sequence[RetryPolicy], perform: Perform) -> Perform:
     async def retried(attempt: Attempt) -> Outcome:
-        attempt.numbers = attempt.numbers or [1]
+        share_numbering(attempt)
         failures = 0
         while True:
             try:
-                outcome = await inline(perform(attempt), attempt.step.run.tree.pacer)
+                outcome = await inline(perform(attempt), attempt.step.run.family.pacer)
             except Exception as error:
                 failures += 1
                 policy = next((policy for policy in policies if _covers(policy, error)), None)
@@ -37,11 +40,10 @@ def with_retries(policies: Sequence[RetryPolicy], perform: Perform) -> Perform:
                     raise
                 leave_if_cancelled(attempt)
             else:
-                outcome.attempt = max(outcome.attempt, attempt.number)
+                outcome.source = Source(attempt=attempt.number)
                 return outcome
             await asyncio.sleep(backoff(policy, failures))
-            attempt = attempt.another(attempt.scope)
-            attempt.kind = "retry"
+            attempt = next_attempt(attempt, attempt.scope, "retry")
 
     return retried
 
@@ -70,36 +72,37 @@ def _covers(policy: RetryPolicy, error: Exception) -> bool:
     return bool(wanted(error)) if callable(wanted) else isinstance(error, tuple(wanted))
 
 
-def with_handler(perform: Perform, hooked: Callable[[Perform], Perform]) -> Perform:
+def with_handler(
+    handler: Action, hooked: Callable[[Perform], Perform], perform: Perform
+) -> Perform:
+    """`hooked` puts the handler's call inside the run's hooks, as a node's is."""
+
     async def handled(attempt: Attempt) -> Outcome:
-        attempt.numbers = attempt.numbers or [1]
+        share_numbering(attempt)
         try:
             return await perform(attempt)
         except Exception as error:
             if isinstance(error, FINAL):
                 raise
             leave_if_cancelled(attempt)
-            last = attempt.another(attempt.scope)
-            last.kind = "handler"
-            handler = hooked(partial(_call_handler, NodeError(attempt.task.node.name, error)))
-            outcome = await under_run_limit(last, partial(_stand_in, handler))
-            outcome.failure = error
+            call = hooked(partial(call_node, handler, partial(_handler_call, error)))
+            last = next_attempt(attempt, attempt.scope, "handler")
+            outcome = await under_run_limit(last, partial(_stand_in, call))
+            outcome.source = Source("handler", last.number, error)
             return outcome
 
     return handled
 
 
-async def _call_handler(failure: NodeError, attempt: Attempt) -> Outcome:
-    call = Call(attempt, "handler")
-    call.error = failure
-    return await call_node(attempt, call)
+def _handler_call(error: Exception, attempt: Attempt, role: str) -> Call:
+    call = NodeCall(attempt, "handler")
+    call.error = NodeError(attempt.task.node.name, error)
+    return call
 
 
 async def _stand_in(handler: Perform, attempt: Attempt) -> Outcome:
     outcome = await handler(attempt)
-    outcome.is_handled = True
-    outcome.attempt = attempt.number
     if outcome.has_goto:
         outcome.follows_edges = False
         return outcome
-    return await route(attempt, outcome)
+    return await route(NodeCall, attempt, outcome)

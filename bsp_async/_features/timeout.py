@@ -3,24 +3,27 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Iterator
 from math import inf
 from time import monotonic
 from typing import cast
 
 from .._aio.scope import Scope
-from .._engine.program import Perform
-from .._engine.run import Attempt, Outcome
-from .._types.control import Signal
+from .._engine.outcome import Outcome
+from .._engine.run import Attempt, Perform
+from .._types.control import ControlFlow
 from .._types.errors import GraphWarning, NodeTimeoutError
 from .._types.policies import TimeoutPolicy
-from .gate import unhindered_since
+from .gate import gate_of, timed_from
 
 
-def with_timeout(default: TimeoutPolicy, perform: Perform) -> Perform:
+def with_timeout(perform: Perform) -> Perform:
     async def bounded(attempt: Attempt) -> Outcome:
         scope = Scope(attempt.scope)
         inner = attempt.within(scope)
-        clock = _Clock(attempt.task.timeout or default, inner)
+        policy = attempt.task.timeout or attempt.task.node.policies.timeout
+        assert policy is not None
+        clock = inner.attach(Clock(policy, attempt, scope))
 
         async def timed() -> Outcome:
             clock.start()
@@ -31,7 +34,7 @@ def with_timeout(default: TimeoutPolicy, perform: Perform) -> Perform:
 
         try:
             outcome = await scope.result(scope.spawn(timed()))
-        except (Exception, asyncio.CancelledError, Signal) as error:
+        except (Exception, asyncio.CancelledError, ControlFlow) as error:
             if clock.expired is None or attempt.scope.cancelled or isinstance(error, GraphWarning):
                 raise
             clock.expired.__cause__ = error  # whose traceback shows where the node was waiting
@@ -44,17 +47,29 @@ def with_timeout(default: TimeoutPolicy, perform: Perform) -> Perform:
     return bounded
 
 
-class _Clock:
-    def __init__(self, policy: TimeoutPolicy, attempt: Attempt) -> None:
+def clocks_around(attempt: Attempt | None) -> Iterator[Clock]:
+    """A sign of life from a subgraph's node is one from the nodes that wait for it, too."""
+    while attempt is not None:
+        if (clock := attempt.find(Clock)) is not None:
+            yield clock
+        attempt = attempt.step.run.parent
+
+
+class Clock:
+    def __init__(self, policy: TimeoutPolicy, attempt: Attempt, scope: Scope) -> None:
         self.attempt = attempt
+        self.scope = scope
         self.run_timeout = cast(float | None, policy.run_timeout)
         self.idle_timeout = cast(float | None, policy.idle_timeout)
         self.expired: NodeTimeoutError | None = None
-        self.last_beat = attempt.last_beat = [0.0]
-        attempt.beats_on_write = policy.refresh_on == "auto"
+        self._counts_writes = policy.refresh_on == "auto"
+
+    def beat(self, is_write: bool) -> None:
+        if self._counts_writes or not is_write:
+            self.last_beat = monotonic()
 
     def start(self) -> None:
-        self.started = self.last_beat[0] = monotonic()
+        self.started = self.last_beat = monotonic()
         self._wait(min(self.run_timeout or inf, self.idle_timeout or inf))
 
     def stop(self) -> None:
@@ -66,16 +81,16 @@ class _Clock:
         if self.expired is None:
             self._wait(left)
         else:
-            self.attempt.scope.cancel(abandon=True)
+            self.scope.cancel(abandon=True)
 
     def _wait(self, seconds: float) -> None:
         # uvloop counts in milliseconds, and would run a shorter wait at once.
         self.timer = asyncio.get_running_loop().call_later(max(seconds, 0.001), self._tick)
 
     def _time_left(self) -> float:
-        started, now = unhindered_since(self.attempt.hold, self.started), monotonic()
+        started, now = timed_from(gate_of(self.attempt), self.started), monotonic()
         run_left = started + (self.run_timeout or inf) - now
-        idle_left = max(started, self.last_beat[0]) + (self.idle_timeout or inf) - now
+        idle_left = max(started, self.last_beat) + (self.idle_timeout or inf) - now
         if min(run_left, idle_left) <= 0 and self.expired is None:
             self.expired = NodeTimeoutError(
                 self.attempt.task.node.name,

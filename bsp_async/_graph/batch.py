@@ -4,24 +4,25 @@ from __future__ import annotations
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncGenerator, Iterable, Mapping
+from collections.abc import AsyncGenerator, Callable, Coroutine, Iterable, Mapping
 from contextlib import aclosing
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .._aio.scope import Scope, waiter, wake
 from .._types.errors import ArgumentTypeError, InvalidArgumentError
-from .options import merge_configs, read_config
-
-if TYPE_CHECKING:
-    from .compiled import AnyGraph
+from .config import merge_configs, read_config
 
 _SPAWN_BATCH = 32
 
 
 async def as_completed(
-    graph: AnyGraph, inputs: Iterable[Any], config: Any, return_exceptions: bool, options: Any
+    run: Callable[[Any, Any], Coroutine[Any, Any, Any]],
+    graph_config: dict[str, Any],
+    inputs: Iterable[Any],
+    config: Any,
+    return_exceptions: bool,
 ) -> AsyncGenerator[tuple[int, Any], None]:
-    """`max_concurrency` bounds the number of runs, as well as each run's tasks."""
+    """`max_concurrency` bounds the number of runs, and each run's tasks."""
     if isinstance(inputs, Mapping | str) or not isinstance(inputs, Iterable):
         raise ArgumentTypeError("A batch takes a list of inputs. For one input, use invoke().")
     inputs = list(inputs)
@@ -31,7 +32,7 @@ async def as_completed(
             f"The batch has {len(inputs)} inputs and {len(configs)} configs. Pass one config for "
             "each input, or a single one for all."
         )
-    first = merge_configs(graph._config, read_config(configs[0] if configs else None))
+    first = merge_configs(graph_config, read_config(configs[0] if configs else None))
     limit = first.get("max_concurrency", len(inputs))
     ended: deque[tuple[int, asyncio.Task[Any]]] = deque()
     waiters: list[asyncio.Future[None]] = []
@@ -46,7 +47,7 @@ async def as_completed(
     try:
         for finished in range(len(inputs)):
             while started < min(finished + limit, len(inputs)):
-                scope.spawn(graph.ainvoke(inputs[started], configs[started], **options), started)
+                scope.spawn(run(inputs[started], configs[started]), started)
                 if not (started := started + 1) % _SPAWN_BATCH:
                     await asyncio.sleep(0)
             while not ended:

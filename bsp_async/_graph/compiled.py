@@ -3,36 +3,36 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import AsyncIterator, Generator, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeAlias, TypedDict, Unpack
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterator,
+    Generator,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeAlias, Unpack
 
 from typing_extensions import TypeVar
 
-from .._engine.program import Program
 from .._types.control import Command, StateSnapshot
-from .._types.errors import ArgumentTypeError, InvalidArgumentError
 from .._types.not_offered import RefusesSettings
-from .._types.policies import one_of
 from .batch import as_completed, in_order
-from .driver import AsyncStream, Driver, read_in_sync, wait_for
-from .launch import check_same_saver
+from .config import Config, merge_configs, read_config
+from .definition import Defined, Definition
+from .driver import Driver
 from .options import (
-    Config,
-    Durability,
-    Names,
-    OnBusy,
-    Options,
-    StreamMode,
-    merge_configs,
-    read_config,
-    read_keys,
-    read_modes,
-    read_names,
-    reject_unknown,
+    RunOptions,
+    read_options,
+    read_stream_format,
 )
+from .stream import AsyncStream, ChunkStream
+from .sync import read_in_sync, wait_for
 
 if TYPE_CHECKING:
-    from .._types.observer import Observer
     from ..checkpoint import BaseCheckpointSaver
     from .drawing import GraphDrawing
 
@@ -44,80 +44,39 @@ Output = TypeVar("Output", default=Any)
 _Given: TypeAlias = Input | Mapping[str, Any] | Command[Any] | None
 
 
-class RunOptions(TypedDict, total=False):
-    context: Any
-    stream_mode: StreamMode | Sequence[StreamMode] | None
-    subgraphs: bool
-    version: Literal["v1", "v2"]
-    output_keys: str | Sequence[str] | None
-    interrupt_before: Names
-    interrupt_after: Names
-    durability: Durability | None
-    on_busy: OnBusy
-    observers: Sequence[Observer]
-    print_mode: StreamMode | Sequence[StreamMode]
-    debug: bool | None
-
-
-class CompiledStateGraph(RefusesSettings, Generic[State, Context, Input, Output]):
+class CompiledStateGraph(Defined, RefusesSettings, Generic[State, Context, Input, Output]):
     """Made by `StateGraph.compile`. It never changes, and serves any number of runs at once."""
 
-    def __init__(
-        self,
-        program: Program,
-        subgraphs: Mapping[str, AnyGraph],
-        *,
-        checkpointer: BaseCheckpointSaver | bool | None,
-        context_schema: type[Context] | None,
-        interrupt_before: Names,
-        interrupt_after: Names,
-        recursion_limit: int | None,
-        observers: Sequence[Observer],
-        debug: bool,
-    ) -> None:
-        self._program = program
-        self._subgraphs = subgraphs
-        self._checkpointer = checkpointer
-        self._saver = _read_saver(checkpointer)
-        self._context_schema = context_schema
-        self._before = read_names("interrupt_before", interrupt_before, program) or frozenset()
-        self._after = read_names("interrupt_after", interrupt_after, program) or frozenset()
-        self._limit = recursion_limit
-        self._observers = _read_observers(observers)
-        self._debug = debug
-        self._config: dict[str, Any] = {}
-        self._has_inner_breakpoints = False
-        for child in subgraphs.values():
-            self._has_inner_breakpoints |= bool(child._before or child._after)
-            self._has_inner_breakpoints |= child._has_inner_breakpoints
-            if child._saver is not None:
-                check_same_saver(child, child._saver, self._saver)
+    def __init__(self, definition: Definition) -> None:
+        self._definition = definition
 
     @property
     def name(self) -> str:
-        return self._program.name
+        return self._definition.program.name
 
     @property
     def checkpointer(self) -> BaseCheckpointSaver | bool | None:
-        return self._checkpointer
+        return self._definition.checkpointer
 
     def __repr__(self) -> str:
-        return f"<CompiledStateGraph {self.name!r} with {len(self._program.nodes)} nodes>"
+        return (
+            f"<CompiledStateGraph {self.name!r} with {len(self._definition.program.nodes)} nodes>"
+        )
 
     def with_config(self, config: Config | None = None, **keys: Any) -> Self:
         """This graph with other defaults for its calls' configs."""
-        bound = copy.copy(self)
-        bound._config = merge_configs(
-            merge_configs(self._config, read_config(config)), read_config(keys)
+        merged = merge_configs(self._definition.config, read_config(config))
+        bound = copy.copy(self)  # with whatever attributes a library has set on it
+        vars(bound)["_definition"] = replace(
+            self._definition, config=merge_configs(merged, read_config(keys))
         )
         return bound
 
     def get_graph(self, config: Config | None = None, *, xray: bool = True) -> GraphDrawing:
         """The graph's shape, to draw. With `xray=False` a subgraph is one box."""
-        from .drawing import GraphDrawing
+        from .drawing import drawing_of
 
-        inner = {name: child.get_graph() for name, child in self._subgraphs.items() if xray}
-        return GraphDrawing(self._program.topology, inner)
+        return drawing_of(self._definition, xray=xray)
 
     async def ainvoke(
         self, input: _Given[Input], config: Config | None = None, **options: Unpack[RunOptions]
@@ -126,7 +85,8 @@ class CompiledStateGraph(RefusesSettings, Generic[State, Context, Input, Output]
         if options and (options.get("stream_mode") or "values") != "values":
             async with self.astream(input, config, **options) as chunks:
                 return [chunk async for chunk in chunks]
-        return await Driver(self, input, self._options(config, options)).result()
+        graph = self._definition
+        return await Driver(graph, input, read_options(graph, config, options)).result()
 
     def invoke(
         self, input: _Given[Input], config: Config | None = None, **options: Unpack[RunOptions]
@@ -137,7 +97,9 @@ class CompiledStateGraph(RefusesSettings, Generic[State, Context, Input, Output]
         self, input: _Given[Input], config: Config | None = None, **options: Unpack[RunOptions]
     ) -> AsyncStream:
         """The run's chunks as they come. Use `async with` to have a `break` wait for cleanup."""
-        return self._stream(input, self._options(config, options), options)
+        checked = read_options(self._definition, config, options)
+        format = read_stream_format(checked, options)
+        return AsyncStream(ChunkStream(self._definition, input, checked, format))
 
     def stream(
         self, input: _Given[Input], config: Config | None = None, **options: Unpack[RunOptions]
@@ -153,7 +115,7 @@ class CompiledStateGraph(RefusesSettings, Generic[State, Context, Input, Output]
         **options: Unpack[RunOptions],
     ) -> list[Any]:
         """One run for each input, all at once. The results are in the inputs' order."""
-        return await in_order(as_completed(self, inputs, config, return_exceptions, options))
+        return await in_order(self._batch(inputs, config, return_exceptions, options))
 
     def batch(
         self,
@@ -176,7 +138,7 @@ class CompiledStateGraph(RefusesSettings, Generic[State, Context, Input, Output]
         **options: Unpack[RunOptions],
     ) -> AsyncIterator[tuple[int, Any]]:
         """`(index, result)` for each input, as its run ends."""
-        return as_completed(self, inputs, config, return_exceptions, options)
+        return self._batch(inputs, config, return_exceptions, options)
 
     def batch_as_completed(
         self,
@@ -186,13 +148,13 @@ class CompiledStateGraph(RefusesSettings, Generic[State, Context, Input, Output]
         return_exceptions: bool = False,
         **options: Unpack[RunOptions],
     ) -> Iterator[tuple[int, Any]]:
-        return read_in_sync(as_completed(self, inputs, config, return_exceptions, options))
+        return read_in_sync(self._batch(inputs, config, return_exceptions, options))
 
     async def aget_state(self, config: Config, *, subgraphs: bool = False) -> StateSnapshot:
         """The thread at its newest checkpoint, or at the config's `checkpoint_id`."""
         from .history import Thread
 
-        return await Thread(self, config).state(subgraphs=subgraphs)
+        return await Thread(self._definition, config).state(subgraphs=subgraphs)
 
     def get_state(self, config: Config, *, subgraphs: bool = False) -> StateSnapshot:
         return wait_for(lambda: self.aget_state(config, subgraphs=subgraphs))
@@ -208,7 +170,7 @@ class CompiledStateGraph(RefusesSettings, Generic[State, Context, Input, Output]
         """Every checkpoint of every branch, newest first. `filter` matches their metadata."""
         from .history import Thread
 
-        return Thread(self, config).history(filter, before, limit)
+        return Thread(self._definition, config).history(filter, before, limit)
 
     def get_state_history(
         self,
@@ -228,71 +190,18 @@ class CompiledStateGraph(RefusesSettings, Generic[State, Context, Input, Output]
         """Write `values` as if `as_node` had returned them. Returns the new checkpoint's config."""
         from .history import Thread
 
-        return await Thread(self, config).update(values, as_node, task_id)
+        return await Thread(self._definition, config).update(values, as_node, task_id)
 
     def update_state(
         self, config: Config, values: Any, as_node: str | None = None, task_id: str | None = None
     ) -> dict[str, Any]:
         return wait_for(lambda: self.aupdate_state(config, values, as_node, task_id))
 
-    def _options(self, config: Config | None, given: RunOptions) -> Options:
-        options = Options(read_config(config))
-        if not (given or self._debug):
-            return options
-        known = RunOptions.__optional_keys__
-        if not known.issuperset(given):
-            reject_unknown("A run", known, {k: v for k, v in given.items() if k not in known})
-        program = self._program
-        options.context = given.get("context")
-        options.durability = one_of("durability", given.get("durability") or "sync", _DURABILITIES)
-        options.on_busy = one_of("on_busy", given.get("on_busy", "reject"), ("reject", "wait"))
-        options.is_v2 = one_of("version", given.get("version", "v1"), ("v1", "v2")) == "v2"
-        options.output_keys = read_keys(given.get("output_keys"), program)
-        options.interrupt_before = read_names(
-            "interrupt_before", given.get("interrupt_before"), program
-        )
-        options.interrupt_after = read_names(
-            "interrupt_after", given.get("interrupt_after"), program
-        )
-        options.observers = _read_observers(given.get("observers", ()))
-        options.print_modes = read_modes("print_mode", given.get("print_mode", ()))
-        if self._debug if given.get("debug") is None else given["debug"]:
-            options.print_modes |= {"values", "updates"}
-        return options
-
-    def _stream(self, input: Any, options: Options, given: RunOptions) -> AsyncStream:
-        mode = given.get("stream_mode")
-        modes = read_modes("stream_mode", "updates" if mode is None else mode)
-        if not modes:
-            raise InvalidArgumentError('stream_mode is empty. Name a mode, such as "updates".')
-        names_mode = not (mode is None or isinstance(mode, str))
-        return AsyncStream(self, input, options, modes, names_mode, bool(given.get("subgraphs")))
+    def _batch(
+        self, inputs: Any, config: Any, return_exceptions: bool, options: RunOptions
+    ) -> AsyncGenerator[tuple[int, Any], None]:
+        run = partial(self.ainvoke, **options)
+        return as_completed(run, self._definition.config, inputs, config, return_exceptions)
 
 
 AnyGraph = CompiledStateGraph[Any, Any, Any, Any]
-
-_DURABILITIES = ("sync", "async", "exit")
-
-
-def _read_saver(checkpointer: object) -> BaseCheckpointSaver | None:
-    if checkpointer is None or isinstance(checkpointer, bool):
-        return None
-    from ..checkpoint import BaseCheckpointSaver
-
-    if isinstance(checkpointer, BaseCheckpointSaver):
-        return checkpointer
-    raise ArgumentTypeError(
-        "checkpointer must be a saver from bsp_async.checkpoint, such as InMemorySaver(), not "
-        f"{checkpointer!r}. LangGraph's savers and their stored checkpoints cannot be used."
-    )
-
-
-def _read_observers(observers: object) -> tuple[Any, ...]:
-    if not isinstance(observers, list | tuple):
-        raise ArgumentTypeError("observers takes a list, as in observers=[Timeline()].")
-    if observers:
-        from .._features.observing.hook import check_observer
-
-        for observer in observers:
-            check_observer(observer)
-    return tuple(observers)

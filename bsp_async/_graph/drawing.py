@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 
 from .._types.not_offered import ExplainsMissing
 from .._types.topology import END, START, Choice, Topology
+from .definition import Definition
 
 _WAITING_NOTES = {"all": "join: all", "any": "join: any", "defer": "deferred"}
 
@@ -46,7 +47,7 @@ class GraphDrawing(ExplainsMissing):
             if name in self._subgraphs:
                 yield f'{indent}subgraph {ids[name]} ["{label.replace("<br>", " ")}"]'
                 yield f"{indent}    direction TB"
-                yield from self._subgraphs[name]._lines(f"{ids[name]}_", indent + "    ")
+                yield from self._subgraphs[name]._lines(f"{ids[name]}_", indent + "    ")  # noqa: SLF001
                 yield f"{indent}end"
             elif name in topology.waiting:
                 yield f'{indent}{ids[name]}{{{{"{label}"}}}}'
@@ -112,3 +113,8 @@ def _encode(character: str) -> str:
     if code < 0x20 or 0x7F <= code < 0xA0 or 0xD800 <= code < 0xE000:  # these have no glyph
         return _escape(repr(character)[1:-1])
     return f"#{code};"
+
+
+def drawing_of(graph: Definition, *, xray: bool = True) -> GraphDrawing:
+    inner = {name: drawing_of(child) for name, child in graph.subgraphs.items() if xray}
+    return GraphDrawing(graph.program.topology, inner)

@@ -6,13 +6,14 @@ import inspect
 from collections.abc import AsyncGenerator, Iterable, Mapping
 from contextlib import aclosing, suppress
 from itertools import count
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .._aio.scope import Scope
-from .._engine.run import Run, Tree
+from .._engine.run import RunFamily, RunState
+from .._features.subgraphs.parent_writes import ParentWrites
 from .._journal import format as fmt
 from .._journal.read import Saved, check_address, load
-from .._journal.session import Row, Store, codec_for
+from .._journal.session import Row, ThreadSession, codec_for
 from .._journal.snapshots import address, child_namespaces, snapshot
 from .._journal.update import Update
 from .._journal.write import Writer
@@ -22,33 +23,29 @@ from .._types.policies import positive_int
 from ..checkpoint import RecordRow
 from ..checkpoint._codec.chain import history, read_body
 from ..checkpoint._codec.codec import Codec
-from .compiled import CompiledStateGraph
-from .launch import DEFAULT_LIMIT
-from .options import Config, merge_configs, read_config, require_thread
-
-if TYPE_CHECKING:
-    from .compiled import AnyGraph
+from .config import Config, merge_configs, read_config, require_thread
+from .definition import Defined, Definition, definition_of
 
 
 class Thread:
     """One namespace of one thread, as a config names it."""
 
-    def __init__(self, root: AnyGraph, config: Config) -> None:
-        if root._saver is None:
+    def __init__(self, root: Definition, config: Config) -> None:
+        if root.saver is None:
             raise NoCheckpointerError(
                 f"Graph {root.name!r} has no checkpointer, so it keeps no threads. Use "
                 "compile(checkpointer=InMemorySaver()) or SqliteSaver(path)."
             )
-        self.root, self.saver = root, root._saver
-        self.config = merge_configs(root._config, read_config(config))
+        self.root, self.saver = root, root.saver
+        self.config = merge_configs(root.config, read_config(config))
         self.id = require_thread(self.config)
         self.ns = _text(self.config, "checkpoint_ns") or ""
         self.checkpoint_id = _text(self.config, "checkpoint_id")
         self.graph = _graph_at(root, self.ns)
         if self.graph is None:
-            self.codec = Codec([*root._program.types, *self.saver.types], opaque=True)
+            self.codec = Codec([*root.program.types, *self.saver.types], opaque=True)
         else:
-            self.codec = codec_for(self.graph._program, self.saver)
+            self.codec = codec_for(self.graph.program, self.saver)
 
     async def state(self, *, subgraphs: bool = False) -> StateSnapshot:
         # The status first: a run may end in between, and "done" must not come with older values.
@@ -112,27 +109,27 @@ class Thread:
                 f"No subgraph of {self.root.name!r} can be found at {self.ns!r}. To edit a "
                 "subgraph's state, add it to its parent with add_node."
             )
-        run, store, status = self._idle_run(self.graph), Store(self.saver, self.id), None
+        run, session, status = self._idle_run(self.graph), ThreadSession(self.saver, self.id), None
         run.ns = tuple(filter(None, self.ns.split("|")))
         try:
-            await store.acquire(run)
-            writer = Writer(run, store, self.ns)
+            await session.acquire(run)
+            writer = Writer(run, session, self.ns)
             saved = await writer.load(self.checkpoint_id)
             if self.ns and saved is None:
                 raise InvalidArgumentError(
                     f"Thread {self.id!r} has no subgraph state at {self.ns!r}."
                 )
-            if saved is not None and saved.wrote is not None:
-                run.wrote = []
+            if saved is not None and saved.parent_writes is not None:
+                writer.parent_writes = ParentWrites()
             update = Update(writer, saved, values)
             rows = await update.apply(as_node, task_id)
-            store.put(
+            session.put(
                 rows + await self._withdraw(update.withdrawn, writer.labels.get("parents", ()))
             )
             status = None if self.ns else "interrupted" if run.plan.tasks else "done"
         finally:
-            await store.release(status)
-        return address(self.id, self.ns, run.checkpoint_id)
+            await session.release(status)
+        return address(self.id, self.ns, writer.chain.head_id)
 
     async def _withdraw(self, questions: set[str], parents: Iterable[str]) -> list[Row]:
         """Each graph above a subgraph lists its open questions too."""
@@ -152,9 +149,9 @@ class Thread:
         rows = await self.saver.list_checkpoints(self.id, ns, limit=1)
         return read_body(Codec(opaque=True), rows[0]) if rows else None
 
-    def _idle_run(self, graph: AnyGraph) -> Run:
-        limit = self.config.get("recursion_limit") or graph._limit or DEFAULT_LIMIT
-        run = Run(graph._program, Tree(), Scope(), self.config, None, limit)
+    def _idle_run(self, graph: Definition) -> RunState:
+        scope, limit = Scope(), graph.limit_under(self.config)
+        run = RunState(graph.program, RunFamily(scope.loop), scope, self.config, None, limit)
         run.thread_id = self.id
         return run
 
@@ -163,18 +160,16 @@ class Thread:
             status = "done"  # it died after its last checkpoint
         if self.graph is None:
             return snapshot(None, saved, saved.values, self.id, status)
-        program = self.graph._program
+        program = self.graph.program
         # A default added since is shown, as the next run will see it.
         values = saved.known_values(program, for_input=not saved.body["lap"])
-        if saved.results:
-            values = saved.with_finished(self._idle_run(self.graph), values)
-        shown = program.public.show(values)
+        shown = program.public.show(saved.with_finished(program, values))
         if not program.channels.is_root:  # a field that the graph has lost can still be read
             shown |= {k: v for k, v in saved.values.items() if k not in program.channels.names}
         return snapshot(program, saved, shown, self.id, status)
 
     def _with_known_child(self, task: PregelTask) -> PregelTask:
-        child = self.graph._subgraphs.get(task.name) if self.graph else None
+        child = self.graph.subgraphs.get(task.name) if self.graph else None
         if child is None or child.checkpointer is False:
             return task
         ns = child_namespaces(self.ns, task.name, task.id)[child.checkpointer is True]
@@ -202,21 +197,25 @@ def _text(config: Config, key: str) -> str | None:
     return check_address(key, config.get("configurable", {}).get(key))
 
 
-def _graph_at(graph: AnyGraph | None, ns: str) -> AnyGraph | None:
+def _graph_at(graph: Definition | None, ns: str) -> Definition | None:
     for part in filter(None, ns.split("|")):
         name = part.partition(":")[0]
-        if graph is not None and (name in graph._program.nodes or ":" in part):
-            graph = graph._subgraphs.get(name) or _called_by(graph, name)
+        if graph is not None and (name in graph.program.nodes or ":" in part):
+            graph = graph.subgraphs.get(name) or _called_by(graph, name)
     return graph
 
 
-def _called_by(graph: AnyGraph, name: str) -> AnyGraph | None:
-    """The graph that a node's function calls, if its body names exactly one."""
-    node = graph._program.nodes.get(name)
+def _called_by(graph: Definition, name: str) -> Definition | None:
+    """The graph that a node's function calls, if its body names exactly one.
+
+    A guess: a stored namespace names only the node, and nothing declares what a function calls.
+    It serves only to read or edit that subgraph's state. With none, the state is shown as stored.
+    """
+    node = graph.program.nodes.get(name)
     with suppress(TypeError, ValueError):
         if node is not None and node.action is not None:
             names = inspect.getclosurevars(inspect.unwrap(node.action.fn))
             seen = [*names.nonlocals.values(), *names.globals.values()]
-            graphs = [value for value in seen if isinstance(value, CompiledStateGraph)]
+            graphs = [definition_of(value) for value in seen if isinstance(value, Defined)]
             return graphs[0] if len(graphs) == 1 else None
     return None

@@ -1,68 +1,78 @@
-"""Which hooks a run gets, and in what order."""
+"""Which hooks a run gets, in one table. A new feature adds its line here."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from .._engine.run import Hook, Run
+from .._engine.run import Hook, RunState
 from .._features.breakpoints import Breakpoints
-from .._features.layers import run_layers
-from .._features.limits import LendPermit
+from .._features.limits import RunLimit
 from .._features.lookahead.hook import Lookahead
-from .._features.streaming.buffer import Outlet, Printer
-from .._features.streaming.modes import Events
-from .._features.subgraphs.parent_writes import NoteWrites
+from .._features.questions import Parking
+from .._features.quorum import Quorums
+from .._features.reporting import Watching
+from .._features.streaming.buffer import Printer
+from .._features.streaming.modes import Streaming
+from .._features.streaming.subscription import StreamFormat, Subscription
+from .._features.subgraphs.parent_writes import ParentWrites
 from .._langchain.wiring import bridge
+from .._types.control import Command
+from .definition import Definition
 from .options import Options
-
-if TYPE_CHECKING:
-    from .compiled import AnyGraph
-
-_NOTE_WRITES = NoteWrites()
 
 
 def add_hooks(
-    graph: AnyGraph, run: Run, given: Any, options: Options, outlet: Outlet | None
+    graph: Definition,
+    run: RunState,
+    given: Any,
+    options: Options,
+    *,
+    limit: RunLimit | None,
+    journal: Hook | None,
+    subscription: Subscription | None,
+    parent_writes: ParentWrites | None = None,
 ) -> None:
-    """In the order in which they act after a barrier: save, tell, and only then stop."""
-    hooks: list[Hook] = []
-    inherited: list[Hook] = []
-    observing = None
-    if run.parent is not None:
-        attempt = run.parent.attempt
-        above = attempt.step.run
-        if attempt.grant is not None and run.tree is above.tree:
-            hooks.append(LendPermit(attempt.grant))
-        if run.wrote is not None:
-            hooks.append(_NOTE_WRITES)
-        inherited = [hook for source in above.hooks if (hook := source.for_child(run))]
-        observing = above.observing
-    if run.journal is not None:
-        hooks.append(run.journal)
-    if outlet is not None:
-        hooks.append(Events(outlet))
+    above = run.parent.step.run if run.parent else None
+    inherited = [hook for its in above.hooks if (hook := its.for_child())] if above else []
+    readers = [Streaming(subscription)] if subscription else []
     if options.print_modes:
-        hooks.append(Events(Outlet(Printer(), options.print_modes, True, False, False, None, None)))
-    hooks += inherited
-    hooks += options.hooks
-    if outlet or inherited or options.print_modes or options.hooks or "callbacks" in run.config:
-        bridge(run, hooks, given)
-    if observing or graph._observers or options.observers:
+        readers.append(Streaming(Subscription(Printer(), StreamFormat(options.print_modes))))
+    chains = messages = observing = None
+    if readers or inherited or "callbacks" in run.config:
+        chains, messages = bridge(run, given, readers)
+    if graph.observers or options.observers or (above and above.find(Watching)):
         from .._features.observing.hook import Observing
 
-        run.observing = Observing([*graph._observers, *options.observers], observing)
-        hooks = [run.observing.outermost, *hooks, run.observing]
+        observing = Observing(
+            [*graph.observers, *options.observers], above.find(Observing) if above else None
+        )
+    is_answered = journal and (above.find(Parking) if above else isinstance(given, Command))
     breakpoints = breakpoints_of(graph, options)
-    lookahead = Lookahead(run, breakpoints) if run.program.has_lookahead else None
-    if lookahead or breakpoints:
-        hooks += filter(None, (lookahead, breakpoints))
-    run.hooks = hooks
-    if run.permits or (hooks and hooks != [_NOTE_WRITES]):  # which wraps no task
-        run.outlets = tuple([hook.outlet for hook in hooks if isinstance(hook, Events)])
-        run.perform = run_layers(run, lookahead)
+    # After a barrier they act in this order: save, tell, and only then stop. Around a task the
+    # first is innermost, so a quorum decides on parked tasks, and the journal saves its decision.
+    table = (
+        observing and observing.outermost,
+        chains,  # it closes late, so it sees a failure to save
+        limit,
+        Parking() if is_answered else None,
+        Quorums() if graph.has_quorum else None,
+        parent_writes,
+        journal,
+        messages,  # so a task's messages come before its update
+        *readers,
+        *inherited,
+        *options.hooks,
+        observing,
+        Lookahead(graph.program, breakpoints) if graph.has_lookahead else None,
+        breakpoints,
+    )
+    run.hooks = hooks = list(filter(None, table))
+    run.perform = graph.layers.with_hooks(hooks) if hooks else graph.layers.perform
 
 
-def breakpoints_of(graph: AnyGraph, options: Options) -> Breakpoints | None:
-    before = graph._before if options.interrupt_before is None else options.interrupt_before
-    after = graph._after if options.interrupt_after is None else options.interrupt_after
+def breakpoints_of(graph: Definition, options: Options) -> Breakpoints | None:
+    before = (
+        graph.interrupt_before if options.interrupt_before is None else options.interrupt_before
+    )
+    after = graph.interrupt_after if options.interrupt_after is None else options.interrupt_after
     return Breakpoints(before, after) if before or after else None

@@ -3,41 +3,39 @@
 from __future__ import annotations
 
 import asyncio
-import dataclasses
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from .._aio.scope import Scope
 from .._engine.entry import Entry, begin, read_input, seed
 from .._engine.execute.call import Call
-from .._engine.run import Run, Tree
-from .._features.limits import Permits
-from .._features.once import ledger_of
-from .._features.streaming.buffer import Outlet
-from .._state.isolation import is_model
+from .._engine.run import Attempt, RunFamily, RunState
+from .._features.gate import gate_of
+from .._features.limits import run_limit
+from .._features.node_call import config_within
+from .._features.saving import saving_of
+from .._features.streaming.subscription import Subscription
+from .._features.subgraphs.children import ChildRun, children_of
+from .._features.subgraphs.parent_writes import ParentWrites
 from .._types.errors import (
-    ArgumentTypeError,
     EmptyInputError,
     InvalidArgumentError,
-    InvalidGraphError,
     NoCheckpointerError,
-    nearest,
 )
 from .._types.runtime import CURRENT
+from .config import merge_configs, require_thread, thread_of
+from .definition import Definition
 from .hooks import add_hooks, breakpoints_of
-from .options import Options, merge_configs, require_thread, thread_of
+from .options import Options, read_context
 
 if TYPE_CHECKING:
     from .._journal.hook import Journal
-    from .compiled import AnyGraph
 
-DEFAULT_LIMIT = 25
 _HOW_TO_SAVE = (
     "Use compile(checkpointer=InMemorySaver()) or SqliteSaver(path), from bsp_async.checkpoint."
 )
 
 
-def calling_node(graph: AnyGraph, options: Options) -> Call | None:
+def calling_node(graph: Definition, options: Options) -> Call | None:
     """The node that this call is a subgraph of, if there is one."""
     call = CURRENT.get()
     if not isinstance(call, Call):
@@ -45,107 +43,111 @@ def calling_node(graph: AnyGraph, options: Options) -> Call | None:
     if call.is_on_thread and call.attempt.scope.cancelled:
         raise asyncio.CancelledError  # the one way to tell a thread to stop
     if call.is_over:
-        if call.pause and graph._saver is None:
+        if call.pause and graph.saver is None:
             # A task that `gather` left behind. The node's rerun makes this call, and saves it.
             raise asyncio.CancelledError
         return None
-    if (saver := graph._saver) is None:
+    if graph.saver is None:
         return call
     above = call.attempt.step.run
-    if above.journal is None or thread_of(options.config) not in (None, above.thread_id):
+    journal = _journal_of(above)
+    if journal is None or thread_of(options.config) not in (None, above.thread_id):
         options.config = merge_configs(above.config, options.config)
         return None  # with a saver and a thread of its own, it is a run apart
-    check_same_saver(graph, saver, above.journal.store.saver)
+    graph.check_saved_by(journal.session.saver)
     return call
 
 
-def check_same_saver(child: AnyGraph, own: object, parents: object) -> None:
-    if own is not parents:
-        raise InvalidGraphError(
-            f"Subgraph {child.name!r} has a saver of its own, but a subgraph is saved with its "
-            "parent. Compile it with no checkpointer (or True, to keep its state between calls), "
-            "and give the saver to the outermost graph."
-        )
-
-
-def root_run(graph: AnyGraph, given: Any, options: Options, outlet: Outlet | None = None) -> Run:
-    config = merge_configs(graph._config, options.config)
-    limit = config.get("recursion_limit") or graph._limit or DEFAULT_LIMIT
-    context = None if options.context is None else _context(graph, options.context)
-    scope = Scope()
-    run = Run(graph._program, Tree(scope.loop), scope, config, context, limit)
+def root_run(
+    graph: Definition, given: Any, options: Options, subscription: Subscription | None = None
+) -> RunState:
+    config, scope = merge_configs(graph.config, options.config), Scope()
+    context = None if options.context is None else read_context(graph, options.context)
+    run = RunState(
+        graph.program, RunFamily(scope.loop), scope, config, context, graph.limit_under(config)
+    )
+    limit = journal = None
     if config:
         run.thread_id = thread_of(config)
-        if "max_concurrency" in config:
-            run.permits = (Permits(config["max_concurrency"]),)
+        limit = run_limit(config.get("max_concurrency"), None)
     entry = read_input(run, given)
-    if graph._saver is not None:
-        run.journal = _root_journal(graph, run, entry, options)
+    if graph.saver is not None:
+        journal = _root_journal(graph, run, entry, options)
     else:
         _require_no_saver(graph, entry, options)
         begin(run, entry, {})
-    add_hooks(graph, run, given, options, outlet)
+    add_hooks(graph, run, given, options, limit=limit, journal=journal, subscription=subscription)
     return run
 
 
 def child_run(
-    graph: AnyGraph,
+    graph: Definition,
     given: Any,
     options: Options,
-    call: Call,
-    outlet: Outlet | None = None,
-    *,
-    is_node: bool = False,
-) -> Run:
-    attempt = call.attempt
+    attempt: Attempt,
+    call: Call | None = None,
+    subscription: Subscription | None = None,
+) -> ChildRun:
+    """For a graph that `call` invoked. With no call, the graph is itself the attempt's node."""
     above = attempt.step.run
     # On another loop it can share neither permits nor the saver's queue.
-    is_attached = is_node or asyncio.get_running_loop() is above.tree.loop
-    config = above.config
-    if graph._config or options.config or attempt.callbacks:
-        inherited = {**config, "callbacks": attempt.callbacks} if attempt.callbacks else config
-        config = merge_configs(merge_configs(graph._config, inherited), options.config)
-    context = above.context if options.context is None else _context(graph, options.context)
-    scope = attempt.scope if is_node else Scope(attempt.scope if is_attached else None)
-    limit = config.get("recursion_limit") or graph._limit or above.limit
-    run = Run(graph._program, above.tree if is_attached else Tree(), scope, config, context, limit)
-    is_own_call = is_attached and not is_node
-    index = _called_index(graph, given, call) if is_own_call else call.next_child()
-    run.parent, run.call_index, run.depth = call, index, above.depth + 1
-    run.thread_id, run.hold = above.thread_id, attempt.hold
+    is_attached = call is None or asyncio.get_running_loop() is above.family.loop
+    scope = attempt.scope if call is None else Scope(attempt.scope if is_attached else None)
+    family = above.family if is_attached else RunFamily(scope.loop)
+    config = merge_configs(merge_configs(graph.config, config_within(attempt)), options.config)
+    context = above.context if options.context is None else read_context(graph, options.context)
+    run = ChildRun(
+        graph.program, family, scope, config, context, graph.limit_under(config, above.limit)
+    )
+    run.parent, run.depth, run.thread_id = attempt, above.depth + 1, above.thread_id
     run.is_persistent = graph.checkpointer is True
-    run.wrote = [] if is_node else None
-    entry = seed(run, given) if is_node else read_input(run, given)
+    parents_journal = _journal_of(above) if is_attached else None
+    if call is not None:
+        run.role, run.index = call.role, _child_index(graph, given, call, parents_journal)
+    entry = seed(run, given) if call is None else read_input(run, given)
     if entry.writes is None:
         raise InvalidArgumentError(
             f"{attempt.task.node.label} gave subgraph {graph.name!r} None or a Command. Pass the "
             "same input each time: a paused subgraph goes on by itself when its parent is resumed."
         )
     begin(run, entry, {})
-    if not is_attached:
-        run.tree.ledger = ledger_of(attempt)
-    else:
-        own = options.config.get("max_concurrency") or graph._config.get("max_concurrency")
-        run.permits = (Permits(own), *above.permits) if own else above.permits
-        if above.journal is not None and graph.checkpointer is not False:
-            run.journal = type(above.journal)(run, above.journal.store, entry, None)
-    add_hooks(graph, run, given, options, outlet)
+    own_limit = options.config.get("max_concurrency") or graph.config.get("max_concurrency")
+    journal = None
+    if parents_journal is not None and graph.checkpointer is not False:
+        journal = parents_journal.for_subgraph(run, entry)
+    if subscription is not None:
+        subscription.readers_gate = gate_of(attempt)
+    add_hooks(
+        graph,
+        run,
+        given,
+        options,
+        limit=run_limit(own_limit, attempt) if is_attached else None,
+        journal=journal,
+        subscription=subscription,
+        parent_writes=ParentWrites() if call is None else None,
+    )
     return run
 
 
-def _called_index(graph: AnyGraph, given: Any, call: Call) -> int:
-    if call.attempt.step.run.journal is None or graph.checkpointer is True:
-        return call.next_child()
+def _journal_of(run: RunState) -> Journal | None:
+    """Without loading `_journal`, which a graph with no saver never needs."""
+    return cast("Journal | None", saving_of(run))
+
+
+def _child_index(graph: Definition, given: Any, call: Call, journal: Journal | None) -> int:
+    if journal is None or graph.checkpointer is True:
+        return next(children_of(call).indexes)
     from .._journal.children import child_index
 
-    return child_index(call, graph._program, given)
+    return child_index(call, graph.program, given, journal.session.saver)
 
 
-def _root_journal(graph: AnyGraph, run: Run, entry: Entry, options: Options) -> Journal:
+def _root_journal(graph: Definition, run: RunState, entry: Entry, options: Options) -> Journal:
     from .._journal.hook import Journal
-    from .._journal.session import Store
+    from .._journal.session import ThreadSession
 
-    assert graph._saver is not None
+    assert graph.saver is not None
     where = dict(run.config.get("configurable", ()))
     thread_id = require_thread(run.config)
     if where.pop("checkpoint_ns", ""):
@@ -155,18 +157,19 @@ def _root_journal(graph: AnyGraph, run: Run, entry: Entry, options: Options) -> 
         )
     checkpoint_id = where.pop("checkpoint_id", None)
     run.config = {**run.config, "configurable": where}
-    store = Store(
-        graph._saver,
+    session = ThreadSession(
+        graph.saver,
         thread_id,
+        start_at=checkpoint_id,
         durability=options.durability,
         wait=options.on_busy == "wait",
         owner=options.owner,
         admit=options.admit,
     )
-    return Journal(run, store, entry, checkpoint_id)
+    return Journal(run, session, entry)
 
 
-def _require_no_saver(graph: AnyGraph, entry: Entry, options: Options) -> None:
+def _require_no_saver(graph: Definition, entry: Entry, options: Options) -> None:
     if graph.checkpointer is True:
         raise NoCheckpointerError(f"checkpointer=True is only for a subgraph. {_HOW_TO_SAVE}")
     if entry.command is not None:
@@ -176,28 +179,7 @@ def _require_no_saver(graph: AnyGraph, entry: Entry, options: Options) -> None:
             "The input is None, which continues a saved run, but this graph has no checkpointer. "
             "To start from the defaults, pass {}."
         )
-    if graph._has_inner_breakpoints or breakpoints_of(graph, options):
+    if graph.has_inner_breakpoints or breakpoints_of(graph, options):
         raise NoCheckpointerError(
             f"A breakpoint needs a saver to keep the paused run. {_HOW_TO_SAVE}"
         )
-
-
-def _context(graph: AnyGraph, given: Any) -> Any:
-    schema: Any = graph._context_schema
-    if schema is None or not isinstance(given, Mapping):
-        return given
-    if is_model(schema):
-        from .._state.validation import build
-
-        return build(schema, dict(given), "The context")
-    if not dataclasses.is_dataclass(schema):
-        return given
-    names = [field.name for field in dataclasses.fields(schema)]
-    if unknown := [key for key in given if key not in names]:
-        raise ArgumentTypeError(
-            f"The context has no field {unknown[0]!r}. {nearest(unknown[0], names)}"
-        )
-    try:
-        return graph._context_schema(**given)  # type: ignore[misc]
-    except TypeError as error:
-        raise ArgumentTypeError(f"The context does not fit its schema: {error}.") from error

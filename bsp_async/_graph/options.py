@@ -1,15 +1,18 @@
-"""Checks the options and the config of a call. Nothing unknown passes in silence."""
+"""Checks the options of a call. Nothing unknown passes in silence."""
 
 from __future__ import annotations
 
+import dataclasses
 import warnings
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, get_args
 
+from .._engine.ending import OutputKeys
 from .._engine.program import Program
 from .._engine.run import Hook
-from .._langchain.wiring import merge_callbacks
+from .._features.streaming.subscription import StreamFormat
+from .._state.isolation import is_model
 from .._types.errors import (
     ArgumentTypeError,
     InvalidArgumentError,
@@ -17,17 +20,20 @@ from .._types.errors import (
     NotSupportedError,
     nearest,
 )
-from .._types.policies import one_of, positive_int
+from .._types.policies import one_of
+from .config import CONFIG_KEYS, Config, read_config
+from .definition import Definition
 
-Config = Mapping[str, Any]
+if TYPE_CHECKING:
+    from .._types.observer import Observer
+
 Names = Literal["*"] | Sequence[str] | None
 Durability = Literal["sync", "async", "exit"]
 OnBusy = Literal["reject", "wait"]
 StreamMode = Literal["values", "updates", "custom", "messages", "tasks", "checkpoints", "debug"]
 
-_MODES = ("values", "updates", "custom", "messages", "tasks", "checkpoints", "debug")
-_COUNTS = ("recursion_limit", "max_concurrency", "stream_buffer")
-_KEYS = (*_COUNTS, "configurable", "metadata", "tags", "callbacks", "run_name", "run_id")
+_DURABILITIES = get_args(Durability)
+_MODES = get_args(StreamMode)
 _NOT_OFFERED = {
     "store": "a store. Pass your own client in `context`",
     "cache": "node caching. Cache inside the node",
@@ -36,6 +42,21 @@ _NOT_OFFERED = {
     "transformers": "stream transformers. Transform the chunks as you read them",
     "control": "RunControl. A Runner stops its runs at a barrier",
 }
+
+
+class RunOptions(TypedDict, total=False):
+    context: Any
+    stream_mode: StreamMode | Sequence[StreamMode] | None
+    subgraphs: bool
+    version: Literal["v1", "v2"]
+    output_keys: str | Sequence[str] | None
+    interrupt_before: Names
+    interrupt_after: Names
+    durability: Durability | None
+    on_busy: OnBusy
+    observers: Sequence[Observer]
+    print_mode: StreamMode | Sequence[StreamMode]
+    debug: bool | None
 
 
 @dataclass(slots=True)
@@ -49,13 +70,44 @@ class Options:
     durability: str = "sync"
     on_busy: str = "reject"
     observers: Sequence[Any] = ()
-    output_keys: str | tuple[str, ...] | None = None
+    output_keys: OutputKeys = None
     print_modes: frozenset[str] = frozenset()
     is_v2: bool = False
-    # For a Runner:
+    # For those who launch runs on a user's behalf:
     hooks: Sequence[Hook] = ()
     owner: str | None = None
     admit: Any = None  # sees the thread as it was, once the lease is held, and may raise
+
+
+def read_options(graph: Definition, config: Config | None, given: Mapping[str, Any]) -> Options:
+    options = Options(read_config(config))
+    if not (given or graph.debug):
+        return options
+    known, program = RunOptions.__optional_keys__, graph.program
+    if not known.issuperset(given):
+        reject_unknown("A run", known, {k: v for k, v in given.items() if k not in known})
+    options.context = given.get("context")
+    options.durability = one_of("durability", given.get("durability") or "sync", _DURABILITIES)
+    options.on_busy = one_of("on_busy", given.get("on_busy", "reject"), ("reject", "wait"))
+    options.is_v2 = one_of("version", given.get("version", "v1"), ("v1", "v2")) == "v2"
+    options.output_keys = _read_keys(given.get("output_keys"), program)
+    options.interrupt_before = read_names(
+        "interrupt_before", given.get("interrupt_before"), program
+    )
+    options.interrupt_after = read_names("interrupt_after", given.get("interrupt_after"), program)
+    options.observers = read_observers(given.get("observers", ()))
+    options.print_modes = read_modes("print_mode", given.get("print_mode", ()))
+    if graph.debug if given.get("debug") is None else given["debug"]:
+        options.print_modes |= {"values", "updates"}
+    return options
+
+
+def read_stream_format(options: Options, given: Mapping[str, Any]) -> StreamFormat:
+    mode = given.get("stream_mode")
+    if not (modes := read_modes("stream_mode", "updates" if mode is None else mode)):
+        raise InvalidArgumentError('stream_mode is empty. Name a mode, such as "updates".')
+    names_mode, subgraphs = not isinstance(mode, str | None), bool(given.get("subgraphs"))
+    return StreamFormat(modes, names_mode, subgraphs, options.is_v2, options.output_keys)
 
 
 def reject_unknown(what: str, known: Any, unknown: Mapping[str, Any]) -> None:
@@ -63,7 +115,7 @@ def reject_unknown(what: str, known: Any, unknown: Mapping[str, Any]) -> None:
     for name, value in unknown.items():
         if name not in _NOT_OFFERED:
             advice = nearest(name, _keywords(known) if callable(known) else sorted(known))
-            if not callable(known) and name in (*_KEYS, "thread_id"):
+            if not callable(known) and name in (*CONFIG_KEYS, "thread_id"):
                 advice = f"Pass it in the config: config={{{name!r}: ...}}."
             raise ArgumentTypeError(f"{what} has no option {name!r}. {advice}")
         if value is not None:
@@ -81,87 +133,6 @@ def renamed(unknown: dict[str, Any], old: str, new: str, value: Any) -> Any:
         return value
     warnings.warn(f"{old}= is now called {new}=.", DeprecationWarning, stacklevel=3)
     return unknown.pop(old)
-
-
-def read_config(config: Any) -> dict[str, Any]:
-    """A checked copy. Other top-level keys, such as `thread_id`, go under "configurable"."""
-    if config is None:
-        return {}
-    if not isinstance(config, Mapping):
-        raise ArgumentTypeError(
-            f'config must be a dict, as in {{"recursion_limit": 50}}, not {type(config).__name__}.'
-        )
-    read: dict[str, Any] = {}
-    others = {}
-    for key, value in config.items():
-        if key not in _KEYS:
-            _reject_typo(key)
-            others[key] = value
-        elif value is None:
-            continue
-        elif key in _COUNTS:
-            read[key] = positive_int(f"config[{key!r}]", value)
-        elif key in ("configurable", "metadata", "tags"):
-            wanted: Any = list | tuple if key == "tags" else Mapping
-            if not isinstance(value, wanted):
-                kind = "list" if key == "tags" else "dict"
-                raise ArgumentTypeError(
-                    f"config[{key!r}] must be a {kind}, not {type(value).__name__}."
-                )
-            read[key] = list(value) if key == "tags" else dict(value)
-        else:
-            read[key] = value
-    if others:
-        read["configurable"] = {**others, **read.get("configurable", {})}
-    if misplaced := [key for key in _COUNTS if key in read.get("configurable", ())]:
-        raise InvalidArgumentError(
-            f'{misplaced[0]!r} has no effect under "configurable". Put it at the top of the config.'
-        )
-    return read
-
-
-def _reject_typo(key: object) -> None:
-    from difflib import get_close_matches
-
-    if key != "thread_id" and (close := get_close_matches(str(key), _KEYS, n=1, cutoff=0.8)):
-        raise InvalidArgumentError(
-            f"config has no key {key!r}. Did you mean {close[0]!r}? "
-            'Put your own keys under "configurable".'
-        )
-
-
-def merge_configs(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
-    if not (base and over):
-        return base or over
-    merged = {**base, **over}
-    for key in ("configurable", "metadata"):
-        if key in base and key in over:
-            merged[key] = {**base[key], **over[key]}
-    if "tags" in base and "tags" in over:
-        merged["tags"] = base["tags"] + [tag for tag in over["tags"] if tag not in base["tags"]]
-    if "callbacks" in base and "callbacks" in over:
-        merged["callbacks"] = merge_callbacks(base["callbacks"], over["callbacks"])
-    return merged
-
-
-def thread_of(config: Config) -> str | None:
-    given = config.get("configurable", {}).get("thread_id")
-    if given is None or isinstance(given, str):
-        return given
-    if isinstance(given, int) or type(given).__name__ == "UUID":
-        return str(given)
-    raise ArgumentTypeError(
-        f"thread_id must be text, an int or a UUID, not {type(given).__name__}."
-    )
-
-
-def require_thread(config: Config) -> str:
-    if (thread_id := thread_of(config)) is None:
-        raise InvalidArgumentError(
-            "This graph has a checkpointer, so the call needs a thread: pass "
-            'config={"configurable": {"thread_id": "..."}}.'
-        )
-    return thread_id
 
 
 def read_modes(what: str, given: Any) -> frozenset[str]:
@@ -191,10 +162,42 @@ def read_names(what: str, given: Any, program: Program) -> frozenset[str] | None
     return frozenset(names)
 
 
-def read_keys(given: Any, program: Program) -> str | tuple[str, ...] | None:
+def _read_keys(given: Any, program: Program) -> OutputKeys:
     if given is None:
         return None
     keys = tuple(given) if isinstance(given, list | tuple) else (given,)
     for key in keys:
         one_of("output_keys", key, list(program.channels.fields))
     return given if isinstance(given, str) else keys
+
+
+def read_observers(observers: object) -> tuple[Any, ...]:
+    if not isinstance(observers, list | tuple):
+        raise ArgumentTypeError("observers takes a list, as in observers=[Timeline()].")
+    if observers:
+        from .._features.observing.hook import check_observer
+
+        for observer in observers:
+            check_observer(observer)
+    return tuple(observers)
+
+
+def read_context(graph: Definition, given: Any) -> Any:
+    schema: Any = graph.context_schema
+    if schema is None or not isinstance(given, Mapping):
+        return given
+    if is_model(schema):
+        from .._state.validation import build
+
+        return build(schema, dict(given), "The context")
+    if not dataclasses.is_dataclass(schema):
+        return given
+    names = [field.name for field in dataclasses.fields(schema)]
+    if unknown := [key for key in given if key not in names]:
+        raise ArgumentTypeError(
+            f"The context has no field {unknown[0]!r}. {nearest(unknown[0], names)}"
+        )
+    try:
+        return graph.context_schema(**given)
+    except TypeError as error:
+        raise ArgumentTypeError(f"The context does not fit its schema: {error}.") from error

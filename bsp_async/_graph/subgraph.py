@@ -3,30 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
-from .._engine.execute.call import Call
+from .._engine.ending import output
 from .._engine.execute.node import read_result
-from .._engine.loop import conduct
-from .._engine.program import Perform
-from .._engine.run import Attempt, Outcome
-from .._features.streaming.modes import output
-from .._features.subgraphs.parent_writes import writes_for_parent
+from .._engine.loop import run_with_hooks
+from .._engine.outcome import Outcome
+from .._engine.run import Attempt, Perform
+from .._features.subgraphs.parent_writes import ParentWrites
 from .._state.channels import Channels
 from .._state.isolation import looks_same
 from .._state.patches import Write
 from .._state.schema import ROOT
 from .._types.control import MISSING, Overwrite, ParentCommand
+from .definition import Definition
 from .launch import child_run
 from .options import Options
-
-if TYPE_CHECKING:
-    from .compiled import AnyGraph
 
 _NO_OPTIONS = Options({})
 
 
-def subgraph_call(graph: AnyGraph) -> Perform:
+def subgraph_call(graph: Definition) -> Perform:
     async def call_subgraph(attempt: Attempt) -> Outcome:
         step, task = attempt.step, attempt.task
         channels = step.run.program.channels
@@ -34,9 +30,11 @@ def subgraph_call(graph: AnyGraph) -> Perform:
         if channels.is_root and not task.origin:
             given = given.get(ROOT)
         # The node's task is cancelled only once, so the child needs no driver of its own.
-        child = child_run(graph, given, _NO_OPTIONS, Call(attempt), is_node=True)
+        child = child_run(graph, given, _NO_OPTIONS, attempt)
+        written = child.find(ParentWrites)
+        assert written is not None
         try:
-            await conduct(child)
+            await run_with_hooks(child)
         except ParentCommand as handover:
             outcome = await read_result(attempt, handover.commands)
             replaced = {
@@ -44,7 +42,7 @@ def subgraph_call(graph: AnyGraph) -> Perform:
                 for name, value in outcome.writes
                 if channels.fields[name].reducer is None or type(value) is Overwrite
             }
-            earlier = [w for w in writes_for_parent(child, channels) if w[0] not in replaced]
+            earlier = [w for w in written.as_writes(child, channels) if w[0] not in replaced]
             outcome.writes = _in_turn(channels, earlier, outcome.writes)
             outcome.has_patch = outcome.has_patch or bool(earlier)
             return outcome
@@ -54,7 +52,7 @@ def subgraph_call(graph: AnyGraph) -> Perform:
                 # A child whose state is one dict has it all as its value, the parent's part too.
                 final = {k: v for k, v in final.items() if not looks_same(v, given.get(k, MISSING))}
             return await read_result(attempt, final)
-        return Outcome(task, writes_for_parent(child, channels))
+        return Outcome(task, written.as_writes(child, channels))
 
     return call_subgraph
 

@@ -24,7 +24,7 @@ def match_answers(writer: Writer, saved: Saved, resume: Any) -> dict[str, Any]:
 
 
 def _match(writer: Writer, saved: Saved, resume: Any) -> dict[str, Any]:
-    thread = f"Thread {writer.store.thread_id!r}"
+    thread = f"Thread {writer.session.thread_id!r}"
     waiting = [item.id for item in saved.open_questions]
     # A node that failed right after taking an answer may be given a better one.
     reopened = list(saved.under(fmt.REOPENED))
@@ -44,7 +44,7 @@ def _match(writer: Writer, saved: Saved, resume: Any) -> dict[str, Any]:
         )
     if candidates:
         return {candidates[0]: resume}
-    previous = writer.store.previous
+    previous = writer.session.previous
     if writer.is_head and previous is not None and previous.status == "interrupted":
         return {}
     raise InvalidResumeError(

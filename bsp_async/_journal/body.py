@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from typing import Any
+from weakref import WeakKeyDictionary
 
-from .._engine.program import Plan, Task
-from .._engine.run import Step, WriteBuffer
+from .._engine.outcome import WriteBuffer
+from .._engine.program import Plan, Program, Task
+from .._engine.run import Step
 from .._types.errors import SerializationError
 from .._types.topology import START
 from ..checkpoint._codec.codec import Codec
@@ -14,7 +16,8 @@ from . import format as fmt
 
 Part = tuple[int, bytes]  # some of the map's entries: how many, and their bytes
 
-_MOST_ROUTES = 64
+_ROUTES_PER_NODE = 64
+_routes: WeakKeyDictionary[Program, dict[tuple[object, ...], Part]] = WeakKeyDictionary()
 
 
 def part_of(codec: Codec, entries: dict[str, Any], what: str) -> Part:
@@ -35,21 +38,26 @@ def outline_of(codec: Codec, plan: Plan, cause: fmt.Cause) -> Part:
         raise
 
 
-def outline_after(codec: Codec, step: Step, buffer: WriteBuffer) -> Part:
+class Outlines:
     """The outline of the plan that follows a step. Most steps take a route that was seen before."""
-    last, outcome, known = step.plan, buffer.movers[0], None
-    is_unusual = outcome.sends or outcome.jumps or last.held or last.arrived
-    if len(last.tasks) == 1 and outcome.follows_edges and not is_unusual:
-        history, route = outcome.task.node.history, tuple(outcome.goto)
-        known = history.get(Plan) or history.setdefault(Plan, {})
-        if (outline := known.get(route)) is not None:
-            return outline  # type: ignore[no-any-return]
-    plan = step.run.plan
-    # No half-filled join outlives its run.
-    outline = outline_of(codec, plan if plan.tasks else Plan(), fmt.cause_of(buffer.movers, last))
-    if known is not None and len(known) < _MOST_ROUTES:
-        known[route] = outline
-    return outline
+
+    def __init__(self, codec: Codec, program: Program) -> None:
+        self._codec = codec
+        self._known = _routes.get(program) or _routes.setdefault(program, {})
+
+    def after(self, step: Step, buffer: WriteBuffer) -> Part:
+        last, outcome, route = step.plan, buffer.routing_outcomes[0], None
+        is_unusual = outcome.sends or outcome.jumps or last.held or last.arrived
+        if len(last.tasks) == 1 and outcome.follows_edges and not is_unusual:
+            route = (outcome.task.node, *outcome.goto)
+            if (outline := self._known.get(route)) is not None:
+                return outline
+        run, cause = step.run, fmt.cause_of(buffer.routing_outcomes, last)
+        # No half-filled join outlives its run.
+        outline = outline_of(self._codec, run.plan if run.plan.tasks else Plan(), cause)
+        if route and len(self._known) < _ROUTES_PER_NODE * len(run.program.nodes):
+            self._known[route] = outline
+        return outline
 
 
 def check_payloads(codec: Codec, tasks: Iterable[Task]) -> None:

@@ -5,17 +5,21 @@ from __future__ import annotations
 from operator import is_
 from typing import Any
 
-from .._engine.run import Step, WriteBuffer
+from .._engine.outcome import WriteBuffer
+from .._state.channels import Channels
 from .._state.reducers import Reducer
 from .._types.control import MISSING, Overwrite
 from ..checkpoint._codec.chain import Appended, Change, Merged
 
 
 def note_changes(
-    changes: dict[str, Change], step: Step, buffer: WriteBuffer, values: dict[str, Any]
+    changes: dict[str, Change],
+    channels: Channels,
+    old: dict[str, Any],
+    buffer: WriteBuffer,
+    values: dict[str, Any],
 ) -> None:
-    """Add the step's changes. `None` has a field encoded again and compared."""
-    channels, old = step.run.program.channels, step.values
+    """Add a barrier's changes. `None` has a field encoded again and compared."""
     is_validated = channels.validator is not None
     for name, writes in buffer.writes.items():
         reducer = channels.reducers[name]

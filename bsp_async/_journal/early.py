@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from functools import partial
 
-from .._features.gate import Hold, holding
+from .._features.gate import EffectGate, closed_gate
 from ..checkpoint._codec.chain import open_row, refill
 from ..checkpoint._codec.codec import pack_plain, unpack_plain
 from ..checkpoint._rows import CheckpointRow, RecordRow
@@ -16,23 +16,23 @@ from ..checkpoint._rows import CheckpointRow, RecordRow
 Rows = list[CheckpointRow | RecordRow]
 
 
-def correct_on_adoption(parents: dict[str, str | None], hold: Hold | None) -> None:
+def correct_on_adoption(parents: dict[str, str | None], gate: EffectGate | None) -> None:
     """Edits the dict in place, since held stream chunks share it."""
 
-    def correct(early: Hold) -> None:
+    def correct(early: EffectGate) -> None:
         parents.update(early.parents)
 
-    while (early := holding(hold, early=True)) is not None:
+    while (early := closed_gate(gate, early=True)) is not None:
         early.defer(partial(correct, early))
-        hold = early.parent
+        gate = early.parent
 
 
-def corrected(rows: Rows, hold: Hold | None) -> Rows:
-    """For rows made under `hold`, which may have been adopted at any time since."""
+def corrected(rows: Rows, gate: EffectGate | None) -> Rows:
+    """For rows made under `gate`, which may have been adopted at any time since."""
     parents: dict[str, str | None] = {}
-    while hold is not None:
-        parents.update(hold.parents)
-        hold = hold.parent
+    while gate is not None:
+        parents.update(gate.parents)
+        gate = gate.parent
     if not parents:
         return rows
     return [_corrected(row, parents) if isinstance(row, CheckpointRow) else row for row in rows]

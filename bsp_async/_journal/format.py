@@ -10,8 +10,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Final
 
+from .._engine.outcome import Outcome, Source
 from .._engine.program import Plan, Program, Task, task_key
-from .._engine.run import Outcome
 from .._state.patches import Write
 from .._types.control import Interrupt, Overwrite
 from .._types.errors import CheckpointError, listed
@@ -31,7 +31,7 @@ VALUE: Final = "value:"
 ADDED: Final = "added"
 BREAKPOINT: Final = "breakpoint"
 
-WROTE: Final = "__wrote__"  # stored as a field of a subgraph node's state
+PARENT_WRITES: Final = "__wrote__"  # stored as a field of a subgraph node's state
 
 TaskRow = list[Any]  # [node], [START, writes], or [node, payload, origin, index, timeout]
 
@@ -101,7 +101,7 @@ def unpack_task(row: TaskRow, program: Program) -> Task:
     if limit is None:
         return Task(node, arg, origin, index)
     timeout = TimeoutPolicy(run_timeout=limit[0], idle_timeout=limit[1], refresh_on=limit[2])
-    return Task(node.with_timeout(timeout), arg, origin, index, timeout)
+    return Task(node, arg, origin, index, timeout)
 
 
 def key_of(row: TaskRow) -> str:
@@ -145,9 +145,9 @@ def pack_outcome(outcome: Outcome) -> dict[str, Any]:
     if outcome.goto or outcome.sends:
         record["next"] = [pack_task(task) for task in (*outcome.goto, *outcome.sends)]
         record["goto"] = [task.key for task in outcome.jumps]
-    if outcome.is_dropped:
+    if outcome.source.kind == "dropped":
         record["dropped"] = True
-    if outcome.is_handled:
+    if outcome.source.kind == "handler":
         record["handled"] = True
     if not outcome.follows_edges:
         record["edges"] = False
@@ -161,10 +161,9 @@ def unpack_outcome(record: dict[str, Any], task: Task, program: Program) -> Outc
     outcome.sends = [task for task in following if task.origin]
     outcome.jumps = [task for task in following if task.key in jumps]
     outcome.has_patch = record["writes"] is not None
-    outcome.is_dropped = record.get("dropped", False)
-    outcome.is_handled = record.get("handled", False)
+    kind: Any = "dropped" if "dropped" in record else "handler" if "handled" in record else "node"
+    outcome.source = Source(kind, is_restored=True)
     outcome.follows_edges = record.get("edges", True)
-    outcome.is_restored = True
     return outcome
 
 

@@ -1,155 +1,182 @@
-"""Saves a run as it goes: a checkpoint at each barrier, and a record for each task in between."""
+"""Saves a run as it goes: a checkpoint at each barrier, and a record for each task in between.
+
+- A checkpoint holds the values and the next plan. The records under it say how far that plan got:
+  each task's result, pause or error. A resumed run calls only the tasks that have no result.
+- The task that completes a step gets no record, since the checkpoint follows at once.
+- The input's checkpoint waits until the input is known to be valid, so a bad one leaves no trace.
+- When a barrier fails, only the tasks to blame lose their results.
+- `durability` "sync" waits for each checkpoint, "async" has at most one in flight, and "exit"
+  writes only the last.
+"""
 
 from __future__ import annotations
 
-import asyncio
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from .._engine.barrier import barrier
+from .._engine.barrier import barrier, blame_for
+from .._engine.ending import run_ending
 from .._engine.entry import Entry
-from .._engine.program import Perform, Plan, Task
-from .._engine.run import Attempt, Hook, Outcome, Run, Step, WriteBuffer
+from .._engine.outcome import Outcome, WriteBuffer
+from .._engine.program import Plan, Task
+from .._engine.run import Attempt, Perform, RunState, Step
 from .._features.gate import adopted
-from .._features.once import Ledger
-from .._types.control import BadAnswer, ParentCommand, Pause, Stop
-from .._types.errors import InvalidGraphError, RunCancelledError, SerializationError
+from .._features.replay_log import replay_log
+from .._features.saving import Saving
+from .._features.streaming.modes import subscriptions
+from .._features.subgraphs.children import ChildRun
+from .._features.subgraphs.parent_writes import ParentWrites
+from .._types.control import BadAnswer, Pause
+from .._types.errors import InvalidGraphError, SerializationError
 from . import format as fmt
-from .body import Part, outline_after, outline_of
+from .body import Outlines, Part, outline_of
 from .changes import note_changes
-from .resume import Resumption, enter_child, enter_root
-from .session import Row, Store
+from .resume import Start, enter_child, enter_root
+from .session import Row, ThreadSession
 from .snapshots import checkpoint_event
 from .write import Records, Writer
 
+_NONE: Mapping[str, Outcome] = {}
 
-class Journal(Hook):
-    def __init__(self, run: Run, store: Store, entry: Entry, checkpoint_id: str | None) -> None:
+
+class Journal(Saving):
+    announced: Sequence[dict[str, Any]]
+
+    def __init__(self, run: RunState, session: ThreadSession, entry: Entry) -> None:
         self.run = run
-        self.store = store
-        self.writer = Writer(run, store, "|".join(run.ns))
-        self.ledger = Ledger(self) if run.parent is None else run.tree.ledger or Ledger(None)
+        self.session = session
+        self.writer = Writer(run, session, "|".join(run.ns))
+        self.announced = ()
+        self._log = replay_log(run)
+        self._outlines = Outlines(self.writer.codec, run.program)
         self._entry = entry
-        self._checkpoint_id = checkpoint_id
-        self._on_exit = store.durability == "exit"
-        self._is_sync = store.durability == "sync"
+        self._on_exit = session.durability == "exit"
+        self._is_sync = session.durability == "sync"
         self._kept: Records = {}  # with durability="exit": the records of the step in progress
-        self.is_resumed = False
-        self.unchecked: list[str] | None = None  # who ran last, if breakpoints are still untried
-        self.recent: Sequence[dict[str, Any]] = ()  # the last barrier's, for a stream
-        self._resumed: Resumption | None = None  # until its step begins
+        self._behind: Part | None = None  # and the outline of the checkpoint not yet saved
+        self._restored: Mapping[str, Outcome] = _NONE  # the results of the step in progress, by key
         self._undo: dict[str, Any] | None = None  # until a task finishes
         self._input: Step | None = None  # until its checkpoint is written
         self._last: Outcome | None = None  # completed the step, whose checkpoint is to come
-        self._behind: Part | None = None  # with durability="exit": the outline not yet saved
         self._has_begun = False  # False while a failure would leave the thread as it was
         self._has_claim = False
         self._left = self._paused = 0
 
-    async def open(self, run: Run) -> None:
-        self._is_streamed = any(o.modes & {"checkpoints", "debug"} for o in run.outlets)
-        if run.parent is None:
-            run.tree.ledger = self.ledger
-            await self.store.acquire(run)
-            resumed = await enter_root(self.writer, self.ledger, self._entry, self._checkpoint_id)
+    @property
+    def checkpoint_id(self) -> str | None:
+        return self.writer.chain.head_id
+
+    def for_subgraph(self, run: ChildRun, entry: Entry) -> Journal:
+        return Journal(run, self.session, entry)
+
+    async def open(self, run: RunState) -> None:
+        self._modes = {mode for reader in subscriptions(run) for mode in reader.modes}
+        self._is_streamed = not self._modes.isdisjoint(("checkpoints", "debug"))
+        if isinstance(run, ChildRun):
+            start = await self._open_child(run)
         else:
-            if run.is_persistent:
-                await adopted(run.hold)  # an early attempt would find a state that is not final
-                self._claim_namespace()
-            resumed = await enter_child(self.writer, self.ledger)
-        if resumed is not None:
-            self._resumed, self.unchecked, self._undo = resumed, resumed.unchecked, resumed.undo
-            self._has_begun = self.is_resumed = True
-            self._announce(resumed.source, run.number, run.lap, run.values, run.plan)
+            self._log.saving = self
+            await self.session.acquire(run)
+            start = await enter_root(self.writer, self._log, self._entry)
+        if start is not None:
+            self.resumed, self._undo, self._has_begun = start.resumed, start.undo, True
+            self._restored = start.resumed.results
+            self._announce(start.source, run.number, run.step_index, run.values, run.plan)
             if self._is_sync:
-                await self.store.flush()  # an answer is on record before any node acts on it
+                await self.session.flush()  # an answer is on record before any node acts on it
+
+    async def _open_child(self, run: ChildRun) -> Start | None:
+        above = run.parent.step.run.find(Journal)
+        assert above is not None
+        self.writer.parent_writes = run.find(ParentWrites)
+        if run.is_persistent:
+            await adopted(self.writer.gate)  # an early attempt would find a state that is not final
+            self._claim_namespace()
+        return await enter_child(run, self.writer, above.writer, self._log)
 
     def _claim_namespace(self) -> None:
-        if self.writer.ns in self.store.persistent:
+        if self.writer.ns in self.session.persistent:
             raise InvalidGraphError(
                 f"Subgraph {self.writer.ns!r} has checkpointer=True, so it has one state, but "
                 "two tasks run it at once. Use checkpointer=None to give each its own."
             )
-        self.store.persistent.add(self.writer.ns)
+        self.session.persistent.add(self.writer.ns)
         self._has_claim = True
 
     async def before(self, step: Step) -> None:
         self._left, self._paused = len(step.plan.tasks), 0
-        if self._resumed is not None:
-            step.restored, step.parked = self._resumed.results, self._resumed.parked
-            self._resumed = None
-        elif not step.lap:
-            if step.run.program.start.routers:  # they may pause, which saves the input unchecked
-                barrier(step, WriteBuffer([Outcome(task, task.arg) for task in step.plan.tasks]))
+        if step.is_input and self.resumed is None:
+            program = step.run.program
+            if program.start.routers:  # they may pause, which would save the input unchecked
+                given = WriteBuffer([Outcome(task, task.arg) for task in step.plan.tasks])
+                barrier(program.channels, step.values, given, step.number, is_input=True)
             self._input = step
 
     def wrap_task(self, perform: Perform) -> Perform:
         async def saved(attempt: Attempt) -> Outcome:
             step, task = attempt.step, attempt.task
-            if step.restored is not None:
-                if (outcome := step.restored.get(task.key)) is not None:
-                    self._left -= 1
-                    return outcome
-                # A quorum decides for itself whether its parked tasks are still needed.
-                if task.key in step.parked and task.node.policies.quorum is None:
-                    raise Pause(step.parked[task.key])
+            if self._restored and (outcome := self._restored.get(task.key)) is not None:
+                self._left -= 1
+                return outcome
             try:
                 outcome = await perform(attempt)
                 for name in outcome.handed_back:
                     self.writer.changes[name] = None
                 self._undo = None
-                if self._left == 1:  # the checkpoint follows at once, and says the same
+                if self._left == 1:
                     self._last = outcome
                     return outcome
                 self.record(self.writer.result(outcome, step.values))
                 self._left -= 1
             except Pause as pause:
                 self._record_pause(step, task, pause)
-                self._paused += task.node.policies.quorum is None
+                self._paused += 1
                 if self._paused == self._left:
                     self._note_pausing()
                 raise
             except Exception as error:
                 self._record_failure(step, [task], error)
                 raise
-            if step.run.outlets and self._is_sync:
-                await self.store.flush()  # a sibling that a reader has seen is not run again
+            if self._modes and self._is_sync:
+                await self.session.flush()  # a sibling that a reader has seen is not run again
             return outcome
 
         return saved
 
     async def after(self, step: Step, buffer: WriteBuffer) -> None:
-        run, store, writer = step.run, self.store, self.writer
-        self.recent, self._behind = (), None
+        run, session, writer = step.run, self.session, self.writer
+        self.announced, self._behind, self._restored = (), None, _NONE
         if self._on_exit:
             self._input, self._kept = None, {}
         rows = [] if self._input is None else self._input_rows()
-        note_changes(writer.changes, step, buffer, run.values)
+        note_changes(writer.changes, run.program.channels, step.values, buffer, run.values)
         try:
-            outline = outline_after(writer.codec, step, buffer)
+            outline = self._outlines.after(step, buffer)
             if self._on_exit and run.plan.tasks:
                 self._behind = outline
             else:
-                rows.append(writer.checkpoint("loop", run.number, run.lap, run.values, outline))
+                rows.append(
+                    writer.checkpoint("loop", run.number, run.step_index, run.values, outline)
+                )
         except SerializationError as error:
             has_base = not (rows or self._on_exit)  # the step's own checkpoint is in the store
             raise self._refuse(step, buffer, error, has_base=has_base) from None
         self._last, self._has_begun = None, True
         if self._is_streamed and rows:
-            self._announce("loop", run.number, run.lap, run.values, run.plan)
+            self._announce("loop", run.number, run.step_index, run.values, run.plan)
         try:
-            if not (self._is_sync or store.is_settled):
-                await store.flush()  # so at most one write is in flight
+            if not (self._is_sync or session.is_settled):
+                await session.flush()  # so at most one write is in flight
         finally:
-            store.put(rows, run.hold)
-        if self._is_sync and not store.is_settled:
-            await store.flush()
+            session.put(rows, writer.gate)
+        if self._is_sync and not session.is_settled:
+            await session.flush()
         if run.parent is None:
-            self.ledger.clear()
+            self._log.clear()
 
-    async def close(self, run: Run, error: BaseException | None) -> None:
-        status = _status(run, error)
+    async def close(self, run: RunState, error: BaseException | None) -> None:
+        status = run_ending(run, error).status
         if isinstance(error, Pause):
             self._note_pausing()
         try:
@@ -160,16 +187,16 @@ class Journal(Hook):
             raise
         finally:
             if self._has_claim:
-                self.store.persistent.discard(self.writer.ns)
+                self.session.persistent.discard(self.writer.ns)
             if run.parent is None:
-                await self.store.release(status if self._has_begun else None)
-        if run.parent is None and isinstance(error, Pause) and self.ledger.rejected is not None:
-            raise self.ledger.rejected from None
+                await self.session.release(status if self._has_begun else None)
+        if run.parent is None and isinstance(error, Pause) and self._log.rejected is not None:
+            raise self._log.rejected from None
 
     def _note_pausing(self) -> None:
         """A reader that answers from inside its loop then waits for the thread's release."""
-        if self.run.parent is None and self.run.outlets:
-            self.store.is_pausing = True
+        if self.run.parent is None and self._modes:
+            self.session.is_pausing = True
 
     def record(self, records: Records) -> None:
         """Add to what is known of the step in progress. Callable from a node's thread."""
@@ -177,20 +204,26 @@ class Journal(Hook):
             self._kept.update(records)
         else:
             if self._input is not None:
-                self.store.put(self._input_rows(), self.run.hold)
+                self.session.put(self._input_rows(), self.writer.gate)
             self._has_begun = True
-            self.store.put(self.writer.rows(records), self.run.hold)
+            self.session.put(self.writer.rows(records), self.writer.gate)
 
-    def record_effect(self, name: str, result: Any, what: str) -> None:
-        self.record({fmt.EFFECT + name: self.writer.codec.encode(result, what)})
+    def encode(self, value: Any, what: str) -> bytes:
+        return self.writer.codec.encode(value, what)
 
-    def erase_answer(self, question: str) -> None:
-        self.record({fmt.ANSWER + question: None})
+    async def flush(self) -> None:
+        await self.session.flush()
+
+    def save_effect(self, name: str, result: Any, what: str) -> None:
+        self.record({fmt.EFFECT + name: self.encode(result, what)})
+
+    def erase_answer(self, question_id: str) -> None:
+        self.record({fmt.ANSWER + question_id: None})
 
     def _record_pause(self, step: Step, task: Task, pause: Pause) -> None:
         what = f"the interrupt() value of node {task.node.name!r}"
         try:
-            data = self.writer.codec.encode(fmt.pack_interrupts(pause.interrupts), what)
+            data = self.encode(fmt.pack_interrupts(pause.interrupts), what)
         except SerializationError as error:
             self._record_failure(step, [task], error)
             raise error from None
@@ -201,8 +234,8 @@ class Journal(Hook):
         records = self.writer.encode({fmt.ERROR + task.key: _describe(error) for task in tasks})
         with suppress(SerializationError):  # the input cannot be saved, and that is the lesser news
             self.record(records | {fmt.RESULT + task.key: None for task in tasks})
-        root, taken = self.ledger.journal, self.ledger.last_answer
-        if root is not None and taken:
+        root, taken = self._log.saving, self._log.last_answer
+        if taken and isinstance(root, Journal):
             questions = filter(None, [taken.get(step.id_of(task)) for task in tasks])
             root.record(self.writer.encode({fmt.REOPENED + q: True for q in questions}))
 
@@ -233,10 +266,11 @@ class Journal(Hook):
             self._reject(step, rejected, error)
         return error
 
-    def _save_ending(self, run: Run, error: BaseException) -> None:
+    def _save_ending(self, run: RunState, error: BaseException) -> None:
         step = run.step
         if step is not None and step.buffer is not None:  # its barrier failed
-            self._reject(step, step.buffer.rejected or step.buffer.outcomes, error)
+            outcomes, blamed = step.buffer.outcomes, blame_for(error).tasks
+            self._reject(step, [o for o in outcomes if o.task.key in blamed] or outcomes, error)
         elif step is not None and self._last is not None:
             with suppress(SerializationError):  # it runs again, and fails then
                 self.record(self.writer.result(self._last, step.values))
@@ -244,16 +278,18 @@ class Journal(Hook):
             self.record(self.writer.encode({fmt.BREAKPOINT: True}))
         if run.parent is None and isinstance(error, BadAnswer):
             self.erase_answer(error.interrupt_id)
-        if self._undo and self.ledger.rejected is not None:
+        if self._undo and self._log.rejected is not None:
             self.record(self.writer.encode(self._undo))  # the corrected Command will bring it again
         if self._on_exit:
             rows = self._input_rows()
             if self._behind is not None:
                 rows = [
-                    self.writer.checkpoint("loop", run.number, run.lap, run.values, self._behind)
+                    self.writer.checkpoint(
+                        "loop", run.number, run.step_index, run.values, self._behind
+                    )
                 ]
             self._has_begun = True
-            self.store.put(rows + self.writer.rows(self._kept), run.hold)
+            self.session.put(rows + self.writer.rows(self._kept), self.writer.gate)
 
     def _input_rows(self) -> list[Row]:
         """The input's checkpoint, which waits until the input is known to be valid."""
@@ -266,10 +302,10 @@ class Journal(Hook):
         self._announce("input", number, 0, step.values, step.plan)
         return [row]
 
-    def _announce(self, source: str, number: int, lap: int, values: Any, plan: Plan) -> None:
+    def _announce(self, source: str, number: int, step_index: int, values: Any, plan: Plan) -> None:
         if self._is_streamed:
-            event = checkpoint_event(self.writer, source, number, lap, values, plan)
-            self.recent = [*self.recent, event]
+            event = checkpoint_event(self.writer, source, number, step_index, values, plan)
+            self.announced = [*self.announced, event]
 
 
 def _describe(error: BaseException) -> str:
@@ -277,19 +313,3 @@ def _describe(error: BaseException) -> str:
         return repr(error)
     except Exception:
         return type(error).__name__
-
-
-def _status(run: Run, error: BaseException | None) -> str:
-    if error is None or isinstance(error, ParentCommand):
-        return "done"
-    if isinstance(error, Pause | BadAnswer):
-        return "interrupted" if run.plan.tasks else "done"
-    if isinstance(error, Stop):
-        return "stopped"
-    if not isinstance(error, asyncio.CancelledError):
-        return "failed"
-    if not run.plan.tasks:
-        return "done"
-    if run.stopped_by is None or isinstance(run.stopped_by, RunCancelledError):
-        return "cancelled"
-    return "stopped" if isinstance(run.stopped_by, Stop) else "failed"

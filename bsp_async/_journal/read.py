@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from .._engine.barrier import paused_values
-from .._engine.program import Plan, Program, Task
-from .._engine.run import Outcome, Run, Step
+from .._engine.outcome import Outcome
+from .._engine.program import Program, Task
 from .._types.control import Interrupt
 from .._types.errors import ArgumentTypeError
 from ..checkpoint._base import BaseCheckpointSaver
@@ -24,7 +24,7 @@ class Saved:
         self.records = records
         self.edited = self.under(fmt.VALUE)
         self.values = {**checkpoint.values, **self.edited}
-        self.wrote: list[list[Any]] | None = self.values.pop(fmt.WROTE, None)
+        self.parent_writes: list[list[Any]] | None = self.values.pop(fmt.PARENT_WRITES, None)
         body, added = checkpoint.body, records.get(fmt.ADDED, [])
         self.body = {**body, "tasks": body["tasks"] + added}
         goto = [*body.get("goto", ()), *map(fmt.key_of, added)]
@@ -66,21 +66,11 @@ class Saved:
             if key in self.results
         ]
 
-    def with_finished(self, run: Run, values: dict[str, Any]) -> dict[str, Any]:
+    def with_finished(self, program: Program, values: dict[str, Any]) -> dict[str, Any]:
         """`values` with the finished tasks merged in."""
         if not self.results:
             return values
-        step = Step(run, self.body["step"] + 1, 1, values, Plan(), 0)
-        return paused_values(step, self.finished(run.program))
-
-    def restore(self, run: Run, *, with_plan: bool = True) -> None:
-        body = self.body
-        run.id, run.number, run.lap = body["run"], body["step"], body["lap"]
-        run.values = self.known_values(run.program, for_input=not run.lap)
-        if with_plan:
-            run.plan = fmt.unpack_plan(body, run.program)
-        if run.wrote is not None:
-            run.wrote = self.wrote or []
+        return paused_values(program.channels, values, self.finished(program))
 
 
 def check_address(key: str, value: Any) -> str | None:

@@ -6,9 +6,9 @@ import os
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
-from .._engine.plan import plan_after
+from .._engine.outcome import Outcome
+from .._engine.plan import plan
 from .._engine.program import ListJoin, Plan, Program, Task
-from .._engine.run import Outcome
 from . import format as fmt
 
 
@@ -35,8 +35,8 @@ class Replan:
             edges = [edge for edge in outcome.task.node.edges if isinstance(edge, Task)]
             outcome.goto = [*edges, *outcome.goto]
         outcome.follows_edges = False
-        plan = self._plan([t for t in self.plan.tasks if t not in dropped], dropped, outcome)
-        return plan, replace(cause, goto=cause.goto + own.goto, routed=cause.routed | own.routed)
+        revised = self._plan([t for t in self.plan.tasks if t not in dropped], dropped, outcome)
+        return revised, replace(cause, goto=cause.goto + own.goto, routed=cause.routed | own.routed)
 
     def redirect(self, outcome: Outcome) -> tuple[Plan, fmt.Cause]:
         """The run goes on from another node. Only finished tasks and `goto` targets stay."""
@@ -87,10 +87,10 @@ class Replan:
             outcome.sends, resent = [], set()
         stays.sends = [task for task in kept if task.origin and task not in resent]
         held = [task for task in self.plan.held if task not in dropped]
-        plan = plan_after(self.program, self.plan._replace(held=held), [stays, outcome])
+        planned = plan(self.program, replace(self.plan, held=held), [stays, outcome])
         # A join that has run cannot be made to wait again.
-        tasks = [*plan.tasks, *(task for task in done if task not in plan.tasks)]
-        return Plan(tasks, [task for task in plan.held if task not in done], plan.arrived)
+        tasks = [*planned.tasks, *(task for task in done if task not in planned.tasks)]
+        return Plan(tasks, [task for task in planned.held if task not in done], planned.arrived)
 
 
 def _renew_origin(sends: Sequence[Task]) -> None:

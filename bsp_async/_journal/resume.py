@@ -1,18 +1,29 @@
-"""Where a run starts: new input on saved values, an unfinished step, or an old checkpoint."""
+"""Where a run starts: new input on saved values, an unfinished step, or an old checkpoint.
+
+- New input drops the unfinished step. None or a `Command` goes on with it, under the same run id,
+  so that its tasks have the ids that they had.
+- Answers and the results of `once` are the root's records, and are loaded into the `ReplayLog`.
+  A subgraph finds its own checkpoint when its node runs again.
+- Everything is checked before anything is written, so a refused input leaves the thread as it was.
+"""
 
 from __future__ import annotations
 
 import os
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from .._engine.barrier import barrier
 from .._engine.entry import Entry, begin
 from .._engine.execute.node import read_patch
 from .._engine.execute.routing import follow
-from .._engine.run import Attempt, Outcome, Step, WriteBuffer
+from .._engine.outcome import Outcome, WriteBuffer
+from .._engine.run import Attempt, Step
 from .._features.gate import adopted
-from .._features.once import Ledger
-from .._types.control import MISSING, Command, Interrupt
+from .._features.replay_log import ReplayLog
+from .._features.saving import Resumption, resumption_of
+from .._features.subgraphs.children import ChildRun
+from .._types.control import MISSING, Command
 from .._types.errors import EmptyInputError, InvalidArgumentError, InvalidResumeError
 from . import format as fmt
 from .answers import match_answers
@@ -22,29 +33,25 @@ from .session import Row
 from .write import Writer
 
 
-class Resumption(NamedTuple):
-    """The unfinished step that a run goes on with."""
+class Start(NamedTuple):
+    """Of a run that goes on from a checkpoint."""
 
-    source: str
-    results: dict[str, Outcome]
-    parked: dict[str, tuple[Interrupt, ...]]
-    unchecked: list[str] | None  # who ran last, if the run ended before breakpoints were tried
+    source: str  # of that checkpoint
+    resumed: Resumption
     undo: dict[str, Any]  # the records that take back the input's `update` and `goto`
 
 
-async def enter_root(
-    writer: Writer, ledger: Ledger, entry: Entry, checkpoint_id: str | None
-) -> Resumption | None:
-    """Set the run's values and plan. None for a new input. If this raises, nothing is written."""
-    store, command = writer.store, entry.command or Command()
-    saved = await writer.load(checkpoint_id) if store.previous or checkpoint_id else None
+async def enter_root(writer: Writer, log: ReplayLog, entry: Entry) -> Start | None:
+    """Set the run's values and plan. None for a new input."""
+    session, command = writer.session, entry.command or Command()
+    saved = await writer.load(session.start_at) if session.previous or session.start_at else None
     if entry.writes is not None:
         _start_over(writer, saved, entry)
         return None
     is_answer = command.resume is not MISSING
     if saved is None or (is_answer and not saved.tasks):
-        raise _nothing_to_continue(store.thread_id, saved, is_answer)
-    saved.restore(writer.run)
+        raise _nothing_to_continue(session.thread_id, saved, is_answer)
+    writer.restore(saved)
     answers = match_answers(writer, saved, command.resume) if is_answer else {}
     rows: list[Row] = []
     if not writer.is_head:
@@ -53,47 +60,45 @@ async def enter_root(
     records = {fmt.ANSWER + question: answer for question, answer in answers.items()}
     records |= {fmt.REOPENED + question: MISSING for question in saved.under(fmt.REOPENED)}
     rows += writer.rows(writer.encode(records | edits))
-    ledger.answers, ledger.effects = saved.answers | answers, saved.under(fmt.EFFECT)
-    ledger.is_answering = bool(answers)
+    log.answers, log.effects = saved.answers | answers, saved.under(fmt.EFFECT)
+    log.is_answering = bool(answers)
     undo = {key: saved.records.get(key, MISSING) for key in edits}
-    resumption = _resumption(writer, saved, ledger)._replace(undo=undo)
-    store.put(rows)
-    return resumption
+    start = _start(writer, saved, log)._replace(undo=undo)
+    session.put(rows)
+    return start
 
 
-async def enter_child(writer: Writer, ledger: Ledger) -> Resumption | None:
-    run = writer.run
-    assert run.parent is not None
-    attempt = run.parent.attempt
-    step, above = attempt.step, attempt.step.run
-    assert above.journal is not None
-    parent = above.journal.writer
-    writer.labels["parents"] = {**parent.labels.get("parents", {}), parent.ns: above.checkpoint_id}
-    correct_on_adoption(writer.labels["parents"], run.hold)
+async def enter_child(
+    run: ChildRun, writer: Writer, parent: Writer, log: ReplayLog
+) -> Start | None:
+    step = run.parent.step
+    writer.labels["parents"] = {**parent.labels.get("parents", {}), parent.ns: parent.chain.head_id}
+    correct_on_adoption(writer.labels["parents"], writer.gate)
     if not run.is_persistent:
-        writer.labels["caller"] = [above.id, step.lap]  # so that a prune drops it with that step
-        if step.restored is None and attempt.number == 1:
+        writer.labels["caller"] = [
+            step.run.id,
+            step.index,
+        ]  # so that a prune drops it with that step
+        if resumption_of(step) is None and run.parent.number == 1:
             return None  # this task has not run before, so there is nothing to look for
-    await adopted(run.hold)  # until then its own saves are held back
-    await writer.store.flush()
+    await adopted(writer.gate)  # until then its own saves are held back
+    await writer.session.flush()
     saved = await writer.load(None)
     if saved is None:
         return None
     if saved.body["run"] != run.id:  # checkpointer=True, and this is a new call
         _start_over(writer, saved, Entry(run.plan.tasks[0].arg, {}, None))
         return None
-    saved.restore(run)
-    resumption = _resumption(writer, saved, ledger)
+    writer.restore(saved)
+    start = _start(writer, saved, log)
     # Answers are kept by the root, so a snapshot of this namespace cannot tell what is answered.
     answered = {
-        fmt.PAUSE + key: fmt.pack_interrupts(
-            item for item in asked if item.id not in ledger.answers
-        )
+        fmt.PAUSE + key: fmt.pack_interrupts(item for item in asked if item.id not in log.answers)
         for key, asked in saved.pauses.items()
-        if any(item.id in ledger.answers for item in asked)
+        if any(item.id in log.answers for item in asked)
     }
-    writer.store.put(writer.rows(writer.encode(answered)), run.hold)
-    return resumption
+    writer.session.put(writer.rows(writer.encode(answered)), writer.gate)
+    return start
 
 
 def _start_over(writer: Writer, saved: Saved | None, entry: Entry) -> None:
@@ -101,10 +106,10 @@ def _start_over(writer: Writer, saved: Saved | None, entry: Entry) -> None:
     run, values = writer.run, {}
     if saved is not None:
         committed = saved.known_values(run.program, for_input=True)
-        values = saved.with_finished(run, committed)
+        values = saved.with_finished(run.program, committed)
         writer.changes |= dict.fromkeys(_changed(committed, values))
-        if saved.wrote is not None:
-            writer.changes[fmt.WROTE] = None
+        if saved.parent_writes is not None:
+            writer.changes[fmt.PARENT_WRITES] = None
         run.number = saved.body["step"] + 1
     begin(run, entry, values)
 
@@ -136,7 +141,7 @@ async def _edit(writer: Writer, saved: Saved, command: Command[Any]) -> dict[str
         raise InvalidArgumentError("A Command given as input cannot have `graph`. Leave it out.")
     if command.update is None and not command.goto:
         return {}
-    step = Step(run, run.number, run.lap or 1, run.values, run.plan, run.remaining)
+    step = Step(run, run.number, run.step_index or 1, run.values, run.plan, run.remaining)
     outcome = Outcome(run.program.start.task, ())
     if command.update is not None:
         outcome.writes = read_patch(run, command.update, "The input's update", pairs=True)
@@ -146,8 +151,8 @@ async def _edit(writer: Writer, saved: Saved, command: Command[Any]) -> dict[str
         sent.origin = origin
     added = [task for task in dict.fromkeys(outcome.goto) if task not in run.plan.tasks]
     added += outcome.sends
-    run.values = barrier(step, WriteBuffer([outcome]))
-    run.plan = run.plan._replace(tasks=[*run.plan.tasks, *added])
+    run.values = barrier(run.program.channels, run.values, WriteBuffer([outcome]), run.number)
+    run.plan = replace(run.plan, tasks=[*run.plan.tasks, *added])
     changed = [*_changed(step.values, run.values), *(name for name, _ in outcome.writes)]
     writer.changes |= dict.fromkeys(changed)
     records = {fmt.VALUE + name: run.values[name] for name in changed}
@@ -160,7 +165,7 @@ def _changed(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
     return [name for name, value in new.items() if value is not old.get(name, MISSING)]
 
 
-def _resumption(writer: Writer, saved: Saved, ledger: Ledger) -> Resumption:
+def _start(writer: Writer, saved: Saved, log: ReplayLog) -> Start:
     run, source = writer.run, saved.body["source"]
     results = {
         task.key: fmt.unpack_outcome(saved.results[task.key], task, run.program)
@@ -170,11 +175,12 @@ def _resumption(writer: Writer, saved: Saved, ledger: Ledger) -> Resumption:
     parked = {
         key: asked
         for key, asked in saved.pauses.items()
-        if ledger.is_answering and asked and not any(item.id in ledger.answers for item in asked)
+        if log.is_answering and asked and not any(item.id in log.answers for item in asked)
     }
     has_started = any(not key.startswith((fmt.VALUE, fmt.ADDED)) for key in saved.records)
     is_unchecked = source == "loop" and saved.checkpoint.body["tasks"] and not has_started
-    return Resumption(source, results, parked, saved.cause.ran if is_unchecked else None, {})
+    unchecked = saved.cause.ran if is_unchecked else None
+    return Start(source, Resumption(run.step_index, results, parked, unchecked), {})
 
 
 def _nothing_to_continue(thread_id: str, saved: Saved | None, is_answer: bool) -> Exception:

@@ -1,20 +1,24 @@
-"""A root run's hold on its thread: the lease, and one ordered queue of writes."""
+"""A root run's hold on its thread: the lease, and one ordered queue of writes.
+
+- A root run and its subgraphs share the queue, so the store never has a row without those before.
+- After a failed write nothing more is written, and the run is stopped.
+- No cancellation reaches a write or the release, or the thread would stay busy until it lapsed.
+"""
 
 from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable
-from contextlib import suppress
 from threading import get_ident
 from weakref import WeakKeyDictionary
 
 from .._aio.portal import running_loop
-from .._aio.scope import Scope, to_completion, waiter, wake
+from .._aio.scope import Scope, call_on, to_completion, waiter, wake
 from .._engine.program import Program
-from .._engine.run import Run
-from .._features.gate import Hold, holding
+from .._engine.run import RunState
+from .._features.gate import EffectGate, closed_gate
 from .._types.errors import RunCancelledError
-from ..checkpoint._base import BaseCheckpointSaver
+from ..checkpoint._base import BaseCheckpointSaver, codec_class, write_now_of
 from ..checkpoint._codec.codec import Codec
 from ..checkpoint._leases.lease import Lease, lost
 from ..checkpoint._rows import CheckpointRow, RecordRow, ThreadInfo
@@ -23,28 +27,25 @@ from .early import corrected
 Row = CheckpointRow | RecordRow
 Admit = Callable[[ThreadInfo | None], None]
 
-# The runs of this process that hold a thread, so that a new run can wait out a cancelled one.
-_holders: dict[tuple[int, str], Run] = {}
+# The sessions of this process that hold a thread, so that a new run can wait out a cancelled one.
+_holders: dict[tuple[int, str], ThreadSession] = {}
 _codecs: WeakKeyDictionary[Program, dict[tuple[int, ...], Codec]] = WeakKeyDictionary()
 
 
 def codec_for(program: Program, saver: BaseCheckpointSaver) -> Codec:
-    known, key = _codecs.setdefault(program, {}), tuple(map(id, (saver._codec_class, *saver.types)))
+    known, key = _codecs.setdefault(program, {}), tuple(map(id, (codec_class(saver), *saver.types)))
     if key not in known:
-        known[key] = saver._codec_class([*program.types, *saver.types])
+        known[key] = codec_class(saver)([*program.types, *saver.types])
     return known[key]
 
 
-def _is_ending(run: Run) -> bool:
-    return run.scope.cancelled or (run.journal is not None and run.journal.store.is_pausing)
-
-
-class Store:
+class ThreadSession:
     def __init__(
         self,
         saver: BaseCheckpointSaver,
         thread_id: str,
         *,
+        start_at: str | None = None,
         durability: str = "sync",
         wait: bool = False,
         owner: str | None = None,
@@ -52,12 +53,14 @@ class Store:
     ) -> None:
         self.saver = saver
         self.thread_id = thread_id
+        self.start_at = start_at  # a checkpoint's id, or else the newest
         self.durability = durability
         self.is_settled = True  # everything queued so far is written
         self.is_pausing = False  # a reader may have seen the pause, and nothing else is running
         self.lease: Lease | None = None
         self.previous: ThreadInfo | None = None  # the thread as it was found
         self.persistent: set[str] = set()  # namespaces of `checkpointer=True` children now running
+        self._write_now = write_now_of(saver)
         self._wait = wait
         self._owner = owner
         self._admit = admit
@@ -68,17 +71,21 @@ class Store:
         self._waiters: list[asyncio.Future[None]] = []
         self._failure: BaseException | None = None
 
-    async def acquire(self, run: Run) -> None:
+    @property
+    def is_ending(self) -> bool:
+        return self._run.scope.cancelled or self.is_pausing
+
+    async def acquire(self, run: RunState) -> None:
         key = id(self.saver), self.thread_id
         holder = _holders.get(key)
         if holder is not None and not self._wait:
             await asyncio.sleep(0)  # a stream that was just dropped is cancelled in the next turn
-        wait = self._wait or (holder is not None and _is_ending(holder))
-        self._run, self._loop, self._thread = run, run.tree.loop, get_ident()
+        wait = self._wait or (holder is not None and holder.is_ending)
+        self._run, self._loop, self._thread = run, run.family.loop, get_ident()
         self.lease = await self.saver.acquire(
             self.thread_id, graph=run.program.name, owner=self._owner, wait=wait
         )
-        _holders[key], self.previous = run, self.lease.previous
+        _holders[key], self.previous = self, self.lease.previous
         if self._admit is not None:
             self._admit(self.previous)
         self.lease.watch(lambda: self._stop(lost(self.thread_id)), self._cancel)
@@ -100,31 +107,29 @@ class Store:
                 await self._writer.join()
                 await self.saver.release(lease, status)
             finally:
-                if _holders.get(key := (id(self.saver), self.thread_id)) is self._run:
+                if _holders.get(key := (id(self.saver), self.thread_id)) is self:
                     del _holders[key]
 
     def _cancel(self) -> None:
         self._stop(RunCancelledError(f"The run on thread {self.thread_id!r} was asked to stop."))
 
     def _stop(self, reason: Exception) -> None:
-        with suppress(RuntimeError):
-            self._loop.call_soon_threadsafe(self._run.stop, reason)
+        call_on(self._loop, self._run.stop, reason)
 
-    def put(self, rows: list[Row], hold: Hold | None = None) -> None:
+    def put(self, rows: list[Row], gate: EffectGate | None = None) -> None:
         """Queue rows, which are written in order and together. Callable from any thread."""
         if not rows:
             return
-        if hold is not None:
-            if (held := holding(hold)) is not None:
-                held.defer(lambda: self.put(corrected(rows, hold), held.parent))
+        if gate is not None:
+            if (closed := closed_gate(gate)) is not None:
+                closed.defer(lambda: self.put(corrected(rows, gate), closed.parent))
                 return
-            rows = corrected(rows, hold)
+            rows = corrected(rows, gate)
         if get_ident() != self._thread:  # `running_loop` would cost a system call
-            with suppress(RuntimeError):
-                self._loop.call_soon_threadsafe(self.put, rows)
+            call_on(self._loop, self.put, rows)
         elif self._failure is not None or self.lease is None:
             return
-        elif self._is_writing or not self.saver._write_now(self.lease, rows):
+        elif self._is_writing or not self._write_now(self.lease, rows):
             self._enqueue(self.lease, rows)
 
     def _enqueue(self, lease: Lease, rows: list[Row]) -> None:

@@ -73,26 +73,27 @@ def _result(program: Program | None, record: dict[str, Any]) -> Any:
 
 
 def checkpoint_event(
-    writer: Writer, source: str, number: int, lap: int, values: dict[str, Any], plan: Plan
+    writer: Writer, source: str, number: int, step_index: int, values: dict[str, Any], plan: Plan
 ) -> dict[str, Any]:
     """The chunk for the `checkpoints` stream mode."""
-    run, thread_id, parent_id = writer.run, writer.store.thread_id, writer.parent_id
+    run, thread_id, parent_id = writer.run, writer.session.thread_id, writer.parent_id
     body = {"source": source, "step": number, **writer.labels}
     return {
-        "config": address(thread_id, writer.ns, run.checkpoint_id),
+        "config": address(thread_id, writer.ns, writer.chain.head_id),
         "parent_config": address(thread_id, writer.ns, parent_id) if parent_id else None,
         "values": run.program.public.show(values),
         "metadata": metadata_of(body),
         "next": [task.node.name for task in plan.tasks],
         "tasks": [
-            _pending(writer, task.node, task_id(run.id, lap, task.key)) for task in plan.tasks
+            _pending(writer, task.node, task_id(run.id, step_index, task.key))
+            for task in plan.tasks
         ],
     }
 
 
 def _pending(writer: Writer, node: Node, id_of_task: str) -> dict[str, Any]:
     state = None
-    if node.checkpointer is not False:
-        ns = child_namespaces(writer.ns, node.name, id_of_task)[node.checkpointer is True]
-        state = address(writer.store.thread_id, ns)
+    if (checkpointer := node.policies.checkpointer) is not False:
+        ns = child_namespaces(writer.ns, node.name, id_of_task)[checkpointer is True]
+        state = address(writer.session.thread_id, ns)
     return {"id": id_of_task, "name": node.name, "interrupts": (), "state": state}

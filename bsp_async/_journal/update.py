@@ -1,4 +1,9 @@
-"""`update_state`: write a checkpoint as if a node had just finished."""
+"""`update_state`: write a checkpoint as if a node had just finished.
+
+- If the node has a pending task, the update is that task's result, and its siblings still run.
+- Otherwise the patch is committed at once, and `replan` works out what is pending now.
+- What is known of tasks that stay pending is carried over, so that none of them runs twice.
+"""
 
 from __future__ import annotations
 
@@ -6,14 +11,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from .._aio.scope import inline
+from .._aio.pacer import inline
 from .._engine.barrier import barrier
 from .._engine.execute.node import read_result
 from .._engine.execute.routing import route
-from .._engine.plan import plan_after
+from .._engine.outcome import Outcome, WriteBuffer
+from .._engine.plan import plan
 from .._engine.program import Node, Plan, Task
-from .._engine.run import Attempt, Outcome, Step, WriteBuffer
-from .._features.subgraphs.parent_writes import note_writes
+from .._engine.run import Attempt
+from .._features.node_call import NodeCall
 from .._state.patches import Write
 from .._types.control import Overwrite
 from .._types.errors import InvalidUpdateError, NoCheckpointerError, listed, nearest
@@ -48,7 +54,7 @@ class Update:
         if saved is None:
             run.values = run.program.channels.with_defaults({}, for_input=True)
         else:
-            saved.restore(run, with_plan=as_node not in (END, _INPUT))
+            self.writer.restore(saved, with_plan=as_node not in (END, _INPUT))
         if as_node in (END, _COPY) and self.patch is not None:
             raise InvalidUpdateError(f"as_node={as_node!r} writes nothing, so pass values=None.")
         if as_node == END:
@@ -83,7 +89,7 @@ class Update:
         tasks = [task for task in self.run.plan.tasks if as_node in (None, task.node.name)]
         if task_id is None:
             return [] if as_node in (None, START) else tasks
-        step = self._step()
+        step = self.run.next_step()
         if not (tasks := [task for task in tasks if step.id_of(task) == task_id]):
             of = f" of node {as_node!r}" if as_node else ""
             raise InvalidUpdateError(
@@ -98,7 +104,7 @@ class Update:
         self._commit(finished)
         self._commit([await self._read(start.task)])
         self._begin_step(Plan([Task(start, [])]), fmt.Cause([], [], {}))
-        self.source, run.lap = "input", 0
+        self.source, run.step_index = "input", 0
         self._renew_id()
 
     async def _finish(self, tasks: list[Task]) -> None:
@@ -118,11 +124,11 @@ class Update:
         for other in others if unfinished else ():
             self.records[fmt.RESULT + other.key] = fmt.pack_outcome(Outcome(other, ()))
         # A bad value fails now, not at the barrier.
-        barrier(self._step(), WriteBuffer([outcome]))
+        self._barrier(WriteBuffer([outcome]))
 
     async def _replan(self, as_node: str | None) -> None:
         run, cause = self.run, self.cause
-        if not run.lap:  # an input that was not applied yet gives way to this one
+        if not run.step_index:  # an input that was not applied yet gives way to this one
             run.plan, self.records = Plan(), {}
         node = self._node(as_node)
         outcome = await self._read((node or run.program.start).task)
@@ -133,7 +139,7 @@ class Update:
         else:
             outcome.follows_edges = False
         self._commit([outcome])
-        run.lap = run.lap or 1
+        run.step_index = run.step_index or 1
         finished = {t.key for t in run.plan.tasks if fmt.RESULT + t.key in self.records}
         replan = Replan(run.program, run.plan, cause, finished)
         if has_run:
@@ -161,23 +167,19 @@ class Update:
         return node
 
     async def _read(self, task: Task) -> Outcome:
-        outcome = await read_result(Attempt(self._step(), task, self.run.scope), self.patch)
+        outcome = await read_result(Attempt(self.run.next_step(), task, self.run.scope), self.patch)
         self._give_way_to(outcome.writes)
         return outcome
 
     async def _route(self, outcome: Outcome) -> Outcome:
-        attempt = Attempt(self._step(), outcome.task, self.run.scope)
+        attempt = Attempt(self.run.next_step(), outcome.task, self.run.scope)
         try:
-            return await inline(route(attempt, outcome), self.run.tree.pacer)
+            return await inline(route(NodeCall, attempt, outcome), self.run.family.pacer)
         except NoCheckpointerError as error:
             raise InvalidUpdateError(
                 f"A router of {attempt.task.node.name!r} called interrupt(), which update_state "
                 "cannot pause for. Resume with Command(update=...), or use another as_node."
             ) from error
-
-    def _step(self) -> Step:
-        run = self.run
-        return Step(run, run.number + 1, run.lap, run.values, run.plan, run.remaining)
 
     def _result(self, task: Task) -> Outcome | None:
         record = self.records.get(fmt.RESULT + task.key)
@@ -207,27 +209,29 @@ class Update:
             done.writes = [w for w in done.writes if w[0] not in replaced and w[0] not in first]
             self.records[fmt.RESULT + done.task.key] = fmt.pack_outcome(done)
 
+    def _barrier(self, buffer: WriteBuffer) -> dict[str, Any]:
+        run = self.run
+        return barrier(run.program.channels, run.values, buffer, run.number + 1, not run.step_index)
+
     def _commit(self, outcomes: list[Outcome]) -> None:
         if outcomes:
-            run, step, buffer = self.run, self._step(), WriteBuffer(outcomes)
-            run.values = barrier(step, buffer)
-            note_changes(self.writer.changes, step, buffer, run.values)
-            if run.wrote is not None:
-                note_writes(run, buffer)
+            run, writer, buffer = self.run, self.writer, WriteBuffer(outcomes)
+            old, run.values = run.values, self._barrier(buffer)
+            note_changes(writer.changes, run.program.channels, old, buffer, run.values)
+            if writer.parent_writes is not None:
+                writer.parent_writes.note(run.program, buffer)
 
     def _conclude_step(self) -> None:
         """With no task left to wait for, the pending step commits."""
-        plan = self.run.plan
-        outcomes = list(filter(None, map(self._result, plan.tasks)))
-        if outcomes and len(outcomes) == len(plan.tasks):
+        last = self.run.plan
+        outcomes = list(filter(None, map(self._result, last.tasks)))
+        if outcomes and len(outcomes) == len(last.tasks):
             self._commit(outcomes)
-            self._begin_step(
-                plan_after(self.run.program, plan, outcomes), fmt.cause_of(outcomes, plan)
-            )
+            self._begin_step(plan(self.run.program, last, outcomes), fmt.cause_of(outcomes, last))
 
-    def _begin_step(self, plan: Plan, cause: fmt.Cause) -> None:
-        self.run.plan, self.cause, self.records = plan, cause, {}
-        self.run.lap += 1
+    def _begin_step(self, planned: Plan, cause: fmt.Cause) -> None:
+        self.run.plan, self.cause, self.records = planned, cause, {}
+        self.run.step_index += 1
 
     def _renew_id(self) -> None:
         if not self.writer.ns:  # a subgraph's id ties it to its parent's task

@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from .._engine.run import Outcome, Run
+from .._engine.outcome import Outcome
+from .._engine.run import RunState
+from .._features.gate import gate_of
+from .._features.subgraphs.parent_writes import ParentWrites
 from .._types.control import MISSING
 from .._types.errors import InvalidArgumentError, SerializationError
 from ..checkpoint._codec.chain import Appended, Chain, Change
@@ -13,7 +16,7 @@ from ..checkpoint._rows import RecordRow
 from . import format as fmt
 from .body import Part, check_payloads, join, outline_of, part_of
 from .read import Saved, check_address, load
-from .session import Row, Store, codec_for
+from .session import Row, ThreadSession, codec_for
 
 Records = dict[str, bytes | None]  # encoded, by key. None erases one.
 
@@ -28,11 +31,14 @@ _WHAT = {
 
 
 class Writer:
-    def __init__(self, run: Run, store: Store, ns: str) -> None:
+    parent_writes: ParentWrites | None = None  # of a subgraph that is a node, saved as a field
+
+    def __init__(self, run: RunState, session: ThreadSession, ns: str) -> None:
         self.run = run
-        self.store = store
+        self.session = session
         self.ns = ns
-        self.codec = codec_for(run.program, store.saver)
+        self.gate = gate_of(run.parent)
+        self.codec = codec_for(run.program, session.saver)
         self.chain = Chain(self.codec, ns)
         self.changes: dict[str, Change] = {}  # since the last checkpoint
         self.is_head = True  # False while it stands on an older checkpoint
@@ -41,11 +47,11 @@ class Writer:
         if metadata := _metadata(run.config):
             self.labels["metadata"] = metadata
         self._labels: Part | None = None
-        self._wrote = 0
+        self._parent_rows = 0  # how many of them the last checkpoint has
 
     async def load(self, checkpoint_id: str | None) -> Saved | None:
         """Read a checkpoint, and go on from it."""
-        saver, thread_id = self.store.saver, self.store.thread_id
+        saver, thread_id = self.session.saver, self.session.thread_id
         check_address("checkpoint_id", checkpoint_id)
         loaded = await load(saver, self.codec, thread_id, self.ns, checkpoint_id)
         if loaded is None:
@@ -63,27 +69,40 @@ class Writer:
         self.changes = dict.fromkeys(saved.edited)
         for label in saved.body.keys() & ("parents", "caller"):
             self.labels.setdefault(label, saved.body[label])
-        self._wrote = len(saved.wrote or ())
-        self.run.checkpoint_id, self.parent_id = saved.id, saved.checkpoint.parent_id
+        self._parent_rows = len(saved.parent_writes or ())
+        self.parent_id = saved.checkpoint.parent_id
         return saved
 
+    def restore(self, saved: Saved, *, with_plan: bool = True) -> None:
+        """Put the run where the checkpoint left it."""
+        run, body = self.run, saved.body
+        run.id, run.number, run.step_index = body["run"], body["step"], body["lap"]
+        run.values = saved.known_values(run.program, for_input=not run.step_index)
+        if with_plan:
+            run.plan = fmt.unpack_plan(body, run.program)
+        if self.parent_writes is not None:
+            self.parent_writes.rows = saved.parent_writes or []
+
     def checkpoint(
-        self, source: str, number: int, lap: int, values: dict[str, Any], outline: Part
+        self, source: str, number: int, step_index: int, values: dict[str, Any], outline: Part
     ) -> Row:
         """The next row, which must then be written. If this raises, no row has been made."""
         run = self.run
-        if self._labels is None or run.hold is not None:  # adoption corrects an early one's
+        if self._labels is None or self.gate is not None:  # adoption corrects an early one's
             self._labels = part_of(self.codec, self.labels, "the config's metadata")
-        head = self.chain.pack_small({"source": source, "step": number, "run": run.id, "lap": lap})
-        if (wrote := run.wrote) is not None:
-            values = {**values, fmt.WROTE: wrote}
-            self.changes.setdefault(fmt.WROTE, Appended(len(wrote) - self._wrote))
-            self._wrote = len(wrote)
+        head = self.chain.pack_small(
+            {"source": source, "step": number, "run": run.id, "lap": step_index}
+        )
+        if self.parent_writes is not None:
+            rows = self.parent_writes.rows
+            values = {**values, fmt.PARENT_WRITES: rows}
+            self.changes.setdefault(fmt.PARENT_WRITES, Appended(len(rows) - self._parent_rows))
+            self._parent_rows = len(rows)
         body = join(head, self._labels, outline)
         # Another branch's unfinished step keeps its records.
         row = self.chain.add(values, self.changes, body, settles=self.is_head)
         self.changes, self.is_head = {}, True
-        run.checkpoint_id, self.parent_id = row.id, row.parent_id
+        self.parent_id = row.parent_id
         return row
 
     def checkpoint_now(self, source: str, cause: fmt.Cause) -> Row:
@@ -91,7 +110,7 @@ class Writer:
         run = self.run
         run.number += 1
         outline = outline_of(self.codec, run.plan, cause)
-        return self.checkpoint(source, run.number, run.lap, run.values, outline)
+        return self.checkpoint(source, run.number, run.step_index, run.values, outline)
 
     def result(self, outcome: Outcome, snapshot: dict[str, Any]) -> Records:
         """A finished task's record, and any field that it edited deep inside and handed back."""

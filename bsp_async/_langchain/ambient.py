@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextvars import ContextVar
+from contextvars import Context, ContextVar, copy_context
 from typing import Any, TypeVar
 
 from .._types.runtime import CURRENT
@@ -67,3 +67,11 @@ def callers_config() -> dict[str, Any] | None:
         if not str(key).startswith(("__", "checkpoint_", "thread_id"))
     }
     return {**inherited, "configurable": configurable} if configurable else inherited
+
+
+def outside_any_node() -> Context:
+    """The caller's context, less what ties it to the calling node."""
+    context = copy_context()
+    for variable in filter(None, (CURRENT, _variable())):
+        context.run(variable.set, None)
+    return context

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from langchain_core.callbacks import (
     AsyncCallbackManager,
@@ -11,19 +11,16 @@ from langchain_core.callbacks import (
     BaseCallbackManager,
 )
 
-from .._engine.execute.call import Call
-from .._engine.program import Node, Perform
-from .._engine.run import Attempt, Hook, Outcome, Run
-from .._features.streaming.modes import output, with_interrupts
-from .._state.isolation import own_items
+from .._engine.ending import Ending, ending_of, output, with_interrupts
+from .._engine.run import Attempt, Hook, Perform, RunState
+from .._features.node_call import Callbacks, NodeCall
+from .._features.reporting import Ended, reported
+from .._state.isolation import copy_items
 from .._state.patches import as_patch
 from .._state.schema import ROOT
-from .._state.views import lend_value
-from .._types.control import ParentCommand, Pause, Stop
+from .._state.views import copy_value
 from .._types.errors import NotSupportedError
 from .tokens import Tokens
-
-_NOT_FAILURES = (Pause, Stop, ParentCommand)
 
 
 def has_listener(callbacks: Any) -> bool:
@@ -37,13 +34,17 @@ def has_listener(callbacks: Any) -> bool:
     return any(isinstance(h, BaseCallbackHandler) and type(h) is not Tokens for h in handlers)
 
 
+class _NodeChain(NamedTuple):
+    chain: AsyncCallbackManagerForChainRun
+
+
 class Chains(Hook):
     _graph: AsyncCallbackManagerForChainRun | None = None
 
     def __init__(self, given: Any) -> None:
         self._given = given
 
-    async def open(self, run: Run) -> None:
+    async def open(self, run: RunState) -> None:
         config = run.config
         manager = AsyncCallbackManager.configure(
             config["callbacks"],
@@ -57,47 +58,43 @@ class Chains(Hook):
         )
         run.config = {**config, "callbacks": self._graph.get_child()}  # for routers
 
-    def wrap_call(self, node: Node, perform: Perform) -> Perform:
-        async def reported(attempt: Attempt) -> Outcome:
-            step = attempt.step
-            if step.is_input:
-                return await perform(attempt)
-            assert self._graph is not None
-            manager = self._graph.get_child(f"graph:step:{step.number}")
-            manager.add_metadata(Call(attempt).config["metadata"])
-            chain = await manager.on_chain_start(None, _input_of(attempt), name=node.name)
-            attempt.callbacks = chain.get_child()
-            try:
-                outcome = await perform(attempt)
-            except BaseException as error:
-                await _end(chain, {}, error)
-                raise
-            finally:
-                attempt.callbacks = None
-            await _end(chain, as_patch(step.run.program.channels, outcome.writes), None)
-            return outcome
+    def wrap_call(self, perform: Perform) -> Perform:
+        return reported(perform, self._attempt_ended, self._attempt_started)
 
-        return reported
+    async def _attempt_started(self, attempt: Attempt) -> Attempt:
+        assert self._graph is not None
+        manager = self._graph.get_child(f"graph:step:{attempt.step.number}")
+        manager.add_metadata(NodeCall(attempt).config["metadata"])
+        chain = await manager.on_chain_start(None, _input_of(attempt), name=attempt.task.node.name)
+        inner = attempt.within(attempt.scope)  # a copy, since its routers belong to the graph's run
+        inner.attach(_NodeChain(chain))
+        inner.attach(Callbacks(chain.get_child()))
+        return inner
 
-    async def close(self, run: Run, error: BaseException | None) -> None:
-        if self._graph is not None:
-            await _end(self._graph, output(run), error)
+    async def _attempt_ended(self, event: Ended) -> None:
+        attempt, ending, outcome = event
+        patch = as_patch(attempt.step.run.program.channels, outcome.writes) if outcome else {}
+        started = attempt.find(_NodeChain)
+        await _end(started.chain if started else None, patch, ending)
+
+    async def close(self, run: RunState, error: BaseException | None) -> None:
+        await _end(self._graph, output(run), ending_of(error))
 
 
 def _input_of(attempt: Attempt) -> Any:
     """As a dict: building the schema's instance could fail, which is for the node to report."""
     if attempt.task.origin:
-        return lend_value(attempt.task.arg)[0]
-    shown = own_items(attempt.task.node.view.select(attempt.step.values))
+        return copy_value(attempt.task.arg)[0]
+    shown = copy_items(attempt.task.node.view.select(attempt.step.values))
     return shown.get(ROOT, shown)
 
 
-async def _end(
-    chain: AsyncCallbackManagerForChainRun, result: Any, error: BaseException | None
-) -> None:
-    if error is not None and not isinstance(error, _NOT_FAILURES):
-        await chain.on_chain_error(error)
-    elif isinstance(error, Pause) and error.interrupts:
-        await chain.on_chain_end(with_interrupts(result, list(error.interrupts)))
+async def _end(chain: AsyncCallbackManagerForChainRun | None, result: Any, ending: Ending) -> None:
+    if chain is None:  # it failed to start
+        return
+    if ending.error is not None:
+        await chain.on_chain_error(ending.error)
+    elif ending.interrupts:
+        await chain.on_chain_end(with_interrupts(result, list(ending.interrupts)))
     else:
         await chain.on_chain_end(result)

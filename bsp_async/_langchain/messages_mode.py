@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from .._engine.execute.call import Call
-from .._engine.program import Perform
-from .._engine.run import Attempt, Hook, Outcome, Run
-from .._features.gate import Hold, holding
+from .._engine.run import Attempt, Hook, Perform, RunState
+from .._features.gate import EffectGate, closed_gate, gate_of
+from .._features.node_call import NodeCall
+from .._features.reporting import Ended, reported
+from .._features.subgraphs.parent_writes import ParentWrites
 from .._state.messages import holds_dicts, id_of, is_message_object, is_shorthand
 from .._state.views import fields_of
 from .._types.control import Overwrite
@@ -24,44 +25,39 @@ class MessagesMode(Hook):
 
     def __init__(self) -> None:
         # The message is kept for those known only by their address, which must stay theirs.
-        self._shown: dict[Any, tuple[Hold | None, Any]] = {}
+        self._shown: dict[Any, tuple[EffectGate | None, Any]] = {}
 
-    def for_child(self, child: Run) -> Hook:
-        return self
-
-    async def open(self, run: Run) -> None:
+    async def open(self, run: RunState) -> None:
         """A resumed subgraph's patch has what it wrote before, which an earlier stream showed."""
-        for name, *write in run.wrote or ():
+        earlier = run.find(ParentWrites)
+        for name, *write in earlier.rows if earlier else ():
             for message in _messages_in(run, name, write[0] if write else run.values.get(name)):
                 self._shown[id_of(message) or id(message)] = None, message
 
     def note(self, message: Any, attempt: Attempt) -> None:
         key = id_of(message)
-        self._shown[key or id(message)] = attempt.hold, None if key else message
+        self._shown[key or id(message)] = gate_of(attempt), None if key else message
 
     def is_shown(self, message: Any) -> bool:
         if (entry := self._shown.get(id_of(message) or id(message))) is None:
             return False
-        early = holding(entry[0], early=True)
+        early = closed_gate(entry[0], early=True)
         return early is None or not early.is_discarded
 
     def wrap_task(self, perform: Perform) -> Perform:
-        async def scanned(attempt: Attempt) -> Outcome:
-            outcome = await perform(attempt)
-            if not (attempt.step.is_input or outcome.is_restored):
-                await self._show_new(attempt, outcome)
-            return outcome
+        return reported(perform, self._show_new)
 
-        return scanned
-
-    async def _show_new(self, attempt: Attempt, outcome: Outcome) -> None:
+    async def _show_new(self, event: Ended) -> None:
+        attempt, _, outcome = event
+        if outcome is None or outcome.source.is_restored:
+            return
         run = attempt.step.run
         written = [m for name, value in outcome.writes for m in _messages_in(run, name, value)]
         written = [message for message in written if not is_shorthand(message)]
         if all(map(self.is_shown, written)) or _HIDDEN in run.config.get("tags", ()):
             return
         given = {id_of(message) or id(message) for message in _given(attempt)}
-        call = Call(attempt)
+        call = NodeCall(attempt)
         for message in written:
             if not (self.is_shown(message) or (id_of(message) or id(message)) in given):
                 self.note(message, attempt)
@@ -82,7 +78,7 @@ def _given(attempt: Attempt) -> Iterator[Any]:
         yield from _messages_in(run, name, value)
 
 
-def _messages_in(run: Run, name: str, value: Any) -> list[Any]:
+def _messages_in(run: RunState, name: str, value: Any) -> list[Any]:
     """Message objects in any field, and dicts in a conversation that is made of them."""
     if type(value) is Overwrite:
         value = value.value

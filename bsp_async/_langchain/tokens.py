@@ -8,7 +8,7 @@ from uuid import UUID
 from langchain_core.callbacks import BaseCallbackHandler
 
 from .._aio.portal import running_loop
-from .._engine.execute.call import Call
+from .._features.node_call import NodeCall
 from .._types.runtime import CURRENT
 from .messages_mode import NO_STREAM, MessagesMode, with_tags
 
@@ -20,7 +20,7 @@ class Tokens(BaseCallbackHandler):
 
     def __init__(self, mode: MessagesMode) -> None:
         self._mode = mode
-        self._models: dict[UUID, tuple[Call, dict[str, Any]]] = {}
+        self._models: dict[UUID, tuple[NodeCall, dict[str, Any]]] = {}
 
     # A model streams under `invoke` too when one of its handlers has these two methods.
     def tap_output_aiter(self, run_id: UUID, output: Any) -> Any:
@@ -31,8 +31,8 @@ class Tokens(BaseCallbackHandler):
 
     def on_chat_model_start(self, *args: Any, run_id: UUID, **details: Any) -> None:
         call, tags = CURRENT.get(), details.get("tags") or []
-        is_ours = isinstance(call, Call) and self._mode in call.attempt.step.run.hooks
-        if isinstance(call, Call) and is_ours and NO_STREAM.isdisjoint(tags):
+        is_ours = isinstance(call, NodeCall) and self._mode in call.attempt.step.run.hooks
+        if isinstance(call, NodeCall) and is_ours and NO_STREAM.isdisjoint(tags):
             metadata = {**call.config["metadata"], **(details.get("metadata") or {})}
             self._models[run_id] = call, with_tags(metadata, tags)
 
@@ -57,7 +57,7 @@ class Tokens(BaseCallbackHandler):
 
     def _read(
         self, response: Any = None, *, run_id: UUID, chunk: Any = None, **details: Any
-    ) -> tuple[Call, Any] | None:
+    ) -> tuple[NodeCall, Any] | None:
         """A token, or at the end the whole reply of a model that gave no tokens."""
         if run_id not in self._models:
             return None

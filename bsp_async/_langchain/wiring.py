@@ -3,43 +3,34 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Sequence
 from typing import Any
 
-from .._engine.run import Hook, Run
-from .._features.streaming.modes import Events
+from .._engine.run import Hook, RunState
+from .._features.streaming.modes import Streaming
 from .._types.errors import ArgumentTypeError
 from .messages_mode import MessagesMode
 
 
-def bridge(run: Run, hooks: list[Hook], given: Any) -> None:
-    """Add to the run's hooks, and to the callbacks of its config."""
+def bridge(
+    run: RunState, given: Any, streams: Sequence[Streaming]
+) -> tuple[Hook | None, MessagesMode | None]:
+    """The hooks for the config's callbacks and for the `messages` mode, which adds one."""
     has_langchain = sys.modules.get("langchain_core") is not None
-    if mode := _messages_mode(hooks):
-        # Just inside the streams, so that a task's messages come before its update.
-        first = next((at for at, hook in enumerate(hooks) if isinstance(hook, Events)), 0)
-        hooks.insert(first, mode)
-        if has_langchain:
-            from .tokens import Tokens
-
-            mode.tokens = mode.tokens or Tokens(mode)
+    chains, mode = None, run.parent.step.run.find(MessagesMode) if run.parent else None
+    if mode is None and any("messages" in stream.modes for stream in streams):
+        mode = MessagesMode()
     if (callbacks := run.config.get("callbacks")) and has_langchain:
         from .chains import Chains, has_listener
 
         if has_listener(_checked(callbacks)):
-            hooks.insert(0, Chains(given))  # the last to close, so it sees a failure to save
-    if mode and mode.tokens:
-        callbacks = merge_callbacks(callbacks or [], [mode.tokens])
-        run.config = {**run.config, "callbacks": callbacks}
+            chains = Chains(given)
+    if mode and has_langchain:
+        from .tokens import Tokens
 
-
-def _messages_mode(hooks: list[Hook]) -> MessagesMode | None:
-    """The inherited one, taken out of the list, or a new one if somebody reads that mode."""
-    for hook in hooks:
-        if isinstance(hook, MessagesMode):
-            hooks.remove(hook)
-            return hook
-    is_read = any(isinstance(hook, Events) and "messages" in hook.modes for hook in hooks)
-    return MessagesMode() if is_read else None
+        mode.tokens = mode.tokens or Tokens(mode)
+        run.config = {**run.config, "callbacks": merge_callbacks(callbacks or [], [mode.tokens])}
+    return chains, mode
 
 
 def _checked(callbacks: Any) -> Any:

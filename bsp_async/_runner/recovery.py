@@ -7,10 +7,11 @@ import logging
 from collections.abc import Callable
 from contextlib import suppress
 from inspect import isawaitable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from .._graph.compiled import AnyGraph
-from .._graph.options import Config, Options, merge_configs, read_config
+from .._graph.config import Config, merge_configs, read_config
+from .._graph.definition import Definition
+from .._graph.options import Options, read_options
 from .._types.errors import (
     ArgumentTypeError,
     EmptyInputError,
@@ -21,9 +22,7 @@ from .._types.errors import (
 from ..checkpoint import BaseCheckpointSaver, ThreadInfo
 from .errors import RunStoppedError
 from .handle import Run
-
-if TYPE_CHECKING:
-    from .runner import Runner
+from .pool import RunPool
 
 _log = logging.getLogger("bsp_async")
 _PAGE = 100
@@ -36,14 +35,14 @@ class _Taken(Exception):
 class Recovery:
     def __init__(
         self,
-        runner: Runner,
-        graph: AnyGraph,
+        pool: RunPool,
+        graph: Definition,
         start: Callable[[ThreadInfo, Options], Run],
         context: Callable[[ThreadInfo], Any] | None,
         config: Config | None,
         options: Any,
     ) -> None:
-        if graph._saver is None:
+        if graph.saver is None:
             raise NoCheckpointerError(
                 f"Graph {graph.name!r} has no checkpointer, so it has no threads to recover."
             )
@@ -52,9 +51,9 @@ class Recovery:
                 "To recover threads, pass a function that makes each one's context, as in "
                 "`lambda thread: Context(user=thread.owner)`."
             )
-        if graph._options(config, options).on_busy != "reject":
+        if read_options(graph, config, options).on_busy != "reject":
             raise InvalidArgumentError("recover leaves a busy thread to its holder. Drop on_busy.")
-        self._runner, self._graph, self._saver = runner, graph, graph._saver
+        self._pool, self._graph, self._saver = pool, graph, graph.saver
         self._start, self._context = start, context
         self._config, self._options = read_config(config), options
         self._failing: set[str] = set()  # so that each sweep does not log the same failure again
@@ -62,7 +61,7 @@ class Recovery:
     async def sweep(self) -> list[Run]:
         taken: list[Run] = []
         after = None
-        while room := min(self._runner._room, _PAGE):
+        while room := min(self._pool.room, _PAGE):
             threads = await self._saver.alist_threads(
                 status="stopped", graph=self._graph.name, after=after, limit=room
             )
@@ -96,12 +95,12 @@ class Recovery:
                 raise _Taken
 
         where = {"configurable": {"thread_id": thread.thread_id}}
-        options = self._graph._options(merge_configs(self._config, where), self._options)
+        options = read_options(self._graph, merge_configs(self._config, where), self._options)
         options.admit = admit
         if self._context is not None:
             made = self._context(thread)
             options.context = await made if isawaitable(made) else made
-        if not self._runner._room:
+        if not self._pool.room:
             return None
         run = self._start(thread, options)
         try:

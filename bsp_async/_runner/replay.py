@@ -5,13 +5,12 @@ from __future__ import annotations
 import asyncio
 import threading
 from collections import deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from typing import Any
 
-from .._aio.portal import running_loop
 from .._aio.scope import waiter, wake
-from .._features.streaming.buffer import Buffer
+from .._features.streaming.buffer import Buffer, Chunk
 from .errors import ReplayGapError
 
 _HELD_BY_LOOKAHEAD = 65_536
@@ -21,27 +20,24 @@ _BATCH = 64
 class Replay(Buffer):
     """To the run, a reader that is never behind. When it is full, the oldest chunk goes."""
 
-    def __init__(self, most: int) -> None:
+    def __init__(self, most: int, shape: Callable[[Chunk], Any]) -> None:
         super().__init__(_HELD_BY_LOOKAHEAD)
         self.last_id = 0
         self._most = most
+        self._shape = shape
         self._kept: deque[Any] = deque()
         self._lock = threading.Lock()  # sync nodes write from their threads
         self._followers: list[asyncio.Future[None]] = []
 
-    def put(self, chunk: Any) -> None:
+    def put(self, chunk: Chunk) -> None:
         if self.is_closed:
             return
+        shaped = self._shape(chunk)
         with self._lock:
             self.last_id += 1
-            self._keep(chunk)
-        if not self._followers:
-            return
-        if running_loop() is self.loop:
-            wake(self._followers)
-        else:
-            with suppress(RuntimeError):
-                self.loop.call_soon_threadsafe(wake, self._followers)
+            self._keep(shaped)
+        if self._followers:
+            self._wake(self._followers)
 
     def _keep(self, chunk: Any) -> None:
         self._kept.append(chunk)

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import sys
-import types
-import typing
 from functools import lru_cache
 from typing import Any
 
-import typing_extensions
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import PydanticCustomError
 
 from .._types.errors import ArgumentTypeError
+from .typed_dicts import Rebuilder
 from .validation import InvalidAnswer, explain, problems
 
 __all__ = ["InvalidAnswer", "json_schema", "validate"]
@@ -72,22 +69,4 @@ def _check_json(schema: dict[str, Any], answer: Any) -> Any:
 
 @lru_cache(maxsize=256)
 def _adapter(schema: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(schema if sys.version_info >= (3, 12) else _portable(schema))
-
-
-def _portable(schema: Any) -> Any:
-    """Before Python 3.12 pydantic refuses `typing.TypedDict`, so rebuild it as the one it takes."""
-    if typing.is_typeddict(schema):
-        hints = typing.get_type_hints(schema, include_extras=True)
-        for name, hint in hints.items():
-            is_marked = typing.get_origin(hint) in (typing.Required, typing.NotRequired)
-            is_as_written = is_marked or name in schema.__required_keys__
-            hints[name] = _portable(hint if is_as_written else typing.NotRequired[hint])
-        return typing_extensions.TypedDict(schema.__name__, hints)  # type: ignore[operator]
-    arguments = typing.get_args(schema)
-    rebuilt = tuple(map(_portable, arguments))
-    if all(new is old for new, old in zip(rebuilt, arguments, strict=True)):
-        return schema
-    origin: Any = typing.get_origin(schema)
-    origin = typing.Union if origin is types.UnionType else origin
-    return origin[rebuilt if len(rebuilt) > 1 else rebuilt[0]]
+    return TypeAdapter(Rebuilder().rebuild(schema))

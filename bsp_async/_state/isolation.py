@@ -27,13 +27,13 @@ class _Copiers(dict[type, Callable[[Any], Any] | None]):
 COPIERS = _Copiers({list: list.copy, dict: dict.copy, set: set.copy})
 
 
-def own(value: Any) -> Any:
+def shallow_copy(value: Any) -> Any:
     """A shallow copy of a container. Anything else is shared."""
     copier = COPIERS[type(value)]
     return value if copier is None else copier(value)
 
 
-def own_items(values: dict[Any, Any]) -> dict[Any, Any]:
+def copy_items(values: dict[Any, Any]) -> dict[Any, Any]:
     """A copy of the dict and of each container directly in it."""
     owned = values.copy()
     for name in values:
@@ -67,7 +67,9 @@ def _names(kind: Any) -> tuple[str, ...]:
     return tuple(field.name for field in dataclasses.fields(kind))
 
 
-def own_record(value: Any, fields: dict[str, Any], copier: Callable[[Any], Any] = own) -> Any:
+def copy_record(
+    value: Any, fields: dict[str, Any], copier: Callable[[Any], Any] = shallow_copy
+) -> Any:
     """A copy of a dataclass or pydantic instance, with `copier` applied to its fields."""
     owned = copy.copy(value)
     for name, item in fields.items():
@@ -76,7 +78,7 @@ def own_record(value: Any, fields: dict[str, Any], copier: Callable[[Any], Any] 
     return owned
 
 
-def own_nested(value: Any, records: bool = False, seen: dict[int, Any] | None = None) -> Any:
+def copy_nested(value: Any, records: bool = False, seen: dict[int, Any] | None = None) -> Any:
     """A copy of containers at every depth; with `records`, of dataclasses and models too."""
     kind = type(value)
     if kind in SCALARS:
@@ -91,13 +93,13 @@ def own_nested(value: Any, records: bool = False, seen: dict[int, Any] | None = 
             kinds = set(map(type, value.values() if isinstance(value, dict) else value)) - SCALARS
             if kinds and (records or any(COPIERS[item] for item in kinds)):
                 for key, item in value.items() if is_dict else enumerate(value):  # type: ignore[union-attr]
-                    owned[key] = own_nested(item, records, seen)
+                    owned[key] = copy_nested(item, records, seen)
         return owned
     if records and kind is tuple:
-        return tuple(own_nested(item, records, seen) for item in value)
+        return tuple(copy_nested(item, records, seen) for item in value)
     if records and (fields := attributes(value)) is not None:
         seen[id(value)] = value  # a cycle ends at the original
-        seen[id(value)] = own_record(value, fields, lambda item: own_nested(item, records, seen))
+        seen[id(value)] = copy_record(value, fields, lambda item: copy_nested(item, records, seen))
         return seen[id(value)]
     return value
 

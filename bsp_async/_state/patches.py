@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from .._types.control import MISSING, Overwrite
 from .._types.errors import InvalidUpdateError, listed
 from .channels import Channels
-from .isolation import COPIERS, attributes, looks_same, own, same
+from .isolation import COPIERS, attributes, looks_same, same, shallow_copy
 from .reducers import WriteRejected
 from .schema import ROOT, read_schema
 from .views import Received
@@ -16,8 +16,8 @@ from .views import Received
 Write = tuple[str, Any]
 
 
-class Loan(NamedTuple):
-    """What one attempt was given."""
+class NodeInput(NamedTuple):
+    """What one attempt was given, to tell what it wrote from what it only handed back."""
 
     state: Any
     handed: Mapping[str, Any]  # the object that each field of `state` held
@@ -25,38 +25,40 @@ class Loan(NamedTuple):
     handed_back: list[str]  # filled in with the reducer fields that came back
 
 
-def writes_of(channels: Channels, patch: Any, loan: Loan | None, writer: str) -> list[Write] | None:
+def writes_of(
+    channels: Channels, patch: Any, given: NodeInput | None, writer: str
+) -> list[Write] | None:
     """None when `patch` is no kind of patch. Unknown keys are still in the result."""
     if channels.is_root:
         return [(ROOT, patch)]
     if isinstance(patch, Mapping):
-        pairs, is_whole = list(patch.items()), loan is not None and patch is loan.state
+        pairs, is_whole = list(patch.items()), given is not None and patch is given.state
     elif (fields := attributes(patch)) is not None:
-        pairs, is_whole = _instance_writes(channels, patch, fields, loan, writer)
+        pairs, is_whole = _instance_writes(channels, patch, fields, given, writer)
     else:
         return None
-    if loan is None:
+    if given is None:
         return pairs
-    news = ((name, _new_part(channels, name, value, loan, is_whole)) for name, value in pairs)
+    news = ((name, _new_part(channels, name, value, given, is_whole)) for name, value in pairs)
     return [(name, value) for name, value in news if value is not MISSING]
 
 
-def maybe_doubled(channels: Channels, patch: Any, loan: Loan) -> list[str]:
+def maybe_doubled(channels: Channels, patch: Any, given: NodeInput) -> list[str]:
     """The sums that `{**state, ...}` adds to themselves. They are written, as they may be meant."""
-    handed = loan.handed
-    if type(patch) is not dict or patch is loan.state or not patch.keys() >= handed.keys():
+    handed = given.handed
+    if type(patch) is not dict or patch is given.state or not patch.keys() >= handed.keys():
         return []
     carried = [name for name, value in handed.items() if patch[name] is value]
-    lent = [name for name in carried if COPIERS[type(handed[name])]]
-    if not any(looks_same(handed[name], loan.original[name]) for name in lent):
+    containers = [name for name in carried if COPIERS[type(handed[name])]]
+    if not any(looks_same(handed[name], given.original[name]) for name in containers):
         return []
     sums = [n for n in carried if (r := channels.reducers.get(n)) and r.kind == "append"]
     return [n for n in sums if type(handed[n]) in (int, float, str, tuple) and handed[n]]
 
 
-def _new_part(channels: Channels, name: str, value: Any, loan: Loan, is_whole: bool) -> Any:
+def _new_part(channels: Channels, name: str, value: Any, given: NodeInput, is_whole: bool) -> Any:
     """What to write for a returned value. Reducing a field with itself would double it."""
-    if value is not loan.handed.get(name, MISSING):
+    if value is not given.handed.get(name, MISSING):
         return value
     field = channels.fields.get(name)
     if field is None:
@@ -64,8 +66,8 @@ def _new_part(channels: Channels, name: str, value: Any, loan: Loan, is_whole: b
     # Equal numbers are often one object, so for them identity alone proves nothing.
     if field.reducer is None or not (is_whole or COPIERS[type(value)]):
         return value
-    loan.handed_back.append(name)
-    original = loan.original.get(name, MISSING)
+    given.handed_back.append(name)
+    original = given.original.get(name, MISSING)
     if looks_same(value, original):
         return MISSING
     if field.reducer.kind == "append" and isinstance(value, list):
@@ -75,20 +77,20 @@ def _new_part(channels: Channels, name: str, value: Any, loan: Loan, is_whole: b
 
 
 def _instance_writes(
-    channels: Channels, patch: Any, fields: dict[str, Any], loan: Loan | None, writer: str
+    channels: Channels, patch: Any, fields: dict[str, Any], given: NodeInput | None, writer: str
 ) -> tuple[list[Write], bool]:
     """The fields that the author of an instance meant, and whether it is a copy of their state."""
     if hasattr(patch, "model_fields_set"):
-        if loan is not None and isinstance(patch.model_fields_set, Received):
+        if given is not None and isinstance(patch.model_fields_set, Received):
             return list(fields.items()), True
         return [(name, fields[name]) for name in fields if name in patch.model_fields_set], False
     unset = left_at_default(patch, fields)
-    given = [(name, value) for name, value in fields.items() if name not in unset]
-    if loan is None or type(patch) is not type(loan.state):
-        return given, False
+    explicit = [(name, value) for name, value in fields.items() if name not in unset]
+    if given is None or type(patch) is not type(given.state):
+        return explicit, False
     declared = read_schema(type(patch)).fields
-    carried = [name for name, value in fields.items() if value is loan.handed.get(name, MISSING)]
-    if patch is loan.state or any(
+    carried = [name for name, value in fields.items() if value is given.handed.get(name, MISSING)]
+    if patch is given.state or any(
         COPIERS[type(fields[name])]
         or (name not in unset and declared[name].default and not declared[name].reducer)
         for name in carried
@@ -102,7 +104,7 @@ def _instance_writes(
         and (
             name in carried and name not in unset
             if field.reducer
-            else name in unset and not same(fields[name], loan.original.get(name, fields[name]))
+            else name in unset and not same(fields[name], given.original.get(name, fields[name]))
         )
     ]
     if unclear:
@@ -110,7 +112,7 @@ def _instance_writes(
             f"{writer} returned a new {type(patch).__name__}, which does not tell whether it "
             f"means to write {listed(unclear)}. Return a dict of only the fields to write."
         )
-    return given, False
+    return explicit, False
 
 
 def left_at_default(instance: Any, fields: Mapping[str, Any]) -> set[str]:
@@ -130,7 +132,9 @@ def as_patch(channels: Channels, writes: Iterable[Write]) -> Any:
     patch: dict[str, Any] = {}
     for name, value in writes:
         patch[name] = (
-            own(value) if name not in patch else _combine(channels, name, patch[name], value)
+            shallow_copy(value)
+            if name not in patch
+            else _combine(channels, name, patch[name], value)
         )
     return patch.get(ROOT) if channels.is_root else patch
 

@@ -12,7 +12,7 @@ from types import CodeType, FunctionType
 from typing import Any, Literal
 
 from .._types.control import MISSING, Overwrite
-from .isolation import COPIERS, attributes, own, own_nested, own_record
+from .isolation import COPIERS, attributes, copy_nested, copy_record, shallow_copy
 
 _APPENDS = (operator.add, operator.concat, operator.iadd, operator.iconcat)
 _MERGES = (operator.or_, operator.ior)
@@ -70,13 +70,13 @@ class Reducer:
             current = _expendable(current)
         for index, write in enumerate(writes):
             if not self.is_pure:
-                write = own_nested(write)  # the reducer may keep it, and edit it on the next call
+                write = copy_nested(write)  # the reducer may keep it, and edit it on the next call
             try:
-                current = self.fn(current, write) if current is not MISSING else own(write)
+                current = self.fn(current, write) if current is not MISSING else shallow_copy(write)
             except Exception as error:
                 raise WriteRejected(index) from error
             if current is write:
-                current = own(write) if self.is_pure else _expendable(write)
+                current = shallow_copy(write) if self.is_pure else _expendable(write)
         return current
 
     def is_bulk(self, current: Any, writes: Sequence[Any]) -> bool:
@@ -105,15 +105,15 @@ def as_overwrite(value: dict[Any, Any]) -> Any:
 def _expendable(value: Any) -> Any:
     """A copy that a reducer may edit in place."""
     if value is MISSING or COPIERS[type(value)] is not None:
-        return own_nested(value)
+        return copy_nested(value)
     if (fields := attributes(value)) is not None:
-        return own_record(value, fields, own_nested)
+        return copy_record(value, fields, copy_nested)
     try:
         owned = copy.copy(value)
     except Exception:  # a lock or a socket: there is nothing to protect it with
         return value
     if owned is not value and isinstance(held := getattr(owned, "__dict__", None), dict):
-        held.update(own_nested(held))
+        held.update(copy_nested(held))
     return owned
 
 
@@ -122,6 +122,10 @@ def _cannot_edit(code: CodeType) -> bool:
     """True for the likes of `lambda a, b: a + b`, which need no defensive copy.
 
     Such code makes no call, stores into no object and uses no in-place operator.
+
+    This is a guess from bytecode, because a user's lambda has nowhere to declare it. It errs
+    towards copying, though it trusts operators not to edit their operands. It stays for its worth:
+    adding one dict to a list of 1,000 takes 2.5 µs, and 1,400 µs with the copy (Python 3.11).
     """
     return not any(
         step.opname.startswith(("CALL", "DELETE", "STORE_ATTR", "STORE_S"))

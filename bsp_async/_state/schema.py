@@ -51,6 +51,16 @@ class Schema(NamedTuple):
         return str(getattr(self.source, "__name__", self.source))
 
 
+def reducer_advice(field: Field) -> str:
+    """What to tell the author of two writes to a field that has no reducer."""
+    kind = field.type
+    shown = kind.__name__ if type(kind) is type else str(kind).replace("typing.", "")
+    reducer = "operator.or_" if shown.lower().startswith(("dict", "set")) else "operator.add"
+    fix = f"Annotated[{shown}, {reducer}]"
+    fix = f"StateGraph({fix})" if field.name == ROOT else f"{field.name}: {fix}"
+    return f"Say how to merge them: {fix}"
+
+
 def has_fields(source: Any) -> bool:
     source = get_origin(source) or source
     if not isinstance(source, type):

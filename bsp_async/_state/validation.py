@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError, field_validator, model_validato
 
 from .._types.control import MISSING
 from .._types.errors import InvalidResumeError, StateValidationError
-from .isolation import looks_same, own_items
+from .isolation import copy_items, looks_same
 
 # The values that passed before. They are not validated again: a validator may change its value
 # each time that it runs, and a long list should cost nothing in a step that leaves it alone.
@@ -129,7 +129,7 @@ class Validator:
         if not self._may_edit:
             return self._check(values, trusted, whole)
         # The model's own code gets copies, since the last snapshot shares these values.
-        copies = own_items(dict(trusted))
+        copies = copy_items(dict(trusted))
         checked = self._check({**values, **copies}, copies, whole)
         for name, value in checked.items():
             if value is copies.get(name, MISSING) and looks_same(value, trusted[name]):

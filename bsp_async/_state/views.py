@@ -9,7 +9,15 @@ from .._types.control import MISSING
 from .._types.errors import ArgumentTypeError, listed
 from .._types.runtime import Managed
 from .channels import Channels
-from .isolation import attributes, looks_same, own, own_items, own_nested, own_record, same
+from .isolation import (
+    attributes,
+    copy_items,
+    copy_nested,
+    copy_record,
+    looks_same,
+    same,
+    shallow_copy,
+)
 from .schema import ROOT, Schema
 
 Values = dict[str, Any]
@@ -40,10 +48,10 @@ class View:
     def select(self, values: Values) -> Values:
         return {name: values[name] for name in self.names if name in values}
 
-    def lend(self, values: Values, remaining: int, reader: str) -> tuple[Any, Values]:
+    def copy_for_node(self, values: Values, remaining: int, reader: str) -> tuple[Any, Values]:
         """A private state object, and the original of each field in it."""
         if self._is_whole_dict:
-            return own_items(values), values
+            return copy_items(values), values
         if self._shows_all:
             shown = values
         else:
@@ -51,28 +59,28 @@ class View:
             for name, managed in self.managed.items():
                 shown[name] = remaining if managed is Managed.REMAINING_STEPS else remaining == 1
         if self._is_dict:
-            return own_items(shown), shown
+            return copy_items(shown), shown
         if self.schema.kind == "root":
-            return lend_value(shown.get(ROOT), self.deep)
-        owned = own_nested(shown, records=True) if self.deep else own_items(shown)
+            return copy_value(shown.get(ROOT), self.deep)
+        owned = copy_nested(shown, records=True) if self.deep else copy_items(shown)
         if self.schema.kind == "dict":
             return owned, shown
         state, is_verbatim = self._instance(owned, reader)
         if is_verbatim:
             return state, shown
         built = attributes(state) or {}
-        return state, own_nested(built, records=True) if self.deep else own_items(built)
+        return state, copy_nested(built, records=True) if self.deep else copy_items(built)
 
     def show(self, values: Values, *, typed: bool = False) -> Any:
         """The fields for a caller: a dict, or with `typed` an instance of the schema."""
         if self.schema.kind == "root":
-            return lend_value(values.get(ROOT))[0]
+            return copy_value(values.get(ROOT))[0]
         shown = self.select(values)
         # Until every required field has been written, there is no instance to show.
         fields = self.schema.fields
         if typed and all(name in shown or fields[name].default for name in self.names):
-            return self.lend(values, 0, "The output")[0]
-        return own_items(shown)
+            return self.copy_for_node(values, 0, "The output")[0]
+        return copy_items(shown)
 
     def _instance(self, owned: Values, reader: str) -> tuple[Any, bool]:
         """An instance of the schema, and whether it holds exactly the given values."""
@@ -124,19 +132,19 @@ def _is_computed(state: Any, default: Callable[[], Any] | None, name: str) -> bo
 _set = object.__setattr__
 
 
-def lend_value(value: Any, deep: bool = False) -> tuple[Any, Values]:
-    """`View.lend`, for a `Send` payload or a state that is a single value."""
+def copy_value(value: Any, deep: bool = False) -> tuple[Any, Values]:
+    """`View.copy_for_node`, for a `Send` payload or a state that is a single value."""
     if type(value) is dict and not deep:
-        return own_items(value), value
+        return copy_items(value), value
     if isinstance(value, dict):
-        owned = own(value)
+        owned = shallow_copy(value)
         for key, item in value.items():
-            owned[key] = own_nested(item, records=True) if deep else own(item)
+            owned[key] = copy_nested(item, records=True) if deep else shallow_copy(item)
         return owned, value
     fields = attributes(value)
     if deep:
-        return own_nested(value, records=True), fields or {}
-    return (own(value), {}) if fields is None else (own_record(value, fields), fields)
+        return copy_nested(value, records=True), fields or {}
+    return (shallow_copy(value), {}) if fields is None else (copy_record(value, fields), fields)
 
 
 def fields_of(state: Any) -> Values:
@@ -144,7 +152,7 @@ def fields_of(state: Any) -> Values:
 
 
 def edited(state: Any, original: Values, deep: bool) -> Sequence[str]:
-    """The fields of a lent state object that no longer match their originals."""
+    """The fields of a containers state object that no longer match their originals."""
     try:
         held = state if type(state) is dict else getattr(state, "__dict__", None)
         if not deep and held == original:

@@ -69,6 +69,10 @@ class Interrupt:
     response_schema: dict[str, Any] | None = None
 
 
+def as_dict(question: Interrupt) -> dict[str, Any]:
+    return {"id": question.id, "value": question.value, "response_schema": question.response_schema}
+
+
 @dataclass(frozen=True, slots=True)
 class NodeError:
     """What an error handler is told: which node failed, and how."""
@@ -123,11 +127,11 @@ class StateSnapshot(NamedTuple):
     status: Status | None = None
 
 
-class Signal(BaseException):
-    """Control flow that rises through user code, where `except Exception` must not stop it."""
+class ControlFlow(BaseException):
+    """Not an error. It rises through user code, where `except Exception` must not stop it."""
 
 
-class Pause(Signal):
+class Pause(ControlFlow):
     """The run waits for answers. A breakpoint has no interrupts."""
 
     def __init__(self, interrupts: tuple[Interrupt, ...] = ()) -> None:
@@ -135,7 +139,7 @@ class Pause(Signal):
         self.interrupts = interrupts
 
 
-class ParentCommand(Signal):
+class ParentCommand(ControlFlow):
     """A `Command.PARENT` on its way to the node that runs the child graph."""
 
     def __init__(self, commands: list[Command[Any]]) -> None:
@@ -143,7 +147,7 @@ class ParentCommand(Signal):
         self.commands = commands
 
 
-class BadAnswer(Signal):
+class BadAnswer(ControlFlow):
     """An answer failed its `response_schema`. The caller gets `error`; the question stays open."""
 
     def __init__(self, interrupt_id: str, error: Exception) -> None:
@@ -152,5 +156,5 @@ class BadAnswer(Signal):
         self.error = error
 
 
-class Stop(Signal):
+class Stop(ControlFlow):
     """The run was asked to stop at a barrier, and has work left."""

@@ -6,11 +6,12 @@ import errno
 import math
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from typing import Any, Literal, NamedTuple, Self
 
 from .errors import ArgumentTypeError, InvalidArgumentError, nearest
+from .runtime import Action
 
 RetryOn = type[Exception] | Sequence[type[Exception]] | Callable[[Exception], bool]
 
@@ -189,3 +190,31 @@ def one_of(what: str, value: Any, valid: Sequence[str]) -> str:
     if value not in valid:
         raise InvalidArgumentError(f"{what} cannot be {value!r}. {nearest(value, valid)}")
     return str(value)
+
+
+@dataclass(frozen=True, slots=True)
+class NodePolicies:
+    """A node's options as declared. Features read them, and the engine never does."""
+
+    retry: tuple[RetryPolicy, ...] = ()
+    timeout: TimeoutPolicy | None = None
+    handler: Action | None = None
+    handler_name: str = ""
+    hedge: HedgePolicy | None = None
+    quorum: Quorum | None = None
+    speculative: bool = False
+    max_concurrency: int | None = None
+    executor: Any = None
+    checkpointer: Any = False  # of a node that is a subgraph
+
+    def over(self, defaults: NodePolicies) -> NodePolicies:
+        if not (defaults.retry or defaults.timeout or defaults.handler):
+            return self
+        handling = self if self.handler else defaults
+        return replace(
+            self,
+            retry=self.retry or defaults.retry,
+            timeout=self.timeout or defaults.timeout,
+            handler=handling.handler,
+            handler_name=handling.handler_name,
+        )

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
 from enum import Enum
 from functools import partial
-from typing import Annotated, Any, Generic, Protocol, TypeVar, overload
+from typing import Annotated, Any, Generic, TypeVar, overload
 
 from .errors import OutsideRunError
 from .not_offered import ExplainsMissing
@@ -40,20 +41,56 @@ class ExecutionInfo:
     node_first_attempt_time: float
 
 
-class Running(Protocol):
-    """One call of a node, router or error handler, wherever it runs."""
+@dataclass(slots=True)
+class Action:
+    """A user's function, and how to call it."""
+
+    fn: Callable[..., Any]
+    name: str
+    is_async: bool
+    extras: tuple[tuple[str, str], ...] = ()  # (parameter, the attribute of `Running` that it gets)
+    schema: Any = None  # the annotation of its first parameter, if that is a schema
+    accepts: Any = None  # that annotation, whatever it is
+    returns: Any = None  # its return annotation
+
+
+class Running:
+    """One call of a node, router or error handler, in this process or on a worker."""
+
+    store = None
+    error: Any = None  # the `NodeError` for a handler
 
     @property
+    def runtime(self) -> Runtime[Any]:
+        return Runtime(context=self.context, _running=self)
+
+    @property
+    def writer(self) -> StreamWriter:
+        return StreamWriter(self)
+
+    def arguments(self, extras: tuple[tuple[str, str], ...]) -> dict[str, Any]:
+        return {parameter: getattr(self, attribute) for parameter, attribute in extras}
+
+    @property
+    @abstractmethod
     def context(self) -> Any: ...
     @property
+    @abstractmethod
     def config(self) -> dict[str, Any]: ...
     @property
+    @abstractmethod
     def info(self) -> ExecutionInfo: ...
+    @abstractmethod
     def write(self, chunk: Any) -> None: ...
+    @abstractmethod
     async def send(self, chunk: Any) -> None: ...
+    @abstractmethod
     def heartbeat(self) -> None: ...
+    @abstractmethod
     def ask(self, value: Any, response_schema: Any) -> Any: ...
+    @abstractmethod
     async def once(self, key: str, effect: Callable[[], Any]) -> Any: ...
+    @abstractmethod
     def once_sync(self, key: str, effect: Callable[[], Any]) -> Any: ...
 
 

@@ -8,17 +8,18 @@ from __future__ import annotations
 import asyncio
 import math
 import os
+import threading
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
-from concurrent.futures import Future
-from typing import Any, Self, cast, get_args
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from typing import Any, Self, TypeVar, cast, get_args
 
 from .._types.errors import ArgumentTypeError, InvalidArgumentError, nearest
 from ._codec.codec import Codec
 from ._leases import holder
-from ._leases.lease import Lease, Turns, busy
-from ._leases.renewer import Keeper, in_thread
+from ._leases.lease import Lease, Turns, busy, watchers_of
+from ._leases.renewer import LeaseRenewer
+from ._prune import survivors
 from ._rows import CheckpointRow, RecordRow, Stored, ThreadInfo, ThreadRow, ThreadStatus, describe
 
 __all__ = [
@@ -31,6 +32,8 @@ __all__ = [
     "ThreadRow",
     "ThreadStatus",
 ]
+
+T = TypeVar("T")
 
 _STATUSES = get_args(ThreadStatus)
 _PAGE = 500
@@ -58,8 +61,8 @@ class BaseCheckpointSaver(ABC):
 
     def _start_leasing(self) -> None:
         self._turns = Turns()
-        self._keeper = Keeper(self.lease_seconds)
-        self._cleanups: set[Future[None]] = set()
+        self._renewer = LeaseRenewer(self.lease_seconds)
+        self._cleanups: set[threading.Thread] = set()
 
     def _after_fork(self) -> None:
         """A child has none of its parent's threads, and must not renew its leases."""
@@ -172,7 +175,7 @@ class BaseCheckpointSaver(ABC):
         try:
             granted = await self._claim(lease, wait)
             if granted and self._leases_lapse:
-                self._keeper.keep(lease, self.renew_leases)
+                self._renewer.keep(lease, self.renew_leases)
         except BaseException as error:
             self._give_up(lease, None, error)
             raise
@@ -207,8 +210,8 @@ class BaseCheckpointSaver(ABC):
             ends = nearest(status, _STATUSES[1:])
             raise InvalidArgumentError(f"A run cannot end with the status {status!r}. {ends}")
         ending = cast("ThreadStatus | None", status)
-        lease._unwatch()
-        self._keeper.drop(lease)
+        watchers_of(lease).clear()
+        self._renewer.drop(lease)
         self._turns.start_leaving(lease)
         try:
             await self.release_thread(lease, ending)
@@ -221,10 +224,13 @@ class BaseCheckpointSaver(ABC):
         """Let go of a lease that the store may or may not have on record."""
         if isinstance(why, asyncio.CancelledError):
             # The caller's loop may be about to close, so the release gets a loop of its own.
+            # An anyio portal would not do: whoever opens one has to wait for it.
             self._turns.start_leaving(lease)
-            cleanup = in_thread(self._release_late(lease, status))
+            release = self._release_late(lease, status)
+            cleanup = threading.Thread(target=asyncio.run, args=(release,), daemon=True)
+            cleanup.start()
             self._cleanups.add(cleanup)
-            cleanup.add_done_callback(self._cleanups.discard)
+            self._cleanups -= {thread for thread in list(self._cleanups) if not thread.is_alive()}
         else:
             holder.abandoned.append(lease.token)
             self._turns.leave(lease)
@@ -247,7 +253,7 @@ class BaseCheckpointSaver(ABC):
             return False
         lease = self._turns.front(thread_id)
         if lease is not None and lease.token == row.token:
-            lease._tell("cancel")
+            watchers_of(lease).tell("cancel")
         return True
 
     async def get_thread(self, thread_id: str) -> ThreadInfo | None:
@@ -297,8 +303,6 @@ class BaseCheckpointSaver(ABC):
 
     async def aprune(self, thread_id: str, *, keep: int = 1) -> None:
         """Drop all but the newest `keep` checkpoints. `ThreadBusyError` while a run holds it."""
-        from ._prune import survivors
-
         check_count("keep", keep, 1)
         lease = await self.acquire(thread_id)
         try:
@@ -313,8 +317,9 @@ class BaseCheckpointSaver(ABC):
         A subclass calls this first, and then closes its own.
         """
         for cleanup in list(self._cleanups):
-            await asyncio.wrap_future(cleanup)
-        if (thread := self._keeper.rest()) is not None:
+            if cleanup.is_alive():
+                await asyncio.to_thread(cleanup.join)
+        if (thread := self._renewer.rest()) is not None:
             await asyncio.to_thread(thread.join)
 
     def list_threads(
@@ -328,19 +333,19 @@ class BaseCheckpointSaver(ABC):
     ) -> list[ThreadInfo]:
         """`alist_threads` for sync code."""
         work = self.alist_threads(status=status, graph=graph, owner=owner, after=after, limit=limit)
-        return in_thread(work).result()
+        return _wait_for(work)
 
     def delete_thread(self, thread_id: str) -> None:
         """`adelete_thread` for sync code."""
-        in_thread(self.adelete_thread(thread_id)).result()
+        _wait_for(self.adelete_thread(thread_id))
 
     def prune(self, thread_id: str, *, keep: int = 1) -> None:
         """`aprune` for sync code."""
-        in_thread(self.aprune(thread_id, keep=keep)).result()
+        _wait_for(self.aprune(thread_id, keep=keep))
 
     def close(self) -> None:
         """`aclose` for sync code."""
-        in_thread(self.aclose()).result()
+        _wait_for(self.aclose())
 
     def __enter__(self) -> Self:
         return self
@@ -353,6 +358,28 @@ class BaseCheckpointSaver(ABC):
 
     async def __aexit__(self, *exc_info: object) -> None:
         await self.aclose()
+
+
+def codec_class(saver: BaseCheckpointSaver) -> type[Codec]:
+    """The kind of codec with which this saver's rows are written and read."""
+    return saver._codec_class  # noqa: SLF001
+
+
+def write_now_of(
+    saver: BaseCheckpointSaver,
+) -> Callable[[Lease, Sequence[CheckpointRow | RecordRow]], bool]:
+    """The saver's `write` with no await. It returns False if it did nothing."""
+    return saver._write_now  # noqa: SLF001
+
+
+def _wait_for(work: Awaitable[T]) -> T:
+    """Run `work` on a loop that ends with the call, so that `close` leaves no thread behind."""
+    from anyio.from_thread import start_blocking_portal
+
+    with start_blocking_portal() as portal:
+        # On Ctrl-C anyio would cancel at every await, and cut short a store's rollback. Behind the
+        # shield, the work is cancelled once, as the loop ends.
+        return portal.call(asyncio.shield, work)
 
 
 def _status(row: ThreadRow) -> ThreadStatus:
@@ -389,7 +416,7 @@ def _check_filters(**values: object) -> None:
 
 def _reset_savers() -> None:
     for saver in list(_savers.values()):
-        saver._after_fork()
+        saver._after_fork()  # noqa: SLF001
 
 
 _savers: weakref.WeakValueDictionary[int, BaseCheckpointSaver] = weakref.WeakValueDictionary()

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from ._base import BaseCheckpointSaver
 from ._codec.chain import open_row, read_body, refill, replay
 from ._codec.codec import Codec
 from ._leases.lease import Lease, lost
-from ._rows import CheckpointRow
+from ._rows import CheckpointRow, RowSource
 
 
-async def survivors(saver: BaseCheckpointSaver, lease: Lease, keep: int) -> list[CheckpointRow]:
+async def survivors(saver: RowSource, lease: Lease, keep: int) -> list[CheckpointRow]:
     """The newest `keep` rows of each namespace that is still needed, able to stand alone."""
     done = lease.previous is not None and lease.previous.status == "done"
     codec = Codec(opaque=True)
@@ -36,7 +35,7 @@ async def survivors(saver: BaseCheckpointSaver, lease: Lease, keep: int) -> list
 
 
 async def _cut_loose(
-    saver: BaseCheckpointSaver, lease: Lease, newest_first: list[CheckpointRow]
+    saver: RowSource, lease: Lease, newest_first: list[CheckpointRow]
 ) -> list[CheckpointRow]:
     """The same checkpoints, with a snapshot in place of each delta whose parent is not one."""
     kept: dict[str, CheckpointRow] = {}

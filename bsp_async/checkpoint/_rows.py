@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from datetime import UTC, datetime
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Protocol
 
 from .._types.errors import CheckpointError
 
@@ -58,6 +58,18 @@ class Stored(NamedTuple):
             chain.append(parent)
         chain.reverse()
         return cls(chain, records)
+
+
+class RowSource(Protocol):
+    """The part of a saver that history and pruning read from."""
+
+    async def load(self, thread_id: str, ns: str, checkpoint_id: str) -> Stored | None: ...
+
+    async def list_checkpoints(
+        self, thread_id: str, ns: str, *, before: str | None = None, limit: int
+    ) -> list[CheckpointRow]: ...
+
+    async def list_namespaces(self, thread_id: str) -> list[str]: ...
 
 
 class ThreadInfo(NamedTuple):

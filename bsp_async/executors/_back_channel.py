@@ -17,14 +17,14 @@ TOKEN_BYTES = 16
 HUNG_UP = b""
 
 # By token, what answers each call in progress. It may block.
-desks: dict[bytes, Callable[[bytes], bytes]] = {}
+servers: dict[bytes, Callable[[bytes], bytes]] = {}
 
 
 class Unreachable(Exception):
     """The worker has no way to the caller."""
 
 
-class Line(Protocol):
+class BackChannel(Protocol):
     """A worker's end. It is pickled with the call."""
 
     def open(self) -> None:
@@ -37,11 +37,11 @@ class Line(Protocol):
 
 
 def answer(question: bytes) -> bytes:
-    desk = desks.get(question[:TOKEN_BYTES])
-    return HUNG_UP if desk is None else desk(question[TOKEN_BYTES:])
+    server = servers.get(question[:TOKEN_BYTES])
+    return HUNG_UP if server is None else server(question[TOKEN_BYTES:])
 
 
-class LocalLine:
+class LocalChannel:
     """For a worker on the caller's machine: a Unix socket in a private folder, or a named pipe."""
 
     def __init__(self) -> None:

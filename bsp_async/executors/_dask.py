@@ -14,7 +14,7 @@ from itertools import count
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._types.errors import ArgumentTypeError, InvalidArgumentError
-from ._dask_channel import DaskLine, listen
+from ._dask_channel import DaskChannel, listen
 from ._pickling import dumps, loads
 from ._protocol import Shared, WorkerLostError
 
@@ -75,8 +75,8 @@ class DaskExecutor:
             Context().run(self._client.loop.add_callback, lambda: self._spawn(self._send()))
         return order.future
 
-    def _line(self) -> DaskLine:
-        return DaskLine(self._topic)
+    def _line(self) -> DaskChannel:
+        return DaskChannel(self._topic)
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
         task = asyncio.ensure_future(work)

@@ -19,7 +19,7 @@ _waiting: dict[str, tuple[bytes, Future[bytes]]] = {}  # on a worker: questions,
 _answering: set[asyncio.Task[None]] = set()  # on the caller
 
 
-class DaskLine:
+class DaskChannel:
     def __init__(self, topic: str) -> None:
         self._topic = topic
 

@@ -234,7 +234,7 @@ def _prepare(parent: int, folder: str) -> None:
     from loky import process_executor
 
     # loky takes a worker that has grown by 300 MB for a leak. Ours may have loaded a model.
-    process_executor._MAX_MEMORY_LEAK_SIZE = sys.maxsize
+    process_executor._MAX_MEMORY_LEAK_SIZE = sys.maxsize  # noqa: SLF001
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C cancels the run, which stops the call
     start_thread(_end_with_parent, os.getppid() if os.name == "nt" else parent, folder)
 

@@ -12,7 +12,7 @@ from pydantic import Field, PlainValidator, StrictBool, TypeAdapter, ValidationE
 from pydantic_core import from_json
 from starlette.requests import ClientDisconnect, Request
 
-from .._graph.compiled import AnyGraph
+from .._graph.definition import Definition
 from .._state import answers
 from .._state.reducers import Reducer, as_overwrite
 from .._state.schema import ROOT
@@ -26,7 +26,7 @@ _Message = str | dict[str, Any]
 
 
 @dataclass(frozen=True, slots=True)
-class Order:
+class RunRequest:
     """What a client asks for. There is no place in it for config, a step budget or a `goto`."""
 
     input: Any = None
@@ -37,11 +37,11 @@ class Order:
     background: bool = False
 
 
-class OrderReader:
-    def __init__(self, graph: AnyGraph, title: str, modes: Collection[str], limit: int) -> None:
+class RequestReader:
+    def __init__(self, graph: Definition, title: str, modes: Collection[str], limit: int) -> None:
         self._limit = limit
         self._modes = modes
-        channels = graph._program.channels
+        channels = graph.program.channels
         schema = channels.input
         shown_input = _input_type(graph, title)
         checked_input = shown_input
@@ -67,22 +67,22 @@ class OrderReader:
         fields = {"input": checked_input, "resume": Any, **options, "stream_mode": Any}
         self._validate = TypeAdapter(record("Order", fields, CLOSED)).validator.validate_python
 
-    async def read(self, request: Request) -> Order:
+    async def read(self, request: Request) -> RunRequest:
         data = _parse(await self._bytes(request), request.headers.get("content-type", ""))
         if data.get("input", MISSING) is None:
             del data["input"]
         _refuse_overwrites(data)
         try:
-            order = Order(**self._validate(data))
+            asked = RunRequest(**self._validate(data))
         except ValidationError as error:
             raise from_validation(error) from None
-        if order.input is not None and order.resume is not MISSING:
+        if asked.input is not None and asked.resume is not MISSING:
             raise invalid("resume", "Send either input or resume, not both")
-        if order.background and order.on_disconnect == "cancel":
+        if asked.background and asked.on_disconnect == "cancel":
             raise invalid("on_disconnect", "A background run has no connection to lose")
-        if order.stream_mode is not None:
-            self._check_modes(order.stream_mode)
-        return order
+        if asked.stream_mode is not None:
+            self._check_modes(asked.stream_mode)
+        return asked
 
     def _check_modes(self, given: Any) -> None:
         modes = given if isinstance(given, list) else [given]
@@ -150,9 +150,9 @@ def _is_too_deep(data: dict[str, Any]) -> bool:
     return bool(level)
 
 
-def _input_type(graph: AnyGraph, title: str) -> Any:
+def _input_type(graph: Definition, title: str) -> Any:
     """The input schema. A field whose type cannot come as JSON is not in it."""
-    channels = graph._program.channels
+    channels = graph.program.channels
     schema, translator = channels.input, Translator()
     if schema.kind == "pydantic" and translator.usable(schema.source, "validation"):
         return schema.source

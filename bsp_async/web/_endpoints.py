@@ -12,10 +12,10 @@ from uuid import uuid4
 from starlette.requests import Request
 from starlette.responses import Response
 
-from .._runner import Run
+from .._runner.background import BackgroundRun
 from .._types.control import MISSING
 from .._types.errors import RunCancelledError
-from ._body import Order, OrderReader
+from ._body import RequestReader, RunRequest
 from ._exposure import encode
 from ._follow import Follower
 from ._problems import Problem, invalid, log, refusal
@@ -34,30 +34,30 @@ _SHUTDOWN_MARGIN = 6  # a stream outlasts its run's deadline, to say how the run
 @dataclass(frozen=True, slots=True)
 class Endpoints:
     service: Service
-    orders: OrderReader
+    requests: RequestReader
     ping: float
     send_timeout: float
 
     async def create_run(self, request: Request) -> Response:
         owner = self._owner(request)
-        order = await self.orders.read(request)
-        if order.resume is not MISSING:
+        asked = await self.requests.read(request)
+        if asked.resume is not MISSING:
             raise invalid("resume", "Resume a run on its thread: POST /threads/{id}/runs")
-        if order.input is None:
+        if asked.input is None:
             raise invalid("input", "Field required")
-        outlives = order.background or order.on_disconnect == "continue"
+        outlives = asked.background or asked.on_disconnect == "continue"
         graph = self.service.graph
-        if graph._saver is not None:
-            return await self._run(request, order, Thread(graph, str(uuid4()), owner), outlives)
-        if order.background:
+        if self.service.definition.saver is not None:
+            return await self._run(request, asked, Thread(graph, str(uuid4()), owner), outlives)
+        if asked.background:
             raise invalid("background", "This graph has no checkpointer to keep the result")
-        return await self._run(request, order, None, False)
+        return await self._run(request, asked, None, False)
 
     async def create_thread_run(self, request: Request) -> Response:
         thread = self._thread(request)
-        order = await self.orders.read(request)
-        await self.service.check(thread, order)
-        return await self._run(request, order, thread, True)
+        asked = await self.requests.read(request)
+        await self.service.check(thread, asked)
+        return await self._run(request, asked, thread, True)
 
     async def get_thread(self, request: Request) -> Response:
         thread = self._thread(request)
@@ -101,16 +101,16 @@ class Endpoints:
         )
 
     async def _run(
-        self, request: Request, order: Order, thread: Thread | None, is_kept: bool
+        self, request: Request, asked: RunRequest, thread: Thread | None, is_kept: bool
     ) -> Response:
-        streams = not order.background and _wants_events(request.headers.get("accept", ""))
+        streams = not asked.background and _wants_events(request.headers.get("accept", ""))
         context = request.scope.get(CONTEXT)
-        served = self.service.start(order, thread, context, is_kept=is_kept, is_read=streams)
+        served = self.service.start(asked, thread, context, is_kept=is_kept, is_read=streams)
         run = served.run
         assert run is not None
-        cancels = order.on_disconnect == "cancel" or not (is_kept or order.on_disconnect)
-        await _attend(run, request if cancels else None, to_end=not (streams or order.background))
-        if not (streams or order.background):
+        cancels = asked.on_disconnect == "cancel" or not (is_kept or asked.on_disconnect)
+        await _attend(run, request if cancels else None, to_end=not (streams or asked.background))
+        if not (streams or asked.background):
             if served.problem is not None:
                 return served.problem.response()
             return Response(served.answer, media_type="application/json")
@@ -130,14 +130,14 @@ class Endpoints:
             frames,
             ping=self.ping,
             send_timeout=self.send_timeout,
-            grace=self.service.runner._timeout + _SHUTDOWN_MARGIN,
+            grace=self.service.pool.shutdown_timeout + _SHUTDOWN_MARGIN,
             on_close=on_close,
             headers=headers,
         )
 
     def _follower(self) -> Follower:
         service = self.service
-        return Follower(service.exposure, service.is_recovering, lambda: service.runner._is_closed)
+        return Follower(service.exposure, service.is_recovering, lambda: service.pool.is_closed)
 
     def _thread(self, request: Request) -> Thread:
         thread = Thread(self.service.graph, request.path_params["thread_id"], self._owner(request))
@@ -160,7 +160,7 @@ class Endpoints:
         )
 
 
-async def _attend(run: Run, cancelling: Request | None, *, to_end: bool) -> None:
+async def _attend(run: BackgroundRun, cancelling: Request | None, *, to_end: bool) -> None:
     """Wait for the run's start or end. A disconnect of `cancelling` meanwhile cancels it."""
     watcher = None
     if cancelling is not None:
@@ -172,7 +172,7 @@ async def _attend(run: Run, cancelling: Request | None, *, to_end: bool) -> None
             raise Problem("cancelled") from None
         except Exception as error:
             if (problem := refusal(error)) is None:
-                log.error("%s failed.", run._label, exc_info=error)
+                log.error("%s failed.", run.label, exc_info=error)
             raise problem or Problem("run_failed") from None
         if to_end:
             await run.wait()
@@ -185,7 +185,7 @@ async def _attend(run: Run, cancelling: Request | None, *, to_end: bool) -> None
             watcher.cancel()
 
 
-async def _cancel_on_disconnect(request: Request, run: Run) -> None:
+async def _cancel_on_disconnect(request: Request, run: BackgroundRun) -> None:
     await disconnect(request.receive)
     run.cancel()
 

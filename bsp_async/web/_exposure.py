@@ -12,9 +12,9 @@ from typing import Any, Literal
 from pydantic import TypeAdapter
 from pydantic_core import to_json
 
-from .._engine.run import Run
-from .._features.streaming.modes import output
-from .._graph.compiled import AnyGraph
+from .._engine.ending import output
+from .._engine.run import RunState
+from .._graph.definition import Definition
 from .._state.isolation import attributes
 from .._state.schema import ROOT
 from .._types.control import INTERRUPT, Interrupt, Overwrite, StateSnapshot
@@ -45,8 +45,8 @@ def _array(value: Any) -> Any:
 class Exposure:
     """The output schema's fields, and those that the app adds with `expose`."""
 
-    def __init__(self, graph: AnyGraph, expose: Expose = ()) -> None:
-        program = graph._program
+    def __init__(self, graph: Definition, expose: Expose = ()) -> None:
+        program = graph.program
         self.is_root = program.channels.is_root
         shape = program.output.schema
         hints = {
@@ -96,7 +96,7 @@ class Exposure:
             shown[name] = {"__overwrite__": shown[name]}
         return shown
 
-    def of_run(self, run: Run) -> Any:
+    def of_run(self, run: RunState) -> Any:
         return self.values(output(run, None if self.is_root else self.names))
 
     def snapshot(self, snapshot: StateSnapshot) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from pydantic_core import to_json
 from starlette.responses import Response
 
+from .._engine.barrier import blame_for
 from .._runner import RunnerClosedError, RunnerFullError, RunStoppedError
 from .._types.errors import (
     EmptyInputError,
@@ -91,9 +92,8 @@ def refusal(error: BaseException) -> Problem | None:
         case InvalidUpdateError() if not isinstance(error, InvalidRouteError):
             # Its text can quote a reducer's own error, and so the state.
             log.info("An input was refused: %s", error)
-            return invalid(_field_in(str(error)), "The graph cannot take this value")
+            field = blame_for(error).field
+            return invalid(
+                f"input.{field}" if field else "input", "The graph cannot take this value"
+            )
     return None
-
-
-def _field_in(message: str) -> str:
-    return "input." + message.split("'")[1] if message.startswith("At key '") else "input"

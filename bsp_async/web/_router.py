@@ -13,13 +13,14 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from .._graph.compiled import AnyGraph
-from .._graph.options import Durability, StreamMode, read_modes
+from .._graph.definition import definition_of
+from .._graph.options import Durability, StreamMode, read_modes, read_options
 from .._runner import Runner
-from .._runner.runner import check_graph
+from .._runner.pool import RunPool
 from .._types.errors import ArgumentTypeError, InvalidArgumentError
 from .._types.policies import positive_int, seconds
 from ..checkpoint import ThreadInfo
-from ._body import OrderReader
+from ._body import RequestReader
 from ._endpoints import CONTEXT, OWNER, Endpoints
 from ._exposure import Expose, Exposure
 from ._openapi import describe, title_of
@@ -74,12 +75,13 @@ def graph_router(
     `expose`. Stopped threads are continued unless `recover` is false; with `context`, only if
     `recover` is a function that makes a context from a `ThreadInfo`.
     """
-    check_graph(graph)._options(None, {"durability": durability})
+    definition = definition_of(graph)
+    read_options(definition, None, {"durability": durability})
     if not isinstance(runner, Runner | None):
         raise ArgumentTypeError(f"runner takes a Runner(...), not {runner!r}.")
     if not (modes := sorted(read_modes("stream_modes", stream_modes))):
         raise InvalidArgumentError('stream_modes is empty. Name a mode, such as "updates".')
-    exposure, title = Exposure(graph, expose), title_of(graph)
+    exposure, title = Exposure(definition, expose), title_of(graph)
     service = Service(
         graph,
         runner or Runner(),
@@ -92,9 +94,11 @@ def graph_router(
     )
     _claim_name(graph)
     _plan_recovery(service, recover, seconds("recover_every", recover_every), context is not None)
-    orders = OrderReader(graph, title, modes, positive_int("max_body_bytes", max_body_bytes))
+    requests = RequestReader(
+        definition, title, modes, positive_int("max_body_bytes", max_body_bytes)
+    )
     endpoints = Endpoints(
-        service, orders, seconds("ping", ping), seconds("send_timeout", send_timeout)
+        service, requests, seconds("ping", ping), seconds("send_timeout", send_timeout)
     )
     if not isinstance(dependencies, list | tuple):
         raise ArgumentTypeError("dependencies takes a list, as in [Depends(check_token)].")
@@ -111,12 +115,13 @@ _served: WeakSet[AnyGraph] = WeakSet()
 
 def _claim_name(graph: AnyGraph) -> None:
     """Threads are told apart by their graph's name, and every graph's default is the same."""
-    if graph._saver is None:
+    ours = definition_of(graph)
+    if ours.saver is None:
         return
-    shape = graph._program.nodes.keys(), graph._program.channels.names
-    for other in _served:
-        is_namesake = other._saver is graph._saver and other.name == graph.name
-        if is_namesake and (other._program.nodes.keys(), other._program.channels.names) != shape:
+    shape = ours.program.nodes.keys(), ours.program.channels.names
+    for other in map(definition_of, _served):
+        is_namesake = other.saver is ours.saver and other.name == graph.name
+        if is_namesake and (other.program.nodes.keys(), other.program.channels.names) != shape:
             raise InvalidArgumentError(
                 f"Two different graphs named {graph.name!r} are served from one saver, so each "
                 "would show and continue the other's threads. Give each a compile(name=...)."
@@ -126,7 +131,7 @@ def _claim_name(graph: AnyGraph) -> None:
 
 def _plan_recovery(service: Service, recover: Any, every: float, has_context: bool) -> None:
     if recover is None:
-        recover = service.graph._saver is not None and not has_context
+        recover = service.definition.saver is not None and not has_context
     if recover is True and has_context:
         raise InvalidArgumentError(
             "A recovered run has no request to take its context from. Pass a function that makes "
@@ -143,19 +148,19 @@ def _add_routes(
     for_runs: list[params.Depends],
 ) -> None:
     bodies = {
-        "create_run": endpoints.orders.new_run,
-        "create_thread_run": endpoints.orders.thread_run,
+        "create_run": endpoints.requests.new_run,
+        "create_thread_run": endpoints.requests.thread_run,
     }
     for name, (method, path) in _ROUTES.items():
         endpoint = _answering(getattr(endpoints, name))
         route: dict[str, Any] = {"methods": [method], "name": name, "response_model": None}
-        is_shown = endpoints.service.graph._saver is not None or name == "create_run"
+        is_shown = endpoints.service.definition.saver is not None or name == "create_run"
         described = {**descriptions[name], "include_in_schema": is_shown}
         if name not in bodies:
             router.add_api_route(path, endpoint, **route, **described)
             continue
         route["dependencies"] = for_runs
-        shedding = _shedding_route(endpoints.service.runner)
+        shedding = _shedding_route(endpoints.service.pool)
         router.add_api_route(
             path, endpoint, include_in_schema=False, route_class_override=shedding, **route
         )
@@ -185,15 +190,15 @@ def _with_body(endpoint: Endpoint, body_type: Any) -> Callable[..., Awaitable[Re
     return described
 
 
-def _shedding_route(runner: Runner) -> type[APIRoute]:
+def _shedding_route(pool: RunPool) -> type[APIRoute]:
     class SheddingRoute(APIRoute):
         """Refuses before the dependencies and the body, since under overload refusals are many."""
 
         async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
-            if runner._room or scope["method"] != "POST":
+            if pool.room or scope["method"] != "POST":
                 await super().handle(scope, receive, send)
             else:
-                problem = Problem("shutting_down" if runner._is_closed else "overloaded")
+                problem = Problem("shutting_down" if pool.is_closed else "overloaded")
                 await problem.response()(scope, receive, send)
 
     return SheddingRoute

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import partial
 from time import monotonic
 from typing import Any
 
 from pydantic import ValidationError
 
 from .._engine.run import digest
-from .._runner import Run
+from .._features.streaming.buffer import Chunk
+from .._runner.background import BackgroundRun
 from .._runner.replay import Replay
 from .._types.control import Interrupt
 from ._exposure import Exposure, encode, questions
@@ -26,19 +28,8 @@ class Frames(Replay):
     """Filters and encodes each chunk once, as it is written, for all its readers."""
 
     def __init__(self, most: int, exposure: Exposure, subgraphs: bool) -> None:
-        super().__init__(most)
+        super().__init__(most, partial(_frame, exposure, subgraphs))
         self.size = 0
-        self._exposure = exposure
-        self._subgraphs = subgraphs
-
-    def put(self, chunk: Any) -> None:
-        ns, mode, data = chunk[0] if self._subgraphs else (), chunk[-2], chunk[-1]
-
-        def show() -> Any:
-            shown = self._exposure.chunk(mode, data, is_nested=bool(ns))
-            return {"ns": ns, "data": shown} if self._subgraphs else shown
-
-        super().put(chunk_frame(mode, show))
 
     def _keep(self, chunk: bytes) -> None:
         kept = self._kept
@@ -46,6 +37,14 @@ class Frames(Replay):
         self.size += len(chunk)
         while len(kept) > self._most or (self.size > _BYTES_PER_RUN and len(kept) > 1):
             self.size -= len(kept.popleft())
+
+
+def _frame(exposure: Exposure, subgraphs: bool, chunk: Chunk) -> bytes:
+    def show() -> Any:
+        shown = exposure.chunk(chunk.mode, chunk.data, is_nested=bool(chunk.ns))
+        return {"ns": chunk.ns, "data": shown} if subgraphs else shown
+
+    return chunk_frame(chunk.mode, show)
 
 
 def end_id(checkpoint_id: str | None, status: str | None, asked: Iterable[Interrupt]) -> str:
@@ -63,11 +62,11 @@ class Served:
     problem: Problem | None = None
     answer = b""  # the JSON of `{thread_id, status, values, interrupts}`
 
-    def __init__(self, run: Run, frames: Frames | None, *, is_kept: bool) -> None:
-        self.run: Run | None = run
+    def __init__(self, run: BackgroundRun, frames: Frames | None, *, is_kept: bool) -> None:
+        self.run: BackgroundRun | None = run
         self.id = run.id
         self.frames = frames
-        self.thread_id = run.thread_id
+        self.thread_id = run.driver.run.thread_id
         self.is_kept = is_kept  # whether the thread outlives the run
 
     @property
@@ -76,17 +75,17 @@ class Served:
 
     def end(self, exposure: Exposure) -> None:
         run, self.run = self.run, None
-        assert run is not None
-        engine_run, status = run._driver.run, run.status
+        assert run is not None and run.ending is not None
+        status, error, interrupts = run.ending
         self.ended_at = monotonic()
-        if not run._has_started:
+        if not run.has_started:
             return
         if self.frames is not None:
-            self.end_id = end_id(engine_run.checkpoint_id, status, run._interrupts)
+            self.end_id = end_id(run.last_checkpoint, status, interrupts)
         if self.thread_id is not None and status in ("interrupted", "stopped"):
             self.is_kept = True
-        if run._is_bad_answer and isinstance(run._error, ValidationError):
-            self.problem = from_validation(run._error, "resume")
+        if status == "interrupted" and isinstance(error, ValidationError):
+            self.problem = from_validation(error, "resume")
         elif status == "failed":
             self.problem = Problem("run_failed")
         elif status == "stopped" and self.thread_id is None:
@@ -97,12 +96,12 @@ class Served:
                     {
                         "thread_id": self.thread_id if self.is_kept else None,
                         "status": status,
-                        "values": exposure.of_run(engine_run),
-                        "interrupts": questions(run._interrupts),
+                        "values": exposure.of_run(run.driver.run),
+                        "interrupts": questions(interrupts),
                     }
                 )
             except Exception:
-                log.exception("%s ended with an output that has no JSON form.", run._label)
+                log.exception("%s ended with an output that has no JSON form.", run.label)
                 self.problem = Problem("internal_error")
 
     def last_frame(self) -> bytes:

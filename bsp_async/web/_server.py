@@ -15,6 +15,11 @@ async def stopped_listening() -> None:
     """Return when the server has begun to shut down.
 
     uvicorn ends the lifespan only after every response has, and a response may wait for a run.
+
+    Finding the server through its signal handler is a guess, as no declared fact can be had: ASGI
+    has no event for this moment, and uvicorn puts no handle on itself in a scope. Checked with
+    uvicorn 0.58, which installs the handler only on the main thread. Where the guess fails this
+    never returns, and runs are stopped when the lifespan ends. Polling costs 0.2% of a core.
     """
     server = getattr(signal.getsignal(signal.SIGTERM), "__self__", None)
     if server is None or not hasattr(server, "should_exit"):

@@ -9,16 +9,17 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .._aio.scope import Scope
-from .._features.streaming.buffer import Outlet
+from .._features.streaming.subscription import StreamFormat, Subscription
 from .._graph.compiled import AnyGraph
-from .._graph.launch import _context as read_context
-from .._graph.options import Options
+from .._graph.definition import definition_of
+from .._graph.options import Options, read_context, read_options
 from .._runner import Run, Runner
 from .._runner.recovery import Recovery
+from .._runner.runner import pool_of
 from .._types.control import MISSING, Command
 from .._types.errors import GraphError
 from ..checkpoint import ThreadInfo
-from ._body import Order, check_answer
+from ._body import RunRequest, check_answer
 from ._exposure import Exposure
 from ._problems import Problem, log, refusal
 from ._served import Frames, Recent, Served
@@ -44,29 +45,38 @@ class Service:
     is_recovering: bool = False
     _chores: set[asyncio.Task[None]] = field(default_factory=set)
 
-    async def check(self, thread: Thread, order: Order) -> None:
+    def __post_init__(self) -> None:
+        self.definition, self.pool = definition_of(self.graph), pool_of(self.runner)
+
+    async def check(self, thread: Thread, asked: RunRequest) -> None:
         """Before the lease is asked for, which a stranger must not get to hold even briefly."""
-        if order.resume is not MISSING:
+        if asked.resume is not MISSING:
             state = await thread.state()
             if state.status != "running":
-                check_answer(order.resume, state.interrupts)
-        elif order.input is None:
+                check_answer(asked.resume, state.interrupts)
+        elif asked.input is None:
             await thread.info()
         else:
             await thread.check_if_exists()
 
     def start(
-        self, order: Order, thread: Thread | None, context: Any, *, is_kept: bool, is_read: bool
+        self,
+        asked: RunRequest,
+        thread: Thread | None,
+        context: Any,
+        *,
+        is_kept: bool,
+        is_read: bool,
     ) -> Served:
-        options = self.graph._options(config_of(thread.id) if thread else None, {})
+        options = read_options(self.definition, config_of(thread.id) if thread else None, {})
         # Apart from the input, since a context that does not fit is not the client's fault.
-        options.context = None if context is None else read_context(self.graph, context)
+        options.context = None if context is None else read_context(self.definition, context)
         options.durability = self.durability
         if thread is not None:
-            options.on_busy, options.owner = order.on_busy, thread.owner
-            options.admit = _admission(thread, order)
-        given = order.input if order.resume is MISSING else Command(resume=order.resume)
-        modes = order.stream_mode or ("updates" if "updates" in self.modes else self.modes[0])
+            options.on_busy, options.owner = asked.on_busy, thread.owner
+            options.admit = _admission(thread, asked)
+        given = asked.input if asked.resume is MISSING else Command(resume=asked.resume)
+        modes = asked.stream_mode or ("updates" if "updates" in self.modes else self.modes[0])
         modes = [modes] if isinstance(modes, str) else modes
         try:
             return self._serve(given, options, modes if is_read or is_kept else (), thread, is_kept)
@@ -81,16 +91,18 @@ class Service:
         thread: Thread | None,
         is_kept: bool,
     ) -> Served:
-        frames = outlet = None
+        frames = subscription = None
         if modes:
-            frames = Frames(self.runner._max_events, self.exposure, self.subgraphs)
+            frames = Frames(self.pool.max_events, self.exposure, self.subgraphs)
             keys = None if self.exposure.is_root else self.exposure.names
-            outlet = Outlet(frames, frozenset(modes), True, self.subgraphs, False, keys, None)
-        run = self.runner._launch(self.graph, given, options, outlet)
+            subscription = Subscription(
+                frames, StreamFormat(frozenset(modes), subgraphs=self.subgraphs, keys=keys)
+            )
+        run = self.pool.launch(self.definition, given, options, subscription)
         served = Served(run, frames, is_kept=is_kept)
 
         def on_start() -> None:
-            served.first_checkpoint = run._first_checkpoint
+            served.first_checkpoint = run.first_checkpoint
             if thread is not None and frames is not None:
                 self.recent.began(thread.key, served)
 
@@ -102,8 +114,8 @@ class Service:
                     self._chores.add(chore := asyncio.create_task(_discard(thread)))
                     chore.add_done_callback(self._chores.discard)
 
-        run._on_start, run._on_end = on_start, on_end
-        if run._has_started:  # under an eager task factory
+        run.on_start, run.on_end = on_start, on_end
+        if run.has_started:  # under an eager task factory
             on_start()
         return served
 
@@ -115,10 +127,10 @@ class Service:
             thread = Thread(self.graph, info.thread_id, info.owner if self.has_owners else None)
             run = self._serve(None, options, modes, thread, True).run
             assert run is not None
-            return run
+            return self.pool.live[run]
 
         options = {"durability": self.durability}
-        self.recovery = Recovery(self.runner, self.graph, start, context, None, options)
+        self.recovery = Recovery(self.pool, self.definition, start, context, None, options)
         self.recover_every = every
 
     @asynccontextmanager
@@ -138,7 +150,7 @@ class Service:
         finally:
             await asyncio.gather(*self._chores)
             if self.owns_runner:  # a test client may go on to call the app with no lifespan
-                self.runner._reopen()
+                self.pool.reopen()
 
     async def _close_with_server(self) -> None:
         await stopped_listening()
@@ -153,11 +165,11 @@ class Service:
             await asyncio.sleep(self.recover_every)
 
 
-def _admission(thread: Thread, order: Order) -> Callable[[ThreadInfo | None], None]:
+def _admission(thread: Thread, asked: RunRequest) -> Callable[[ThreadInfo | None], None]:
     def admit(previous: ThreadInfo | None) -> None:
-        if previous is None and order.input is not None:
+        if previous is None and asked.input is not None:
             return
-        if thread.check(previous).status == "done" and order.input is None:
+        if thread.check(previous).status == "done" and asked.input is None:
             raise Problem("nothing_to_resume", "The thread has finished. Send an input.")
 
     return admit

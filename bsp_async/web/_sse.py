@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Mapping
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import anyio
+from pydantic import ValidationError
 from sse_starlette.sse import EventSourceResponse, SendTimeoutError
 from starlette.background import BackgroundTask
 from starlette.types import Receive, Scope, Send
 
+from .._engine.ending import Ending
 from .._engine.program import Program
-from .._engine.run import Run
-from .._graph.compiled import AnyGraph
-from .._graph.driver import AsyncStream
-from .._types.control import BadAnswer, Pause
+from .._features.streaming.buffer import Chunk
+from .._graph.definition import Definition
+from .._graph.stream import AsyncStream, ChunkStream, chunks_of
 from .._types.errors import ArgumentTypeError, RunCancelledError
 from .._types.policies import seconds
 from ._exposure import Expose, Exposure, encode, questions
@@ -113,7 +115,10 @@ class EventStreamResponse(FrameResponse):
             raise ArgumentTypeError(
                 f"EventStreamResponse takes graph.astream(...), not a {type(content).__name__}."
             )
-        source = _GraphSource(content, expose) if isinstance(content, AsyncStream) else _Source()
+        source = _Source()
+        if isinstance(content, AsyncStream):
+            content = chunks_of(content)
+            source = _GraphSource(content, expose)
         super().__init__(
             _frames(content, source),
             ping=seconds("ping", ping),
@@ -153,66 +158,51 @@ class _Source:
 
 
 class _GraphSource(_Source):
-    def __init__(self, stream: AsyncStream, expose: Expose) -> None:
-        self._stream = stream
-        self._modes, self._names_mode, self._subgraphs, self._is_v2, keys = stream._shape
-        graph = stream._start.args[0]
-        self._key = keys if isinstance(keys, str) else None
+    def __init__(self, chunks: ChunkStream, expose: Expose) -> None:
+        self._chunks, keys = chunks, chunks.format.keys
         if keys is not None and expose != "*" and not isinstance(expose, str):
             expose = (*expose, *([keys] if isinstance(keys, str) else keys))
-        self._exposure = _exposure_of(graph, expose)
+        self._exposure = _exposure_of(chunks.graph, expose)
 
-    def frame(self, chunk: Any) -> bytes:
-        if self._is_v2:
-            ns, mode, data = chunk["ns"], chunk["type"], chunk["data"]
-        else:
-            parts = list(chunk) if self._subgraphs or self._names_mode else [chunk]
-            ns = parts.pop(0) if self._subgraphs else ()
-            mode, data = parts if self._names_mode else (*self._modes, *parts)
+    def frame(self, chunk: Chunk) -> bytes:
+        return chunk_frame(chunk.mode, partial(self._show, chunk))
 
-        def show() -> Any:
-            is_bare = self._key is not None and not ns and mode in ("values", "updates")
-            shown = data if is_bare else self._exposure.chunk(mode, data, is_nested=bool(ns))
-            if self._is_v2:
-                origin = {key: chunk[key] for key in ("task_id", "attempt") if key in chunk}
-                return {"ns": ns, "data": shown, **origin}
-            return {"ns": ns, "data": shown} if self._subgraphs else shown
-
-        return chunk_frame(mode, show)
+    def _show(self, chunk: Chunk) -> Any:
+        format, mode, ns = self._chunks.format, chunk.mode, chunk.ns
+        is_bare = isinstance(format.keys, str) and not ns and mode in ("values", "updates")
+        shown = (
+            chunk.data if is_bare else self._exposure.chunk(mode, chunk.data, is_nested=bool(ns))
+        )
+        if not (format.is_v2 or format.subgraphs):
+            return shown
+        details = (chunk.details or {}) if format.is_v2 else {}
+        origin = {key: details[key] for key in ("task_id", "attempt") if key in details}
+        return {"ns": ns, "data": shown, **origin}
 
     def end(self) -> bytes:
-        driver = self._stream._driver
-        if driver is None:
+        if (driver := self._chunks.driver) is None:
             return super().end()
-        is_paused = isinstance(driver.task.exception(), Pause) and driver.run.plan.tasks
-        return self._ended("interrupted" if is_paused else "done", questions(driver.ending()))
-
-    def _ended(self, status: str, asked: list[Any]) -> bytes:
-        assert self._stream._driver is not None
-        values = self._exposure.of_run(self._stream._driver.run)
-        return frame("end", {"status": status, "values": values, "interrupts": asked})
+        status, _, asked = driver.ending()
+        values = self._exposure.of_run(driver.run)
+        return frame("end", {"status": status, "values": values, "interrupts": questions(asked)})
 
     def failure(self, error: Exception) -> bytes:
-        driver = self._stream._driver
-        if driver is not None and driver.task.cancelled():
-            if isinstance(error, RunCancelledError):
-                return self._ended("cancelled", [])
-        elif driver is not None and isinstance(driver.task.exception(), BadAnswer):
-            return frame("error", from_validation(error, "resume").body)  # type: ignore[arg-type]
+        driver = self._chunks.driver
+        ending = driver.ending() if driver and driver.task.done() else Ending("failed", error)
+        if ending.status == "cancelled" and isinstance(error, RunCancelledError):
+            return self.end()
+        if ending.status == "interrupted" and isinstance(ending.error, ValidationError):
+            return frame("error", from_validation(ending.error, "resume").body)
         # Once a step has begun, the same error classes can come from inside a node.
-        if not (driver and _has_begun(driver.run)) and (problem := refusal(error)):
+        if not (driver and driver.has_begun) and (problem := refusal(error)):
             return frame("error", problem.body)
         return super().failure(error)
 
 
-def _has_begun(run: Run) -> bool:
-    return run.remaining < run.limit or (run.step is not None and not run.step.is_input)
-
-
-def _exposure_of(graph: AnyGraph, expose: Expose) -> Exposure:
+def _exposure_of(graph: Definition, expose: Expose) -> Exposure:
     """Building one takes milliseconds, which is too long for each request."""
     key = tuple(expose) if isinstance(expose, list | tuple | set | frozenset) else repr(expose)
-    known = _exposures.setdefault(graph._program, {})
+    known = _exposures.setdefault(graph.program, {})
     if key not in known:
         known[key] = Exposure(graph, expose)
     return known[key]

@@ -7,6 +7,7 @@ from typing import Any
 
 from .._aio.scope import to_completion
 from .._graph.compiled import AnyGraph
+from .._graph.definition import definition_of
 from .._runner.recovery import settle
 from .._types.control import StateSnapshot
 from .._types.errors import ThreadBusyError
@@ -25,9 +26,9 @@ class Thread:
     """`owner` is None only where the router has no `owner=`: any caller then sees any thread."""
 
     def __init__(self, graph: AnyGraph, thread_id: str, owner: str | None) -> None:
-        if graph._saver is None:
+        if (saver := definition_of(graph).saver) is None:
             raise Problem("no_threads")
-        self._graph, self._saver = graph, graph._saver
+        self._graph, self._saver = graph, saver
         self.id, self.owner = thread_id, owner
         self.key = owner, thread_id
 
@@ -75,9 +76,8 @@ class Thread:
         return snapshot
 
     async def delete(self) -> None:
-        await (
-            self.info()
-        )  # first, so that a stranger neither learns that it is busy nor makes it so
+        # First, so that a stranger neither learns that it is busy nor makes it so.
+        await self.info()
         await to_completion(self._delete())
 
     async def _delete(self) -> None:

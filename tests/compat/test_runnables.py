@@ -8,7 +8,9 @@ from langchain_core.runnables import RunnableConfig, RunnableLambda, ensure_conf
 from langchain_core.tools import tool
 
 from benchmarks.differential.engines import OURS
+from bsp_async._graph.definition import definition_of
 from bsp_async._graph.launch import root_run
+from bsp_async._graph.options import read_options
 from tests.compat.kit import (
     END,
     T,
@@ -146,6 +148,6 @@ def test_callbacks_must_be_a_list():
 
 
 async def test_a_run_that_does_not_use_langchain_gets_no_hook_for_it():
-    graph = single(OURS, says("a"))
-    run = root_run(graph, {}, graph._options({"tags": ["t"], "thread_id": 1}, {}))
-    assert (list(run.hooks), run.perform) == ([], None)
+    graph = definition_of(single(OURS, says("a")))
+    run = root_run(graph, {}, read_options(graph, {"tags": ["t"], "thread_id": 1}, {}))
+    assert (list(run.hooks), run.perform) == ([], graph.layers.perform)

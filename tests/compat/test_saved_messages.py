@@ -3,7 +3,8 @@ from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, Tool
 
 from benchmarks.differential.engines import OURS
 from bsp_async import MessagesState
-from bsp_async.checkpoint import InMemorySaver, PostgresSaver, SqliteSaver, _classes
+from bsp_async.checkpoint import InMemorySaver, PostgresSaver, SqliteSaver
+from bsp_async.checkpoint._codec import classes
 from tests.compat.kit import END, T, wired
 from tests.compat.test_messages import Dicts
 
@@ -47,9 +48,9 @@ def chatter(node, turns, saver):
 
 
 async def test_a_growing_conversation_encodes_and_stores_each_message_about_once(monkeypatch):
-    encoded, take_apart = [], _classes.Classes.take_apart
+    encoded, take_apart = [], classes.Classes.take_apart
     monkeypatch.setattr(
-        _classes.Classes, "take_apart", lambda self, v: encoded.append(v) or take_apart(self, v)
+        classes.Classes, "take_apart", lambda self, v: encoded.append(v) or take_apart(self, v)
     )
     saver = InMemorySaver()
     await chatter(lambda state: {"messages": AIMessage("x" * 1000)}, 100, saver).ainvoke({}, T)

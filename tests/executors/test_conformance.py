@@ -233,7 +233,7 @@ async def test_a_timeout_does_not_wait_for_the_node(anywhere, board):
 
 
 async def test_heartbeats_reach_the_idle_timeout(anywhere, board, monkeypatch):
-    from bsp_async._engine.execute.call import Call
+    from bsp_async._features.node_call import NodeCall
 
     def heartbeat(call, *, is_write=False):
         board.post("write" if is_write else "beat")
@@ -245,7 +245,7 @@ async def test_heartbeats_reach_the_idle_timeout(anywhere, board, monkeypatch):
         board.wait("write")
         return {"total": 1}
 
-    monkeypatch.setattr(Call, "heartbeat", heartbeat)
+    monkeypatch.setattr(NodeCall, "heartbeat", heartbeat)
     graph = single(work, anywhere, timeout=TimeoutPolicy(idle_timeout=100))
     assert (await graph.ainvoke({}))["total"] == 1
 

@@ -165,7 +165,9 @@ async def test_anything_with_submit_is_an_executor():
 
 
 async def test_a_worker_with_no_line_to_the_caller_says_so(tmp_path, monkeypatch):
-    monkeypatch.setattr("bsp_async.executors._back_channel._listen", lambda: str(tmp_path / "nothing"))
+    monkeypatch.setattr(
+        "bsp_async.executors._back_channel._listen", lambda: str(tmp_path / "nothing")
+    )
     writing = single(lambda state, writer: writer(1) or writer(2), Inline())
     assert [chunk async for chunk in writing.astream({}, stream_mode="custom")] == [1, 2]
     asking = single(lambda state: interrupt("?"), Inline(), saver=InMemorySaver())

@@ -81,7 +81,7 @@ async def test_at_the_deadline_a_node_is_cancelled_and_its_thread_is_recoverable
 
 
 async def test_a_stuck_sync_node_does_not_hold_up_the_shutdown(monkeypatch):
-    monkeypatch.setattr("bsp_async._runner.runner._CLEANUP_SECONDS", 0.01)
+    monkeypatch.setattr("bsp_async._runner.pool._CLEANUP_SECONDS", 0.01)
     entered, release = threading.Event(), threading.Event()
 
     def stuck(state):

@@ -5,7 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bsp_async._types.errors import CheckpointError, SerializationError
-from bsp_async.checkpoint import InMemorySaver, Stored, _chain
+from bsp_async.checkpoint import InMemorySaver, Stored
+from bsp_async.checkpoint._codec import chain as _chain
 from bsp_async.checkpoint._codec.chain import Appended, Chain, Merged, history, read_body, restore
 from bsp_async.checkpoint._codec.codec import Codec
 from tests.storage.values import TYPES, Frozen, shape, thorough

@@ -13,6 +13,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 from bsp_async._types.errors import ThreadBusyError
+from bsp_async.checkpoint import InMemorySaver
 from bsp_async.checkpoint._leases import holder as _holder
 from tests.storage import stores
 from tests.storage.stores import append, open_saver, read_log
@@ -96,3 +97,42 @@ def test_importing_the_package_loads_no_driver():
     heavy = "{'sqlite3', 'asyncpg', 'pydantic', 'pytest'}"
     code = f"import sys, bsp_async.checkpoint; sys.exit(' '.join({heavy} & set(sys.modules)) or 0)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_run_in_memory_does_not_load_anyio():
+    code = """
+import sys
+from bsp_async import START, StateGraph
+from bsp_async.checkpoint import InMemorySaver
+graph = StateGraph(dict).add_node("a", lambda state: state).add_edge(START, "a")
+graph.compile(InMemorySaver()).invoke({}, {"configurable": {"thread_id": "t"}})
+sys.exit("anyio" in sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_sync_calls_leave_no_thread_once_the_saver_is_closed(address):
+    before = set(threading.enumerate())
+    with open_saver(address) as saver:
+        saver.delete_thread("t")
+    assert set(threading.enumerate()) <= before
+
+
+@on_linux
+def test_ctrl_c_in_a_sync_call_lets_the_store_clean_up_and_frees_the_thread():
+    cleaned = threading.Event()
+
+    class Interrupted(InMemorySaver):
+        async def replace_checkpoints(self, lease, rows):
+            try:
+                await asyncio.sleep(0.05)  # nothing tells us that the caller has begun to wait
+                signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+                await asyncio.Future()
+            finally:
+                await asyncio.sleep(0)
+                cleaned.set()
+
+    saver = Interrupted()
+    with pytest.raises(KeyboardInterrupt):
+        saver.delete_thread("t")
+    assert cleaned.is_set() and saver.list_threads() == []

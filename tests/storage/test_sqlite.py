@@ -5,7 +5,8 @@ from contextlib import closing
 import pytest
 
 from bsp_async._types.errors import CheckpointError, SerializationError
-from bsp_async.checkpoint import SqliteSaver, _sqlite_schema
+from bsp_async.checkpoint import SqliteSaver
+from bsp_async.checkpoint._sqlite import schema as _sqlite_schema
 from tests.storage import stores
 from tests.storage.stores import append, read_log
 

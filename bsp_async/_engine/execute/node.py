@@ -1,14 +1,14 @@
-"""One attempt at a node: lend it a state, call it, and read what it returned."""
+"""One attempt at a node: give it a copy of the state, call it, and read what it returned."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Any
 
-from ..._state.isolation import SCALARS, own
-from ..._state.patches import Loan, Write, maybe_doubled, writes_of
+from ..._state.isolation import SCALARS, shallow_copy
+from ..._state.patches import NodeInput, Write, maybe_doubled, writes_of
 from ..._state.reducers import as_overwrite
-from ..._state.views import edited, fields_of, lend_value
+from ..._state.views import copy_value, edited, fields_of
 from ..._types.control import MISSING, Command, ParentCommand, Send
 from ..._types.errors import (
     GraphWarning,
@@ -19,29 +19,29 @@ from ..._types.errors import (
     nearest,
 )
 from ..._types.not_offered import refuse_langgraph
-from ..program import Action
-from ..run import Attempt, Outcome, Run
-from .call import Call, invoke
+from ..._types.runtime import Action
+from ..outcome import Outcome
+from ..run import Attempt, RunState
+from .call import NewCall, invoke
 from .routing import follow
 
 
-async def call_node(attempt: Attempt, handler: Call | None = None) -> Outcome:
+async def call_node(action: Action, new_call: NewCall, attempt: Attempt) -> Outcome:
     task = attempt.task
     node = task.node
     view = node.view
-    action: Action = node.action if handler is None else node.policies.handler  # type: ignore[assignment]
-    handed: dict[str, Any] | None = None
+    handed: dict[str, Any] | None = None  # the very objects that the node gets, by field
     if task.origin:
-        state, original = lend_value(task.arg, view.deep)
+        state, original = copy_value(task.arg, view.deep)
     else:
         step = attempt.step
-        state, original = view.lend(step.values, step.remaining, node.label)
+        state, original = view.copy_for_node(step.values, step.remaining, node.label)
         handed = _NOTHING
         if view.watches_returns:
             handed = (state if type(state) is dict else fields_of(state)).copy()
 
     try:
-        result = await invoke(handler or Call(attempt), action, state)
+        result = await invoke(new_call(attempt, ""), action, state)
     except ParentCommand as handover:  # from a graph that the function called
         result = handover.commands
 
@@ -56,13 +56,13 @@ async def call_node(attempt: Attempt, handler: Call | None = None) -> Outcome:
             if type(value) not in SCALARS:
                 if type(value) is dict or (handed and value is handed.get(name)):
                     break
-                value = value.copy() if type(value) is list else own(value)
+                value = value.copy() if type(value) is list else shallow_copy(value)
             writes.append((name, value))
         else:
             outcome = Outcome(task, writes) if writes or view.plain_names else None
     if outcome is None:
-        loan = None if handed is None else Loan(state, handed, original, [])
-        outcome = await read_result(attempt, result, loan)
+        given = None if handed is None else NodeInput(state, handed, original, [])
+        outcome = await read_result(attempt, result, given)
     if changed := edited(state, original, view.deep):
         _check_edits(attempt, changed, outcome, result is state)
     return outcome
@@ -90,7 +90,7 @@ def _check_edits(
         )
 
 
-async def read_result(attempt: Attempt, result: Any, loan: Loan | None = None) -> Outcome:
+async def read_result(attempt: Attempt, result: Any, given: NodeInput | None = None) -> Outcome:
     """The outcome of a patch, None, a `Command`, a `Send`, or a list that holds Commands."""
     run, label = attempt.step.run, attempt.task.node.label
     writes: list[Write] = []
@@ -113,12 +113,12 @@ async def read_result(attempt: Attempt, result: Any, loan: Loan | None = None) -
                 await follow(attempt, outcome, item.goto, f"{label}'s goto")
         if patch is not None:
             outcome.has_patch = True
-            writes += read_patch(run, patch, label, loan, pairs=isinstance(item, Command))
+            writes += read_patch(run, patch, label, given, pairs=isinstance(item, Command))
     if for_parent:
         raise ParentCommand(for_parent)
     outcome.jumps = [*outcome.goto, *outcome.sends]
-    if loan is not None:
-        outcome.handed_back = loan.handed_back
+    if given is not None:
+        outcome.handed_back = given.handed_back
     return outcome
 
 
@@ -143,16 +143,16 @@ def _is_for_parent(attempt: Attempt, command: Command[Any]) -> bool:
 
 
 def read_patch(
-    run: Run, patch: Any, label: str, loan: Loan | None = None, *, pairs: bool = False
+    run: RunState, patch: Any, label: str, given: NodeInput | None = None, *, pairs: bool = False
 ) -> list[Write]:
     """A patch's writes to known fields. With `pairs` it may be a list of (key, value)."""
     channels = run.program.channels
     if type(patch) is not dict:
         refuse_langgraph(patch, f"{label} gave")
-    if loan is not None and (doubled := maybe_doubled(channels, patch, loan)):
+    if given is not None and (doubled := maybe_doubled(channels, patch, given)):
         text = f"{label} returned a copy of its state, which adds {listed(doubled)} to itself."
         run.warn(GraphWarning(f"{text} Return only the fields that change."))
-    found = writes_of(channels, patch, loan, label)
+    found = writes_of(channels, patch, given, label)
     if found is None and pairs and _is_pairs(patch):
         found = list(patch)
     if found is None:
@@ -169,7 +169,7 @@ def read_patch(
             value = as_overwrite(value)
         if (prepare := channels.prepared.get(name)) is not None:
             value = prepare(value)
-        writes.append((name, own(value)))  # its author may go on to reuse it
+        writes.append((name, shallow_copy(value)))  # its author may go on to reuse it
     return writes
 
 
@@ -180,7 +180,7 @@ def _is_pairs(patch: Any) -> bool:
     )
 
 
-def _not_a_patch(label: str, patch: Any, run: Run) -> str:
+def _not_a_patch(label: str, patch: Any, run: RunState) -> str:
     example = next(iter(run.program.channels.fields), "field")
     fix = f"Give a dict of the fields to write, such as {{{example!r}: ...}}."
     items: Sequence[Any] = patch if isinstance(patch, list | tuple) else ()

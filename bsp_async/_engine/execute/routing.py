@@ -1,4 +1,10 @@
-"""Where a task goes next: its routers, and the names and Sends that they or a `goto` give."""
+"""Where a task goes next: its routers, and the names and Sends that they or a `goto` give.
+
+A router runs inside its task, so it sees the snapshot plus that task's writes, never a sibling's.
+
+Whether a sync router blocks is a guess, since nothing declares it. A trip to a thread costs about
+ten times a whole step, so it runs on the loop until it is seen to be slow, and while it is quick.
+"""
 
 from __future__ import annotations
 
@@ -8,38 +14,33 @@ from enum import Enum
 from time import perf_counter
 from typing import Any
 
-from ..._aio.scope import WIDE
+from ..._aio.pacer import WIDE
 from ..._state.views import edited
 from ..._types.control import Command, Send
 from ..._types.errors import InvalidRouteError, StateMutationWarning, listed, nearest
 from ..._types.not_offered import refuse_langgraph
 from ..._types.policies import as_timeout
+from ..._types.runtime import Action
 from ..._types.topology import END
-from ..barrier import preview
-from ..program import Action, Perform, Router, Task
-from ..run import Attempt, Outcome, digest
-from .call import Call, invoke
+from ..barrier import barrier, partial_barrier
+from ..outcome import Outcome, WriteBuffer
+from ..program import Router, Task
+from ..run import Attempt, Step, digest
+from .call import NewCall, invoke
 
-_BLOCKING = 0.005
-
-
-def with_routers(perform: Perform) -> Perform:
-    async def routed(attempt: Attempt) -> Outcome:
-        return await route(attempt, await perform(attempt))
-
-    return routed
+_BLOCKING = 0.005  # seconds
 
 
-async def route(attempt: Attempt, outcome: Outcome) -> Outcome:
-    """Each router sees the step's snapshot plus this task's own writes, never a sibling's."""
+async def route(new_call: NewCall, attempt: Attempt, outcome: Outcome) -> Outcome:
+    """Add what the node's routers choose to its outcome."""
     routers = attempt.task.node.routers
     if not routers:
         return outcome
     step = attempt.step
-    values = preview(step, (outcome,))
+    values = _with_writes(step, outcome)
     for router in routers:
-        state, original = router.view.lend(values, step.remaining, router.label)
-        call = Call(attempt, router.role)
+        state, original = router.view.copy_for_node(values, step.remaining, router.label)
+        call = new_call(attempt, router.role)
         action = router.action
         if action.is_async:
             if attempt.scope.cancelled:
@@ -62,9 +63,17 @@ async def route(attempt: Attempt, outcome: Outcome) -> Outcome:
     return outcome
 
 
-def _timed(router: Router) -> Action:
-    """A thread costs more than most routers do, so one that turns quick goes back to the loop."""
+def _with_writes(step: Step, outcome: Outcome) -> dict[str, Any]:
+    channels, buffer = step.run.program.channels, WriteBuffer((outcome,))
+    if len(step.plan.tasks) != 1:
+        return partial_barrier(channels, step.values, buffer, step.number, step.is_input)
+    # These are all the step's writes, so the loop need not merge them again.
+    buffer.merged = barrier(channels, step.values, buffer, step.number, step.is_input)
+    step.previewed = buffer
+    return buffer.merged
 
+
+def _timed(router: Router) -> Action:
     def fn(*args: Any, **kwargs: Any) -> Any:
         started = perf_counter()
         chosen = router.action.fn(*args, **kwargs)
@@ -91,14 +100,13 @@ async def follow(
             node = nodes.get(target.node) if isinstance(target.node, str) else None
             if node is None:
                 raise _unknown(attempt, f"{chooser} gave a Send to", target.node, nodes)
-            origin = origin or digest(f"{step.lap}|{attempt.task.key}", 8)
+            origin = origin or digest(f"{step.index}|{attempt.task.key}", 8)
             task = Task(node, target.arg, origin, len(sends))
             if target.timeout is not None:
                 task.timeout = as_timeout(f"The timeout of a Send to {node.name!r}", target.timeout)
-                task.node = node.with_timeout(task.timeout)
             sends.append(task)
             if not count % WIDE:
-                await step.run.tree.pacer.breathe()
+                await step.run.family.pacer.yield_if_due()
             continue
         if paths is not None:
             if not _is_key(target, paths):

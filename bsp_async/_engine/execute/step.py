@@ -8,11 +8,12 @@ from contextvars import copy_context
 from types import coroutine
 from typing import Any
 
-from ..._aio.scope import Scope, carry_on, log_unraised
-from ..._features.layers import own_layers
-from ..._types.control import Pause, Signal, Stop
+from ..._aio.pacer import resume_inline
+from ..._aio.scope import Scope, log_unraised
+from ..._types.control import ControlFlow, Pause, Stop
+from ..outcome import Outcome, WriteBuffer
 from ..program import Task
-from ..run import Attempt, Outcome, Step, WriteBuffer
+from ..run import Attempt, Step
 from .call import stray_cancellation
 from .wide import gather_in_slices
 
@@ -24,17 +25,17 @@ _SPAWN_BATCH = 64
 def execute(step: Step) -> Generator[Any, Any, WriteBuffer]:
     run, tasks = step.run, step.plan.tasks
     if len(tasks) > 1:
-        step.buffer = yield from _Fan(step).execute().__await__()
+        step.buffer = yield from _TaskGroup(step).execute().__await__()
         return step.buffer
-    # The run's driver is a task already, and nothing runs beside this one. This is `inline`,
-    # with its first turn taken here, as many nodes never take a second.
+    # Nothing runs beside a step's only task, so it needs no asyncio task of its own. This is
+    # `pacer.inline` written out, to save a call for the many nodes that never suspend.
     task = tasks[0]
-    work = (run.perform or task.node.perform or own_layers(task.node))(
-        Attempt(step, task, run.scope)
-    )
+    work = run.perform(Attempt(step, task, run.scope))
     context = copy_context()
     try:
-        outcome = yield from carry_on(work, context, context.run(work.send, None), run.tree.pacer)
+        outcome = yield from resume_inline(
+            work, context, context.run(work.send, None), run.family.pacer
+        )
     except StopIteration as end:
         outcome = end.value
     except Exception as error:
@@ -47,14 +48,14 @@ def execute(step: Step) -> Generator[Any, Any, WriteBuffer]:
     return step.buffer
 
 
-class _Fan:
+class _TaskGroup:
     """A step of several tasks. A failure cancels the others; a pause lets them finish."""
 
     def __init__(self, step: Step) -> None:
         self.step = step
         self.outcomes: list[Any] = [None] * len(step.plan.tasks)
         self.failures: dict[int, BaseException] = {}
-        self.effects: set[int] = set()  # failures in the cleanup of tasks that we cancelled
+        self.cleanup_failures: set[int] = set()  # of tasks that we cancelled
         self.pauses: dict[int, Pause | Stop] = {}
 
     async def execute(self) -> WriteBuffer:
@@ -66,8 +67,7 @@ class _Fan:
                     await asyncio.sleep(0)
                     if scope.cancelled:
                         break
-                perform = run.perform or task.node.perform or own_layers(task.node)
-                scope.spawn(perform(Attempt(step, task, scope)), index)
+                scope.spawn(run.perform(Attempt(step, task, scope)), index)
         except BaseException:
             await scope.stop()
             raise
@@ -81,10 +81,10 @@ class _Fan:
             raise self._first_failure()
         if self.pauses:
             raise self._pause()
-        run.tree.pacer.restart()
+        run.family.pacer.restart()
         if len(self.outcomes) < 16:
             return WriteBuffer(self.outcomes)
-        return await gather_in_slices(self.outcomes, run.tree.pacer)
+        return await gather_in_slices(self.outcomes, run.family.pacer)
 
     def _finished(self, index: int, done: asyncio.Task[Outcome]) -> None:
         try:
@@ -97,13 +97,17 @@ class _Fan:
                     return
                 error = stray_cancellation(self.step, self.step.plan.tasks[index])
             elif done.cancelling() and isinstance(error.__context__, asyncio.CancelledError):
-                self.effects.add(index)
+                self.cleanup_failures.add(index)
             self.failures[index] = error
             self.scope.cancel()
 
     def _first_failure(self) -> BaseException:
         def rank(index: int) -> tuple[bool, bool, int]:
-            return index in self.effects, isinstance(self.failures[index], Signal), index
+            return (
+                index in self.cleanup_failures,
+                isinstance(self.failures[index], ControlFlow),
+                index,
+            )
 
         first, *others = sorted(self.failures, key=rank)
         error, tasks = self.failures[first], self.step.plan.tasks

@@ -9,16 +9,17 @@ from functools import reduce
 from operator import iadd
 from typing import Any
 
-from ..._aio.scope import WIDE, Pacer
+from ..._aio.pacer import WIDE, Pacer
+from ..outcome import Outcome, WriteBuffer
 from ..program import Plan
-from ..run import Outcome, Step, WriteBuffer
+from ..run import Step
 
 
 class _WideBuffer(WriteBuffer):
     def __init__(self, outcomes: list[Outcome]) -> None:
         super().__init__(())
         self.outcomes = outcomes
-        self.movers: list[Outcome] = []
+        self.routing_outcomes: list[Outcome] = []
         self._joined: dict[str, list[Any] | None] = {}
 
     def joined(self, field: str) -> list[Any] | None:
@@ -30,7 +31,7 @@ class _WideBuffer(WriteBuffer):
             items = self._joined.get(name, [])
             are_lists = items is not None and set(map(type, writes)) == {list}
             self._joined[name] = reduce(iadd, writes, items) if are_lists else None
-        last = self.movers[-1] if self.movers else None
+        last = self.routing_outcomes[-1] if self.routing_outcomes else None
         for outcome in outcomes:
             # Of a thousand Sends to one node that all go the same way, the first says it all.
             if (
@@ -41,23 +42,23 @@ class _WideBuffer(WriteBuffer):
                 or outcome.jumps != last.jumps
                 or outcome.follows_edges is not last.follows_edges
             ):
-                self.movers.append(last := outcome)
+                self.routing_outcomes.append(last := outcome)
 
 
 async def gather_in_slices(outcomes: list[Outcome], pacer: Pacer) -> WriteBuffer:
     buffer = _WideBuffer(outcomes)
     for start in range(0, len(outcomes), WIDE):
         buffer.gather(outcomes[start : start + WIDE])
-        await pacer.breathe()
+        await pacer.yield_if_due()
     if len(outcomes) > WIDE:
-        pacer.deadline = 0  # so that the loop rests after the barrier, however quick that is
+        pacer.deadline = 0  # so that the loop yields after the barrier, however quick that is
     return buffer
 
 
-async def rest(step: Step, buffer: WriteBuffer) -> None:
+async def yield_to_loop(step: Step, buffer: WriteBuffer) -> None:
     """Give the loop a turn. A wide step is freed in slices: that takes longer than merging did."""
-    pacer = step.run.tree.pacer
-    await pacer.breathe()
+    pacer = step.run.family.pacer
+    await pacer.yield_if_due()
     if len(buffer.outcomes) > WIDE:
         step.plan = Plan()
         await pacer.free(buffer.outcomes, *buffer.writes.values())

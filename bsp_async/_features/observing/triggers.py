@@ -6,8 +6,9 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
+from ..._engine.outcome import Outcome, WriteBuffer
 from ..._engine.program import ListJoin, Plan, Task
-from ..._engine.run import Outcome, Step, WriteBuffer
+from ..._engine.run import Step
 from ..._types.observer import Trigger
 
 

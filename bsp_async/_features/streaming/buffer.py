@@ -1,24 +1,30 @@
-"""The bounded buffer between a run and the reader of its stream."""
+"""The bounded buffer between a run and the reader of its stream.
+
+The run never yields to the reader from inside its own tasks, or a `break` would cancel the reader.
+"""
 
 from __future__ import annotations
 
 import asyncio
 import threading
 from collections import deque
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from ..._aio.portal import running_loop
-from ..._aio.scope import waiter, wake
+from ..._aio.scope import call_on, waiter, wake
 from ..._aio.threads import not_counted
-from ..._engine.run import Attempt, Run
-from ..._types.control import MISSING
-from ..._types.errors import StreamOverflowError
-from ..gate import Hold, adopted, holding
+from ..._engine.run import Attempt
 
-# What a subgraph's nodes say on purpose reaches the reader even without `subgraphs=True`.
-_NESTED_MODES = frozenset({"custom", "messages"})
+
+@dataclass(slots=True)
+class Chunk:
+    """One item of a stream, before it is given the shape that its reader asked for."""
+
+    mode: str
+    data: Any
+    ns: tuple[str, ...]
+    details: dict[str, Any] | None  # the further keys of a v2 chunk
 
 
 class Buffer:
@@ -27,7 +33,7 @@ class Buffer:
     def __init__(self, limit: int) -> None:
         self.limit = limit
         self.loop = asyncio.get_running_loop()
-        self.chunks: deque[Any] = deque()
+        self.chunks: deque[Chunk] = deque()
         self.is_closed = False
         self._room = threading.Condition()
         self._blocked = 0
@@ -39,13 +45,13 @@ class Buffer:
     def is_full(self) -> bool:
         return len(self.chunks) >= self.limit and not self.is_closed
 
-    def put(self, chunk: Any) -> None:
+    def put(self, chunk: Chunk) -> None:
         if not self.is_closed:
             self.chunks.append(chunk)
             if self._readers:
                 self._wake(self._readers)
 
-    def put_blocking(self, chunk: Any, attempt: Attempt) -> None:
+    def put_blocking(self, chunk: Chunk, attempt: Attempt) -> None:
         with self._room:
             self._blocked += 1
             while self.is_full and not attempt.scope.cancelled:
@@ -63,10 +69,9 @@ class Buffer:
         while (self.chunks or not self._readers) and not self.is_closed:
             await waiter(self._steps)
 
-    def take(self) -> Any:
-        """The next chunk, or MISSING."""
+    def take(self) -> Chunk | None:
         if not self.chunks:
-            return MISSING
+            return None
         chunk = self.chunks.popleft()
         if self._senders and len(self.chunks) <= self.limit // 2:
             self._wake(self._senders)  # in batches, since all of them wake
@@ -95,8 +100,7 @@ class Buffer:
         if running_loop() is self.loop:
             wake(waiters)
         else:
-            with suppress(RuntimeError):
-                self.loop.call_soon_threadsafe(wake, waiters)
+            call_on(self.loop, wake, waiters)
 
 
 class Printer(Buffer):
@@ -105,101 +109,8 @@ class Printer(Buffer):
     def __init__(self) -> None:
         super().__init__(1)
 
-    def put(self, chunk: Any) -> None:
-        print(f"[{chunk[0]}] {chunk[1]}")
+    def put(self, chunk: Chunk) -> None:
+        print(f"[{chunk.mode}] {chunk.data}")
 
     async def drained(self) -> None:
         pass
-
-
-@dataclass(slots=True)
-class Outlet:
-    """One reader's wishes: which modes, and in what shape."""
-
-    buffer: Buffer
-    modes: frozenset[str]
-    names_mode: bool
-    subgraphs: bool
-    is_v2: bool
-    keys: str | tuple[str, ...] | None  # `output_keys`
-    hold: Hold | None  # that the reader is under itself, and so sees through
-    has_sent: bool = False  # since its run last waited for the reader
-
-    def for_child(self) -> Outlet | None:
-        modes = self.modes if self.subgraphs else self.modes & _NESTED_MODES
-        return replace(self, modes=modes, has_sent=False) if modes else None
-
-    def shape(self, run: Run, mode: str, data: Any, extra: dict[str, Any] | None = None) -> Any:
-        self.has_sent = True
-        if not (self.is_v2 or self.subgraphs):
-            return (mode, data) if self.names_mode else data
-        if self.is_v2:
-            chunk = {"type": mode, "ns": run.ns, "data": data, **(extra or {})}
-            if outer := _outer_attempts(run):
-                chunk["outer_attempts"] = outer
-            return chunk
-        return (run.ns, mode, data) if self.names_mode else (run.ns, data)
-
-    def origin(self, attempt: Attempt, number: int) -> dict[str, Any] | None:
-        """Tells apart the chunks of a task that may be attempted more than once."""
-        policies = attempt.task.node.policies
-        if self.is_v2 and (policies.retry or policies.hedge):
-            return {"task_id": attempt.task_id, "attempt": number}
-        return None
-
-    def write(self, attempt: Attempt, mode: str, data: Any) -> None:
-        run, buffer = attempt.step.run, self.buffer
-        chunk = self.shape(run, mode, data, self.origin(attempt, attempt.number))
-        if (early := self.holding(run, attempt)) is not None:
-            if early.revoke is not None and len(early.effects) >= buffer.limit:
-                run.tree.loop.call_soon_threadsafe(early.revoke)  # rather than hold without bound
-            self._forward(early, chunk)
-        elif running_loop() is None and run.tree.loop is buffer.loop:  # else we may be blocking it
-            buffer.put_blocking(chunk, attempt)
-        elif buffer.is_full:
-            raise StreamOverflowError(
-                f"{attempt.task.node.label} wrote to a stream whose reader is {buffer.limit} "
-                "chunks behind. Use `await writer.send(chunk)`, which waits for the reader, or "
-                'raise config["stream_buffer"].'
-            )
-        else:
-            buffer.put(chunk)
-
-    async def send(
-        self,
-        run: Run,
-        mode: str,
-        data: Any,
-        attempt: Attempt | None = None,
-        extra: dict[str, Any] | None = None,
-    ) -> None:
-        if attempt is not None:
-            extra = self.origin(attempt, attempt.number)
-        early = self.holding(run, attempt)
-        if early is not None and len(early.effects) >= self.buffer.limit:
-            await adopted(early)
-            early = None
-        if early is None and self.buffer.is_full and not run.scope.cancelled:
-            await self.buffer.room()
-        self._forward(early, self.shape(run, mode, data, extra))
-
-    def _forward(self, hold: Hold | None, chunk: Any) -> None:
-        if (early := holding(hold, early=True, within=self.hold)) is None:
-            self.buffer.put(chunk)
-        else:
-            early.defer(lambda: self._forward(early.parent, chunk))
-
-    def holding(self, run: Run, attempt: Attempt | None = None) -> Hold | None:
-        """The early attempt whose output this reader must not see yet."""
-        return holding(run.hold if attempt is None else attempt.hold, early=True, within=self.hold)
-
-
-def _outer_attempts(run: Run) -> dict[str, int]:
-    """By task id, the attempts that a subgraph runs under, where there may be others."""
-    found = {}
-    while run.parent is not None:
-        attempt = run.parent.attempt
-        if attempt.task.node.policies.retry or attempt.task.node.policies.hedge:
-            found[attempt.task_id] = attempt.number
-        run = attempt.step.run
-    return found

@@ -1,55 +1,63 @@
-"""What a subgraph wrote, which is its patch as a node of its parent."""
+"""What a subgraph wrote, which is its patch as a node of its parent.
+
+Its final state would not do as the patch: the parent's reducers would add the values that the
+child started from a second time. So a reducer's writes are kept, and replayed in the parent.
+"""
 
 from __future__ import annotations
 
 from typing import Any
 
-from ..._engine.run import Hook, Run, Step, WriteBuffer
+from ..._engine.outcome import WriteBuffer
+from ..._engine.program import Program
+from ..._engine.run import Hook, RunState, Step
 from ..._state.channels import Channels
 from ..._state.patches import Write
 from ..._types.control import Overwrite
 
 
-class NoteWrites(Hook):
+class ParentWrites(Hook):
+    def __init__(self) -> None:
+        # `[field, write]` for a reducer's writes, and `[field]` where the final value will do.
+        self.rows: list[list[Any]] = []
+
     async def after(self, step: Step, buffer: WriteBuffer) -> None:
-        if step.lap:  # the seed came from the parent, which has it already
-            note_writes(step.run, buffer)
+        if not step.is_input:  # that came from the parent, which has it already
+            self.note(step.run.program, buffer)
 
+    def note(self, program: Program, buffer: WriteBuffer) -> None:
+        rows = self.rows
+        for name, writes in buffer.writes.items():
+            if name not in program.output.names:
+                continue
+            if program.channels.reducers[name] and Overwrite not in map(type, writes):
+                for write in writes:
+                    rows.append([name, write])
+            elif not any(len(row) == 1 and row[0] == name for row in rows):
+                rows.append([name])
 
-def note_writes(run: Run, buffer: WriteBuffer) -> None:
-    """Keep `[field, write]` for a reducer's writes, and `[field]` where the final value will do."""
-    wrote, program = run.wrote, run.program
-    assert wrote is not None
-    for name, writes in buffer.writes.items():
-        if name not in program.output.names:
-            continue
-        if program.channels.fields[name].reducer and Overwrite not in map(type, writes):
-            for write in writes:
-                wrote.append([name, write])
-        elif not any(len(row) == 1 and row[0] == name for row in wrote):
-            wrote.append([name])
-
-
-def writes_for_parent(child: Run, parent: Channels) -> list[Write]:
-    replayed: dict[str, list[Any] | None] = {}  # None: pass on the final value instead
-    for name, *write in child.wrote or ():
-        if name in parent.names:
-            writes = replayed.setdefault(name, [])
-            if not write or parent.fields[name].reducer is None:
-                replayed[name] = None
-            elif writes is not None:
-                writes += write
-    result: list[Write] = []
-    is_sent = child.parent is not None and child.parent.attempt.task.origin
-    for name, writes in replayed.items():
-        prepare, reducer = parent.prepared.get(name), child.program.channels.reducers[name]
-        if writes is not None:
-            if is_sent and reducer and reducer.traits:
-                # A `Send` gave the child a conversation of its own, so its removals stay there.
-                writes = [reducer.traits.survivors(child.values[name], writes)]
-            result += [(name, prepare(write) if prepare else write) for write in writes]
-        elif parent.fields[name].reducer and reducer:
-            result.append((name, Overwrite(child.values[name])))
-        else:
-            result.append((name, prepare(child.values[name]) if prepare else child.values[name]))
-    return result
+    def as_writes(self, child: RunState, parent: Channels) -> list[Write]:
+        replayed: dict[str, list[Any] | None] = {}  # None: pass on the final value instead
+        for name, *write in self.rows:
+            if name in parent.names:
+                writes = replayed.setdefault(name, [])
+                if not write or parent.fields[name].reducer is None:
+                    replayed[name] = None
+                elif writes is not None:
+                    writes += write
+        result: list[Write] = []
+        is_sent = child.parent is not None and child.parent.task.origin
+        for name, writes in replayed.items():
+            prepare, reducer = parent.prepared.get(name), child.program.channels.reducers[name]
+            if writes is not None:
+                if is_sent and reducer and reducer.traits:
+                    # A `Send` gave the child a conversation of its own, so its removals stay there.
+                    writes = [reducer.traits.survivors(child.values[name], writes)]
+                result += [(name, prepare(write) if prepare else write) for write in writes]
+            elif parent.fields[name].reducer and reducer:
+                result.append((name, Overwrite(child.values[name])))
+            else:
+                result.append(
+                    (name, prepare(child.values[name]) if prepare else child.values[name])
+                )
+        return result

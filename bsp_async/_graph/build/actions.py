@@ -8,12 +8,11 @@ from functools import lru_cache, partial
 from types import CodeType, FunctionType
 from typing import Any, Literal, NamedTuple, get_args, get_origin
 
-from ..._engine.program import Action
 from ..._state.schema import has_fields
 from ..._types.control import Command, NodeError
 from ..._types.errors import ArgumentTypeError, nearest
 from ..._types.not_offered import refuse_langgraph
-from ..._types.runtime import Runtime, StreamWriter
+from ..._types.runtime import Action, Runtime, StreamWriter
 
 _BY_NAME = ("config", "runtime", "writer", "store")
 _BY_TYPE: dict[Any, str] = {Runtime: "runtime", StreamWriter: "writer", NodeError: "error"}

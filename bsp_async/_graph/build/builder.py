@@ -27,7 +27,8 @@ from ..._types.errors import ArgumentTypeError, InvalidGraphError
 from ..._types.policies import HedgePolicy, Quorum, RetryPolicy, TimeoutPolicy, one_of, positive_int
 from ..._types.topology import END, START, ListEdge
 from ..compiled import CompiledStateGraph, Context, Input, Output, State
-from ..options import Names, reject_unknown, renamed
+from ..definition import Definition
+from ..options import Names, read_names, read_observers, reject_unknown, renamed
 from .actions import declared_routes, name_of, read_action
 from .compiler import Blueprint, RouterSpec, build_program
 from .nodes import check_name, read_node, read_policies
@@ -147,9 +148,16 @@ class StateGraph(Generic[State, Context, Input, Output]):
             node, action = name_of(node), node
         check_name(node, action, self._blueprint.nodes)
         spec = read_node(node, action, input_schema, defer, join, destinations, metadata)
-        spec.executor = executor
         spec.policies = read_policies(
-            node, retry_policy, timeout, error_handler, hedge, quorum, speculative, max_concurrency
+            node,
+            retry_policy,
+            timeout,
+            error_handler,
+            hedge,
+            quorum,
+            speculative,
+            max_concurrency,
+            executor,
         )
         self._blueprint.nodes[node] = spec
         return self
@@ -243,19 +251,29 @@ class StateGraph(Generic[State, Context, Input, Output]):
             positive_int("recursion_limit", recursion_limit)
         if name is not None and not isinstance(name, str):
             raise ArgumentTypeError(f"A graph's name must be text, not {type(name).__name__}.")
-        program = build_program(self._blueprint, name or "graph", merge_order == "name", strict)
-        subgraphs = {n: spec.graph for n, spec in self._blueprint.nodes.items() if spec.graph}
-        return CompiledStateGraph(
+        program, layers = build_program(
+            self._blueprint, name or "graph", merge_order == "name", strict
+        )
+        graph = Definition(
             program,
-            subgraphs,
+            layers,
+            subgraphs={n: spec.graph for n, spec in self._blueprint.nodes.items() if spec.graph},
             checkpointer=checkpointer,
             context_schema=self.context_schema,
-            interrupt_before=interrupt_before,
-            interrupt_after=interrupt_after,
-            recursion_limit=recursion_limit,
-            observers=observers,
+            interrupt_before=read_names("interrupt_before", interrupt_before, program) or (),
+            interrupt_after=read_names("interrupt_after", interrupt_after, program) or (),
+            limit=recursion_limit,
+            observers=read_observers(observers),
             debug=debug,
+            config={},
         )
+        for child in graph.subgraphs.values():
+            child.check_saved_by(graph.saver)
+        return CompiledStateGraph(graph)
+
+
+def node_names(builder: StateGraph[Any, Any, Any, Any]) -> list[str]:
+    return list(builder._blueprint.nodes)  # noqa: SLF001
 
 
 def _check_end(role: str, name: object, forbidden: str) -> None:

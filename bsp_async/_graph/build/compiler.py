@@ -4,19 +4,26 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from ..._engine.execute.node import call_node, call_start
 from ..._engine.joins import JoinRule
-from ..._engine.program import Action, ListJoin, Node, Plan, Policies, Program, Router, Task
+from ..._engine.program import ListJoin, Node, Plan, Program, Router, Task
+from ..._engine.run import Perform
 from ..._features.blocking import watch_blocking
+from ..._features.layers import Layers
+from ..._features.node_call import NodeCall
 from ..._state.channels import Channels
 from ..._state.schema import Schema, read_schema
 from ..._state.views import View
 from ..._types.errors import InvalidGraphError, UnevenJoinWarning, nearest
+from ..._types.policies import NodePolicies
+from ..._types.runtime import Action
 from ..._types.topology import END, START, Choice, ListEdge, Topology
 from ..analysis.uneven import uneven_joins
+from ..definition import Definition
 from ..subgraph import subgraph_call
 from .nodes import NO_POLICIES, NodeSpec, check_combination
 
@@ -34,7 +41,7 @@ class Blueprint:
     nodes: dict[str, NodeSpec] = field(default_factory=dict)
     edges: dict[tuple[str, str] | ListEdge, None] = field(default_factory=dict)  # as declared
     routers: dict[str, list[RouterSpec]] = field(default_factory=dict)
-    defaults: Policies = NO_POLICIES
+    defaults: NodePolicies = NO_POLICIES
 
     def require(self, name: str, named_by: str, besides: str | None = None) -> None:
         if name not in self.nodes and name != besides:
@@ -42,7 +49,9 @@ class Blueprint:
             raise InvalidGraphError(f"{named_by} names {name!r}, which is not a node. {advice}")
 
 
-def build_program(blueprint: Blueprint, name: str, by_name: bool, strict: bool) -> Program:
+def build_program(
+    blueprint: Blueprint, name: str, by_name: bool, strict: bool
+) -> tuple[Program, Layers]:
     topology = _topology(blueprint)
     compiler = _Compiler(blueprint, topology, strict)
     for message in uneven_joins(topology):
@@ -50,11 +59,11 @@ def build_program(blueprint: Blueprint, name: str, by_name: bool, strict: bool) 
             raise UnevenJoinWarning(message)
         warnings.warn(message, UnevenJoinWarning, stacklevel=3)
     nodes = {key: compiler.node(key, spec) for key, spec in blueprint.nodes.items()}
-    start = Node(START, "The input", compiler.view(None), call_start, None, NO_POLICIES)
+    start = Node(START, "The input", compiler.view(None), None, NO_POLICIES)
     list_joins = compiler.connect({**nodes, START: start}, by_name)
     channels, state = compiler.channels, blueprint.state
     public = {**state.fields, **blueprint.input.fields, **blueprint.output.fields}
-    return Program(
+    program = Program(
         name=name,
         topology=topology,
         channels=channels,
@@ -66,9 +75,9 @@ def build_program(blueprint: Blueprint, name: str, by_name: bool, strict: bool) 
         join_rule=JoinRule(topology) if "all" in topology.waiting.values() else None,
         by_name=by_name,
         strict=strict,
-        has_lookahead=any(spec.policies.speculative for spec in blueprint.nodes.values()),
         types=list(_types(blueprint, channels)),
     )
+    return program, Layers(compiler.calls)
 
 
 def _topology(blueprint: Blueprint) -> Topology:
@@ -113,6 +122,7 @@ class _Compiler:
         self.blueprint = blueprint
         self.topology = topology
         self.strict = strict
+        self.calls: dict[str, Perform] = {START: call_start}  # by node
         self._views: dict[int, View] = {}
         others = [blueprint.output]
         if blueprint.state.kind != "root":  # a single value has no fields for a node to select
@@ -130,27 +140,37 @@ class _Compiler:
         return self._views[id(schema)]
 
     def node(self, name: str, spec: NodeSpec) -> Node:
-        label, view, action = f"Node {name!r}", self.view(spec.schema), spec.action
-        policies = spec.policies.over(self.blueprint.defaults)
+        view, policies = self.view(spec.schema), spec.policies.over(self.blueprint.defaults)
         if policies is not NO_POLICIES:
             alone = policies.quorum is not None and self._only_edges_reach(name)
             check_combination(name, spec, policies, runs_alone=alone)
-        if spec.executor is not None:
+        if spec.graph is not None:
+            policies, child = (
+                replace(policies, checkpointer=spec.graph.checkpointer),
+                spec.graph.program.channels,
+            )
+            if not (child.is_root or self.channels.is_root):
+                shared = {n: view.schema.fields[n] for n in view.names if n in child.input.fields}
+                view = View(Schema(dict, "dict", shared), self.channels)
+        node = Node(
+            name, f"Node {name!r}", view, spec.action, policies, spec.waiting, spec.metadata
+        )
+        self.calls[name] = self._call(node, spec.graph)
+        return node
+
+    def _call(self, node: Node, subgraph: Definition | None) -> Perform:
+        """The innermost layer. What it calls may wrap `node.action`, which stays the user's."""
+        action = node.action
+        if node.policies.executor is not None:
             from ...executors._remote.layer import remote_action
 
-            action = remote_action(name, action, spec.executor)
-        elif self.strict and action is not None and action.is_async:
-            action = watch_blocking(action, label)
-        if spec.graph is None:
-            return Node(name, label, view, call_node, action, policies, spec.waiting, spec.metadata)
-        child = spec.graph._program.channels
-        if not (child.is_root or self.channels.is_root):
-            shared = {n: view.schema.fields[n] for n in view.names if n in child.input.fields}
-            view = View(Schema(dict, "dict", shared), self.channels)
-        call = subgraph_call(spec.graph)
-        node = Node(name, label, view, call, None, policies, spec.waiting, spec.metadata)
-        node.checkpointer = spec.graph.checkpointer
-        return node
+            action = remote_action(node.name, action, node.policies.executor)
+        elif action is None:
+            assert subgraph is not None
+            return subgraph_call(subgraph)
+        elif self.strict and action.is_async:
+            action = watch_blocking(action, node.label)
+        return partial(call_node, action, NodeCall)
 
     def _only_edges_reach(self, name: str) -> bool:
         topology = self.topology
@@ -199,6 +219,6 @@ def _types(blueprint: Blueprint, channels: Channels) -> Iterator[Any]:
         yield schema.source
     for spec in blueprint.nodes.values():
         if spec.graph is not None:
-            yield from spec.graph._program.types
+            yield from spec.graph.program.types
         elif spec.action is not None and spec.action.accepts is not None:
             yield spec.action.accepts  # the payload of a Send

@@ -6,28 +6,35 @@ from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ..._engine.program import Action, Policies
 from ..._state.schema import Schema, read_schema
 from ..._types.control import INTERRUPT
 from ..._types.errors import ArgumentTypeError, InvalidGraphError, MissingActionError
-from ..._types.policies import HedgePolicy, Quorum, RetryPolicy, as_timeout, one_of, positive_int
+from ..._types.policies import (
+    HedgePolicy,
+    NodePolicies,
+    Quorum,
+    RetryPolicy,
+    as_timeout,
+    one_of,
+    positive_int,
+)
+from ..._types.runtime import Action
 from ..._types.topology import END, START, Waiting
-from ..compiled import AnyGraph, CompiledStateGraph
+from ..definition import Defined, Definition, definition_of
 from .actions import declared_gotos, read_action
 
-NO_POLICIES = Policies()
+NO_POLICIES = NodePolicies()
 
 
 @dataclass(slots=True)
 class NodeSpec:
     action: Action | None
-    graph: AnyGraph | None
+    graph: Definition | None
     schema: Schema | None
     waiting: Waiting | None
     gotos: dict[str, str]  # declared targets, and their labels
     metadata: dict[str, Any] | None
-    policies: Policies = NO_POLICIES
-    executor: Any = None
+    policies: NodePolicies = NO_POLICIES
 
 
 def check_name(name: object, action: object, taken: Container[str]) -> None:
@@ -57,7 +64,7 @@ def read_node(
         one_of(f"{label}'s join", join, ("all", "any"))
         if defer:
             raise InvalidGraphError(f"{label} has both defer=True and join={join!r}. Choose one.")
-    graph = fn if isinstance(fn, CompiledStateGraph) else None
+    graph = definition_of(fn) if isinstance(fn, Defined) else None
     action = None if graph else read_action(fn, label)
     source = input_schema or (action and action.schema)
     gotos = _read_destinations(label, destinations)
@@ -87,10 +94,11 @@ def read_policies(
     quorum: Any = None,
     speculative: Any = False,
     max_concurrency: Any = None,
-) -> Policies:
+    executor: Any = None,
+) -> NodePolicies:
     """`name` is None for a graph's defaults."""
     if (
-        retry is timeout is handler is hedge is quorum is max_concurrency is None
+        retry is timeout is handler is hedge is quorum is max_concurrency is executor is None
         and speculative is False
     ):
         return NO_POLICIES
@@ -105,7 +113,7 @@ def read_policies(
         positive_int(f"{whose} max_concurrency", max_concurrency)
     if handler is not None:
         handler = read_action(handler, f"{whose} error_handler", is_handler=True)
-    return Policies(
+    return NodePolicies(
         retry=retries,
         timeout=None if timeout is None else as_timeout(f"{whose} timeout", timeout),
         handler=handler,
@@ -114,6 +122,7 @@ def read_policies(
         quorum=_expect(f"{whose} quorum", quorum, Quorum | None, "a Quorum(...)"),
         speculative=_expect(f"{whose} speculative", speculative, bool, "True or False"),
         max_concurrency=max_concurrency,
+        executor=executor,
     )
 
 
@@ -123,7 +132,9 @@ def _expect(what: str, value: Any, kind: Any, wanted: str) -> Any:
     return value
 
 
-def check_combination(name: str, spec: NodeSpec, policies: Policies, *, runs_alone: bool) -> None:
+def check_combination(
+    name: str, spec: NodeSpec, policies: NodePolicies, *, runs_alone: bool
+) -> None:
     """Refuse the pairs of options that make no sense together."""
     hedge, quorum = policies.hedge, policies.quorum
     limit: Any = policies.timeout and policies.timeout.run_timeout

@@ -1,7 +1,9 @@
 """Turns a namespace's successive states into rows, and rows back into states.
 
 A row's data is `seal([time in µs, body, {field: edit}])`. A row that is its own base holds every
-field whole; any other holds edits to its parent.
+field whole; any other holds edits to its parent. So a step writes only what changed, and a load
+replays the rows from the base on. Ids sort in order of writing even if the clock goes back, because
+a store finds the newest checkpoint by its id.
 """
 
 from __future__ import annotations
@@ -16,8 +18,7 @@ from time import time_ns
 from typing import Any, NamedTuple
 
 from ..._types.errors import SerializationError
-from .._base import BaseCheckpointSaver
-from .._rows import CheckpointRow
+from .._rows import CheckpointRow, RowSource
 from .codec import (
     MAX_BYTES,
     Codec,
@@ -88,6 +89,13 @@ class Chain:
         self._cost = 0
         self._tick = 0
         self._salt = os.urandom(9).hex()
+
+    def continue_from(self, rows: Sequence[CheckpointRow], image: Image) -> None:
+        """Take up a loaded chain, whose rows lead to this state."""
+        head = rows[-1]
+        self.head_id, self._base_id, self._image = head.id, head.base_id, image
+        self._cost = sum([len(row.data) + _ROW_COST for row in rows])
+        self.follow(head.id)
 
     def follow(self, newest_id: str) -> None:
         """Make later ids sort after this one, which is the namespace's newest."""
@@ -256,11 +264,9 @@ def _decode(codec: Codec, row: CheckpointRow, content: Content, image: Image) ->
 def restore(codec: Codec, rows: Sequence[CheckpointRow]) -> tuple[Checkpoint, Chain]:
     """The checkpoint at the end of `Stored.chain`, and a chain that continues from it."""
     head, contents = rows[-1], [open_row(row) for row in rows]
-    chain = Chain(codec, head.ns)
-    chain.head_id, chain._base_id, chain._image = head.id, head.base_id, replay(rows, contents)
-    chain._cost = sum([len(row.data) + _ROW_COST for row in rows])
-    chain.follow(head.id)
-    return _decode(codec, head, contents[-1], chain._image), chain
+    chain, image = Chain(codec, head.ns), replay(rows, contents)
+    chain.continue_from(rows, image)
+    return _decode(codec, head, contents[-1], image), chain
 
 
 def read_body(codec: Codec, row: CheckpointRow) -> dict[str, Any]:
@@ -269,7 +275,7 @@ def read_body(codec: Codec, row: CheckpointRow) -> dict[str, Any]:
 
 
 async def history(
-    saver: BaseCheckpointSaver, codec: Codec, thread_id: str, ns: str, *, before: str | None = None
+    saver: RowSource, codec: Codec, thread_id: str, ns: str, *, before: str | None = None
 ) -> AsyncIterator[Checkpoint]:
     """Every checkpoint of every branch, newest first. Each chain is loaded once."""
     rows: list[CheckpointRow] = []

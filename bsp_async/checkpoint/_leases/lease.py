@@ -1,11 +1,15 @@
-"""The right to write to one thread, and the queue for it within a process."""
+"""The right to write to one thread, and the queue for it within a process.
+
+A thread has one writer. The store decides who: it keeps the token of one lease, and refuses a
+write that comes with any other. So a holder that stalled and was replaced can do no harm, even
+before it hears of that. Watchers only let it stop sooner, and `Turns` only makes waiting fair.
+"""
 
 from __future__ import annotations
 
 import asyncio
 import os
 import threading
-import time
 from collections import deque
 from collections.abc import Callable
 
@@ -27,23 +31,36 @@ class Lease:
         self.token = os.urandom(12).hex()
         self.holder = this_process()
         self.previous: ThreadInfo | None = None
-        self._confirmed = time.monotonic()
-        self._lock = threading.Lock()
-        self._happened: set[str] = set()
-        self._watchers: dict[str, Callable[[], object]] = {}
+        self._watchers = Watchers()
 
     def watch(self, on_lost: Callable[[], object], on_cancel: Callable[[], object]) -> None:
         """Be told of a takeover or a cancel request: at most once each, from any thread."""
+        self._watchers.watch(on_lost, on_cancel)
+
+
+def watchers_of(lease: Lease) -> Watchers:
+    return lease._watchers  # noqa: SLF001
+
+
+class Watchers:
+    """The callbacks of one lease. What happened is remembered, for a watcher that comes late."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._happened: set[str] = set()
+        self._callbacks: dict[str, Callable[[], object]] = {}
+
+    def watch(self, on_lost: Callable[[], object], on_cancel: Callable[[], object]) -> None:
         with self._lock:
-            self._watchers = {"lost": on_lost, "cancel": on_cancel}
-            due = [self._watchers.pop(event) for event in self._happened]
+            self._callbacks = {"lost": on_lost, "cancel": on_cancel}
+            due = [self._callbacks.pop(event) for event in self._happened]
         for callback in due:
             callback()
 
-    def _tell(self, event: str) -> None:
+    def tell(self, event: str) -> None:
         with self._lock:
             self._happened.add(event)
-            callback = self._watchers.pop(event, None)
+            callback = self._callbacks.pop(event, None)
         if callback is not None:
             try:
                 callback()
@@ -52,9 +69,9 @@ class Lease:
 
                 logging.getLogger("bsp_async").exception("A lease's watcher failed")
 
-    def _unwatch(self) -> None:
+    def clear(self) -> None:
         with self._lock:
-            self._watchers = {}
+            self._callbacks = {}
 
 
 def lost(thread_id: str) -> LeaseLostError:

@@ -1,4 +1,10 @@
-"""Spreads requests over a pool's connections, in batches when they come faster than answers."""
+"""Spreads requests over a pool's connections, in batches when they come faster than answers.
+
+- A lane is one batch in flight: one statement on one connection, of changes or of loads.
+- A thread is in at most one batch of changes at a time, so a later change cannot overtake it.
+- Renewals and queries wait for no batch, so that a backlog of writes does not cost a lease.
+- A batch that is refused is tried again job by job, so that one bad request fails no other.
+"""
 
 from __future__ import annotations
 

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
+from ..._aio.portal import new_loop
 from ..._types.errors import ArgumentTypeError, CheckpointError, InvalidArgumentError
 from .._base import check_count, check_seconds
 from .._sql import Change, Load, Query, Renew, SqlSaver
@@ -29,16 +30,12 @@ def _new_lanes(source: Any, size: int, timeout: float, loop: asyncio.AbstractEve
     return Lanes(Database(source, size, timeout), loop)
 
 
-def _new_loop() -> asyncio.AbstractEventLoop:
-    try:
-        import uvloop
-    except ImportError:
-        return asyncio.new_event_loop()
-    return uvloop.new_event_loop()
-
-
 class _OwnPool:
-    """A pool on a loop and a thread of its own, which start with the first request."""
+    """A pool on a loop and a thread of its own, which start with the first request.
+
+    Not an anyio portal: leaving one joins its thread with no time limit, and `stop` must neither
+    hold up the exit nor join itself when the collector calls it on that very thread.
+    """
 
     def __init__(self, dsn: str, size: int, timeout: float) -> None:
         self._settings = dsn, size, timeout
@@ -48,7 +45,7 @@ class _OwnPool:
     async def request(self, request: Any) -> Any:
         with self._lock:
             if self._running is None:
-                lanes = _new_lanes(*self._settings, _new_loop())
+                lanes = _new_lanes(*self._settings, new_loop())
                 thread = threading.Thread(
                     target=self._serve, args=(lanes,), name="bsp-postgres", daemon=True
                 )
@@ -82,7 +79,8 @@ class _GivenPool:
     """The application's pool. It works only on its own loop, so requests are sent there."""
 
     def __init__(self, pool: Any, timeout: float) -> None:
-        self._lanes = _new_lanes(pool, pool.get_max_size(), timeout, pool._loop)
+        loop = pool._loop  # noqa: SLF001 (asyncpg has no public way to ask)
+        self._lanes = _new_lanes(pool, pool.get_max_size(), timeout, loop)
         self._wait = min(timeout, _LOOP_WAIT)
 
     async def request(self, request: Any) -> Any:

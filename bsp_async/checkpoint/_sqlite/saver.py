@@ -1,4 +1,11 @@
-"""The embedded saver: one file, one thread that commits in groups, and one that reads."""
+"""The embedded saver: one file, one thread that commits in groups, and one that reads.
+
+- A change is answered only after its commit. All that queued up meanwhile shares the next one,
+  since the fsync is most of the cost.
+- Reads have their own connection, so they never wait for a commit.
+- Renewals go to the front of the queue, so that a backlog of writes does not cost a lease.
+- The threads hold no reference to the saver, so one that is dropped unclosed still ends them.
+"""
 
 from __future__ import annotations
 

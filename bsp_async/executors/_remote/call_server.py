@@ -1,19 +1,24 @@
-"""Answers a remote call's questions, on threads, as if a sync node were asking them."""
+"""Answers a remote call's questions, on threads, as if a sync node were asking them.
+
+- Once the call is closed, the worker is hung up on, which it takes as a cancellation.
+- A `once` is claimed here and performed there. A claim lasts until the worker reports or is gone,
+  even past the close, or a retry would perform the effect a second time.
+"""
 
 from __future__ import annotations
 
 import asyncio
 import os
 import threading
-from concurrent.futures import Future, InvalidStateError
-from contextlib import suppress
+from concurrent.futures import Future
 from typing import Any
 
 from ..._aio.threads import not_counted
-from ..._engine.execute.call import Call
-from ..._types.control import Signal
+from ..._features.node_call import NodeCall
+from ..._features.once import LocalClaim
+from ..._types.control import ControlFlow
 from ..._types.errors import SerializationError
-from .._back_channel import HUNG_UP, TOKEN_BYTES, desks, start_thread
+from .._back_channel import HUNG_UP, TOKEN_BYTES, servers
 from .._pickle_errors import cannot_send
 from .._pickling import dumps, loads
 from .._protocol import Stoppable
@@ -24,45 +29,18 @@ class _GivenUp(Exception):
     """The effect failed on the worker, or the worker is gone."""
 
 
-class _Claim:
-    """One `once`. A thread holds the key in the ledger while the worker performs the effect."""
-
-    def __init__(self, call: Call, key: str) -> None:
-        self.is_granted: Future[bool] = Future()  # False if the result is on record already
-        self.performed: Future[Any] = Future()
-        self.recorded: Future[Any] = Future()
-        start_thread(self._hold, call, key)
-
-    def _hold(self, call: Call, key: str) -> None:
-        try:
-            self.recorded.set_result(call.once_sync(key, self._grant))
-        except BaseException as error:
-            self.recorded.set_exception(error)
-        if not self.is_granted.done():
-            self.is_granted.set_result(False)
-
-    def _grant(self) -> Any:
-        if not self.performed.done():
-            self.is_granted.set_result(True)
-        return self.performed.result()
-
-    def give_up(self) -> None:
-        with suppress(InvalidStateError):
-            self.performed.set_exception(_GivenUp())
-
-
-class Desk:
-    def __init__(self, call: Call) -> None:
+class CallServer:
+    def __init__(self, call: NodeCall) -> None:
         self.call = call
         self.label = call.attempt.task.node.label
         self.token = os.urandom(TOKEN_BYTES)
         self._remote: Future[Any] | None = None
         self._is_closed = False
-        self._claims: dict[int, _Claim] = {}
+        self._claims: dict[int, LocalClaim] = {}
         self._executions: list[bytes] = []  # Dask starts the call again when its worker dies
-        self._signals: list[Signal] = []  # alive until their stand-ins come home
+        self._signals: list[ControlFlow] = []  # alive until their stand-ins come home
         self._lock = threading.RLock()
-        desks[self.token] = self._answer
+        servers[self.token] = self._answer
 
     def attend(self, remote: Future[Any]) -> None:
         with self._lock:
@@ -78,11 +56,10 @@ class Desk:
         return remote
 
     def _hang_up(self) -> None:
-        """An effect that cannot be stopped is heard out, or a retry would perform it again."""
         with self._lock:
             if not self._is_closed or (self._claims and not isinstance(self._remote, Stoppable)):
                 return
-            desks.pop(self.token, None)
+            servers.pop(self.token, None)
             remote, self._remote = self._remote, None  # a cycle would keep the run's pickles
         if remote is not None:
             remote.cancel()
@@ -92,7 +69,7 @@ class Desk:
             with self._lock:
                 claims, self._claims = self._claims, {}
             for claim in claims.values():
-                claim.give_up()
+                claim.release()
             self._hang_up()
 
         if isinstance(remote, Stoppable) and remote.is_started:
@@ -105,7 +82,7 @@ class Desk:
         with self._lock:
             if execution not in self._executions:
                 self._executions.append(execution)
-                if self._claims:
+                if len(self._executions) > 1:
                     self._give_up()
             if execution != self._executions[-1] or (self._is_closed and verb != "performed"):
                 return HUNG_UP
@@ -114,7 +91,7 @@ class Desk:
                 reply = False, getattr(self, f"_{verb}")(*details)
         except (asyncio.CancelledError, _GivenUp):
             return HUNG_UP
-        except Signal as signal:
+        except ControlFlow as signal:
             self._signals.append(signal)
             Relayed.originals[key := os.urandom(12).hex()] = signal
             reply = True, key
@@ -148,31 +125,26 @@ class Desk:
 
     def _claim(self, number: int, key: str) -> tuple[bool, Any]:
         """Whether the worker is to perform the effect. If not, its recorded result."""
+        claim, claims = LocalClaim(self.call.attempt, key), self._claims
+        if not claim.take():
+            return False, claim.result()
         with self._lock:
-            if self._is_closed:
-                raise _GivenUp
-            claim = self._claims[number] = _Claim(self.call, key)
-        if claim.is_granted.result():
-            return True, None
-        return False, self._settle(number, claim)
+            if claims is self._claims and not self._is_closed:  # else it went while we waited
+                claims[number] = claim
+                return True, None
+        claim.release()
+        raise _GivenUp
 
     def _performed(self, number: int, data: bytes | None) -> Any:
-        if (claim := self._claims.get(number)) is None:
+        with self._lock:
+            claim = self._claims.pop(number, None)
+        if claim is None:
             raise _GivenUp
-        with suppress(InvalidStateError):
-            try:
-                if data is None:
-                    raise _GivenUp
-                claim.performed.set_result(self.load("a result of once()", data))
-            except (_GivenUp, SerializationError) as error:
-                claim.performed.set_exception(error)
-        return self._settle(number, claim)
-
-    def _settle(self, number: int, claim: _Claim) -> Any:
         try:
-            return claim.recorded.result()
+            if data is None:
+                raise _GivenUp
+            claim.record(self.load("a result of once()", data))
         finally:
-            with self._lock:
-                if self._claims.get(number) is claim:
-                    del self._claims[number]
+            claim.release()
             self._hang_up()
+        return claim.result()

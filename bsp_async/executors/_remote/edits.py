@@ -13,8 +13,8 @@ from contextlib import suppress
 from types import MemberDescriptorType, SimpleNamespace
 from typing import Any, NamedTuple
 
-from ..._state.isolation import COPIERS, looks_same, own_items, same
-from ..._state.views import edited, fields_of, lend_value
+from ..._state.isolation import COPIERS, copy_items, looks_same, same
+from ..._state.views import copy_value, edited, fields_of
 from ..._types.control import MISSING, Overwrite
 from .._pickling import dumps
 from .messages import Edits
@@ -35,11 +35,11 @@ class Borrowed:
     """The worker's half: a private state for the node, and the account of it afterwards."""
 
     def __init__(self, received: Any, reduced: frozenset[str] | None, is_strict: bool) -> None:
-        self.state, self.original = lend_value(received, is_strict)
+        self.state, self.original = copy_value(received, is_strict)
         self.reduced = reduced
         self.is_strict = is_strict
         self.handed = {} if reduced is None else dict(fields_of(self.state))
-        self.before = own_items(self.handed) if is_strict else self.original
+        self.before = copy_items(self.handed) if is_strict else self.original
 
     def account(self, result: Any, reload: Callable[[], Any]) -> tuple[bytes, Edits]:
         """The pickled result, and the edits. `reload` gives an untouched copy of the state."""

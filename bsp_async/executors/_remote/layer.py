@@ -1,4 +1,4 @@
-"""Turns a node's action into one that runs on an executor."""
+"""What is called in place of a node's action, to have that run on an executor."""
 
 from __future__ import annotations
 
@@ -7,10 +7,9 @@ from dataclasses import replace
 from inspect import iscoroutinefunction
 from typing import Any
 
-from ..._engine.execute.call import Call
-from ..._engine.program import Action
+from ..._features.node_call import NodeCall
 from ..._types.errors import ArgumentTypeError, InvalidGraphError
-from ..._types.runtime import CURRENT
+from ..._types.runtime import CURRENT, Action
 from .caller import call_remotely
 from .threads import call_on_threads
 
@@ -30,7 +29,7 @@ def remote_action(name: str, action: Action | None, executor: Any) -> Action:
 
     async def elsewhere(state: Any) -> Any:
         call = CURRENT.get()
-        assert isinstance(call, Call)
+        assert isinstance(call, NodeCall)
         return await send(executor, action, call, state)
 
     return replace(action, fn=elsewhere, is_async=True, extras=())

@@ -5,19 +5,19 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
-from ..._types.control import Signal
+from ..._types.control import ControlFlow
 from ..._types.runtime import ExecutionInfo
-from .._back_channel import Line
+from .._back_channel import BackChannel
 
 Packed = bytes | int  # a pickle, or the place of one among the call's shared values
 
 
-class Order(NamedTuple):
+class CallRequest(NamedTuple):
     """One call. Anything of the user's is pickled apart, so that loading this cannot fail."""
 
     label: str
     token: bytes
-    line: Line
+    channel: BackChannel
     shared_keys: tuple[bytes, ...]  # a worker loads each shared value once for a step
     fn: Packed
     extras: tuple[tuple[str, str], ...]
@@ -41,20 +41,20 @@ class Edits(NamedTuple):
 
 
 class Reply(NamedTuple):
-    chunks: list[bytes]  # those that had no line to come by
+    chunks: list[bytes]  # those that had no channel to come by
     value: bytes  # the result, or the exception
     edits: Edits | None = None
     traceback: str | None = None  # of an exception
 
 
-class Relayed(Signal):
+class Relayed(ControlFlow):
     """Rises through a node on a worker in place of a pause, and arrives home as that pause."""
 
-    originals: WeakValueDictionary[str, Signal] = WeakValueDictionary()
+    originals: WeakValueDictionary[str, ControlFlow] = WeakValueDictionary()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _original, self.args
 
 
-def _original(key: str) -> Signal:
+def _original(key: str) -> ControlFlow:
     return Relayed.originals[key]

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary, ref
 
 from ..._aio.threads import Job
-from ..._engine.run import Run, Step
+from ..._engine.run import RunState, Step
 from ..._state.isolation import COPIERS
 from ..._state.views import fields_of
 from ..._types.control import MISSING
@@ -86,7 +86,7 @@ class Packer:
         return _Pickled(value, b"", digest, self.shared[digest])
 
 
-_packers: WeakKeyDictionary[Run, dict[int, Packer]] = WeakKeyDictionary()
+_packers: WeakKeyDictionary[RunState, dict[int, Packer]] = WeakKeyDictionary()
 
 
 def packer_of(step: Step) -> Packer:
@@ -103,7 +103,7 @@ def packer_of(step: Step) -> Packer:
     return packer
 
 
-class Parcel:
+class PickledCall:
     """One call's pickles, and the shared values that they refer to."""
 
     def __init__(self, packer: Packer, label: str) -> None:

@@ -1,4 +1,4 @@
-"""The `Running` of a call on a worker. What needs the run is asked of the caller's desk."""
+"""The `Running` of a call on a worker. What needs the run is asked of the caller's server."""
 
 from __future__ import annotations
 
@@ -8,38 +8,42 @@ import threading
 import time
 from collections.abc import Callable
 from functools import cached_property
-from inspect import isawaitable, iscoroutine, iscoroutinefunction
 from itertools import count
 from typing import Any
 
 from ..._aio.scope import to_completion
 from ..._aio.threads import Job
-from ..._types.errors import ArgumentTypeError, NotSupportedError, SerializationError
-from ..._types.runtime import ExecutionInfo, Runtime
+from ..._features.once import Effect, check_key, once_off_loop, once_sync
+from ..._types.errors import NotSupportedError, SerializationError
+from ..._types.runtime import ExecutionInfo, Running, Runtime
 from .._back_channel import Unreachable, start_thread
 from .._pickle_errors import cannot_return
 from .._pickling import dumps, loads
-from .messages import Order, Packed, Relayed
+from .messages import CallRequest, Packed, Relayed
 
 _MOST_UNSENT = 1024  # chunks
 _PAUSE = 0.002  # seconds after a bare heartbeat, which a node may send in a tight loop
 
 
-class Proxy:
-    def __init__(self, order: Order, load: Callable[[str, Packed], Any]) -> None:
-        self.order = order
+class Proxy(Running):
+    def __init__(self, request: CallRequest, load: Callable[[str, Packed], Any]) -> None:
+        self.request = request
         self._load = load
         self._execution = os.urandom(8)
         self._questions, self._claims = count(1), count()
         self._outbox: Outbox = Outbox(self)
 
+    @property
+    def runtime(self) -> Runtime[Any]:
+        return _LazyRuntime(self)
+
     @cached_property
     def context(self) -> Any:
-        return self._optional("its context", self.order.context)
+        return self._optional("its context", self.request.context)
 
     @cached_property
     def config(self) -> dict[str, Any]:
-        config: dict[str, Any] = self._optional("its config", self.order.config)
+        config: dict[str, Any] = self._optional("its config", self.request.config)
         return config
 
     def _optional(self, what: str, packed: Packed | str) -> Any:
@@ -49,12 +53,12 @@ class Proxy:
 
     @property
     def info(self) -> ExecutionInfo:
-        return self.order.info
+        return self.request.info
 
     def write(self, chunk: Any) -> None:
-        if self.order.is_streamed:
-            self._outbox.put(self._dump("a stream chunk", chunk))
-        elif self.order.needs_beats:
+        if self.request.is_streamed:
+            self._outbox.put(self.dump("a stream chunk", chunk))
+        elif self.request.needs_beats:
             self._outbox.put(is_write=True)
 
     async def send(self, chunk: Any) -> None:
@@ -63,88 +67,47 @@ class Proxy:
         self.write(chunk)
 
     def heartbeat(self) -> None:
-        if self.order.needs_beats:
+        if self.request.needs_beats:
             if self._outbox.is_cut_off:
-                raise self._no_line("heartbeat()")
+                raise self._no_channel("heartbeat()")
             self._outbox.put()
 
     def ask(self, value: Any, response_schema: Any) -> Any:
-        self._dump("its interrupt's value", value)
-        data = self._dump("its question", (value, response_schema))
-        return self._request("interrupt()", "ask", next(self._questions), data)
+        self.dump("its interrupt's value", value)
+        data = self.dump("its question", (value, response_schema))
+        return self.consult("interrupt()", "ask", next(self._questions), data)
 
-    async def once(self, key: str, effect: Callable[[], Any]) -> Any:
+    async def once(self, key: str, effect: Effect) -> Any:
         # In a task of its own, since a claim that is granted must be settled.
-        return await to_completion(self._once(key, effect))
+        return await to_completion(
+            once_off_loop(_RemoteClaim(self, next(self._claims), key), key, effect)
+        )
 
-    async def _once(self, key: str, effect: Callable[[], Any]) -> Any:
-        number = next(self._claims)
-        is_ours, result = await Job(lambda: self._claim(number, key)).result()
-        if not is_ours:
-            return result
-        try:
-            result = effect() if iscoroutinefunction(effect) else await Job(effect).result()
-            if isawaitable(result):
-                result = await result
-        except BaseException:
-            await Job(lambda: self._give_up(number)).result()
-            raise
-        return await Job(lambda: self._record(number, key, result)).result()
-
-    def once_sync(self, key: str, effect: Callable[[], Any]) -> Any:
-        number = next(self._claims)
-        is_ours, result = self._claim(number, key)
-        if not is_ours:
-            return result
-        try:
-            if iscoroutine(result := effect()):
-                result.close()
-                raise ArgumentTypeError(
-                    f"once_sync({key!r}) got an async function. Make the node async, and use "
-                    "`await runtime.once(...)`."
-                )
-        except BaseException:
-            self._give_up(number)
-            raise
-        return self._record(number, key, result)
-
-    def _claim(self, number: int, key: str) -> Any:
-        # The ledger refuses a key of the wrong type, which need not be one that pickles.
-        return self._request("once()", "claim", number, key if isinstance(key, str) else _like(key))
-
-    def _record(self, number: int, key: str, result: Any) -> Any:
-        try:
-            data = self._dump(f"the result of once({key!r})", result)
-        except SerializationError:
-            self._give_up(number)
-            raise
-        return self._reply(self.exchange("performed", number, data))
-
-    def _give_up(self, number: int) -> None:
-        self.exchange("performed", number, None)
+    def once_sync(self, key: str, effect: Effect) -> Any:
+        return once_sync(_RemoteClaim(self, next(self._claims), key), key, effect)
 
     def finish(self) -> list[bytes]:
         """Wait until the caller has every chunk, or else return those that it lacks."""
         return self._outbox.close()
 
-    def _dump(self, path: str, value: Any) -> bytes:
+    def dump(self, path: str, value: Any) -> bytes:
         try:
             return dumps(value, homeward=True)
         except Exception as error:
-            raise cannot_return(self.order.label, path, value, error) from error
+            raise cannot_return(self.request.label, path, value, error) from error
 
-    def _request(self, feature: str, verb: str, *details: Any) -> Any:
+    def consult(self, feature: str, verb: str, *details: Any) -> Any:
         self._outbox.flush()
         try:
-            return self._reply(self.exchange(verb, *details))
+            return self.read_reply(self.exchange(verb, *details))
         except Unreachable as error:
-            raise self._no_line(feature) from error
+            raise self._no_channel(feature) from error
 
     def exchange(self, verb: str, *details: Any) -> bytes:
         question = dumps((self._execution, verb, details), homeward=True)
-        return self.order.line.exchange(self.order.token + question)
+        return self.request.channel.exchange(self.request.token + question)
 
-    def _reply(self, data: bytes) -> Any:
+    def read_reply(self, data: bytes) -> Any:
         if not data:
             raise asyncio.CancelledError  # the one way to tell a call that it is unwanted
         is_raised, value = self._load("the caller's answer", data)
@@ -152,15 +115,35 @@ class Proxy:
             raise Relayed(value) if isinstance(value, str) else value
         return value
 
-    def _no_line(self, feature: str) -> NotSupportedError:
+    def _no_channel(self, feature: str) -> NotSupportedError:
         return NotSupportedError(
-            f"{self.order.label} called {feature}, but its executor's worker cannot reach the "
+            f"{self.request.label} called {feature}, but its executor's worker cannot reach the "
             "caller. For workers on other machines, use DaskExecutor."
         )
 
 
-def _like(key: Any) -> Any:
-    return type(type(key).__name__, (), {})()
+class _RemoteClaim:
+    """The worker's end of a claim that the caller holds."""
+
+    def __init__(self, proxy: Proxy, number: int, key: str) -> None:
+        self._proxy, self._number, self._key = proxy, number, check_key(key)
+        self._is_reported = False
+
+    def take(self) -> bool:
+        is_ours, self._result = self._proxy.consult("once()", "claim", self._number, self._key)
+        return bool(is_ours)
+
+    def record(self, result: Any) -> None:
+        data = self._proxy.dump(f"the result of once({self._key!r})", result)
+        self._is_reported = True
+        self._result = self._proxy.read_reply(self._proxy.exchange("performed", self._number, data))
+
+    def release(self) -> None:
+        if not self._is_reported:
+            self._proxy.exchange("performed", self._number, None)
+
+    def result(self) -> Any:
+        return self._result
 
 
 class Outbox:
@@ -235,7 +218,7 @@ class Outbox:
                 time.sleep(_PAUSE)
 
 
-class LazyRuntime(Runtime[Any]):
+class _LazyRuntime(Runtime[Any]):
     """Loads the context when it is read, so one that cannot travel harms no node that skips it."""
 
     __slots__ = ()

@@ -5,62 +5,53 @@ from __future__ import annotations
 import threading
 import traceback
 from collections import OrderedDict
-from collections.abc import Callable
 from contextvars import Context
 from functools import partial
 from inspect import isawaitable
 from typing import Any, Protocol
 
 from ..._aio.portal import run_sync
-from ..._types.control import Signal
+from ..._types.control import ControlFlow
 from ..._types.errors import SerializationError
-from ..._types.runtime import CURRENT, StreamWriter
+from ..._types.runtime import CURRENT
 from .._pickle_errors import cannot_return
 from .._pickling import dumps, loads
 from .edits import Borrowed
-from .messages import Order, Packed, Reply
-from .proxy import LazyRuntime, Proxy
+from .messages import CallRequest, Packed, Reply
+from .proxy import Proxy
 
 # Of loaded values that the running call does not need, but another run's next call may.
 _MOST_SPARE = 8
 _MOST_SPARE_BYTES = 64 * 1024 * 1024
-
-_EXTRAS: dict[str, Callable[[Proxy], Any]] = {
-    "config": lambda proxy: proxy.config,
-    "runtime": LazyRuntime,
-    "writer": StreamWriter,
-    "store": lambda proxy: None,
-}
 
 
 class Readable(Protocol):
     def read(self) -> bytes: ...
 
 
-def serve(order: Order, *shared: Readable) -> bytes:
-    order.line.open()
+def serve(request: CallRequest, *shared: Readable) -> bytes:
+    request.channel.open()
     try:
-        return Context().run(_Visit(order, shared).reply)
+        return Context().run(_WorkerCall(request, shared).reply)
     finally:
-        order.line.close()
+        request.channel.close()
 
 
-class _Visit:
-    def __init__(self, order: Order, shared: tuple[Readable, ...]) -> None:
-        self.order = order
+class _WorkerCall:
+    def __init__(self, request: CallRequest, shared: tuple[Readable, ...]) -> None:
+        self.request = request
         self.shared = shared
 
     def reply(self) -> bytes:
-        order, chunks = self.order, []
-        proxy = Proxy(order, self._load)
+        request, chunks = self.request, []
+        proxy = Proxy(request, self._load)
         try:
             try:
-                fn = self._load("its function", order.fn)
-                state = self._load("its state", order.state)
-                borrowed = Borrowed(state, order.reduced, order.is_strict)
+                fn = self._load("its function", request.fn)
+                state = self._load("its state", request.state)
+                borrowed = Borrowed(state, request.reduced, request.is_strict)
                 CURRENT.set(proxy)
-                extras = {name: _EXTRAS[kind](proxy) for name, kind in order.extras}
-                result = fn(borrowed.state, **extras)
+                result = fn(borrowed.state, **proxy.arguments(request.extras))
                 if isawaitable(result):
                     result = run_sync(partial(_awaited, result))
             finally:
@@ -70,25 +61,25 @@ class _Visit:
             return dumps(Reply(chunks, _dump_error(error), traceback=_describe(error)))
 
     def _success(self, chunks: list[bytes], borrowed: Borrowed, result: Any) -> bytes:
-        reload = partial(self._load, "its state", self.order.state, fresh=True)
+        reload = partial(self._load, "its state", self.request.state, fresh=True)
         try:
             data, edits = borrowed.account(result, reload)
             return dumps(Reply(chunks, data, edits), homeward=True)
         except Exception as error:
-            raise cannot_return(self.order.label, "its result", result, error) from error
+            raise cannot_return(self.request.label, "its result", result, error) from error
 
     def _load(self, what: str, packed: Packed, *, fresh: bool = False) -> Any:
         def resolve(place: int) -> Any:
             if fresh:
                 return loads(self.shared[place].read())
-            keys = self.order.shared_keys
+            keys = self.request.shared_keys
             return _loaded.get(keys[place], self.shared[place], keys)
 
         try:
             return resolve(packed) if isinstance(packed, int) else loads(packed, resolve)
         except Exception as error:
             raise SerializationError(
-                f"{self.order.label} runs on an executor, but {what} cannot be loaded on the "
+                f"{self.request.label} runs on an executor, but {what} cannot be loaded on the "
                 f"worker ({type(error).__name__}: {error}). Workers need the caller's version of "
                 "Python, and every module that the node uses."
             ) from error
@@ -108,7 +99,11 @@ def _dump_error(error: BaseException) -> bytes:
 
 
 def _describe(error: BaseException) -> str:
-    return "" if isinstance(error, Signal) else "".join(traceback.format_exception(error)).rstrip()
+    return (
+        ""
+        if isinstance(error, ControlFlow)
+        else "".join(traceback.format_exception(error)).rstrip()
+    )
 
 
 class _Loaded:

@@ -1,0 +1,113 @@
+"""What a running function can ask for. Each request is handed on to the feature that serves it."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from .._aio.threads import Job
+from .._engine.execute.call import Call
+from .._engine.run import Attempt
+from .._types.runtime import ExecutionInfo
+from .limits import Grant
+from .once import Effect, LocalClaim, once, once_sync
+from .questions import Questions
+from .saving import checkpoint_id_of
+from .streaming.modes import subscriptions
+from .timeout import clocks_around
+
+
+class Callbacks(NamedTuple):
+    """On an attempt: they replace the config's, for whatever its node calls."""
+
+    manager: Any
+
+
+class NodeCall(Call):
+    @property
+    def context(self) -> Any:
+        return self.attempt.step.run.context
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        attempt = self.attempt
+        step, task, given = attempt.step, attempt.task, config_within(attempt)
+        configurable = dict(given.get("configurable", ()))
+        metadata = {
+            **({"thread_id": configurable["thread_id"]} if "thread_id" in configurable else {}),
+            **given.get("metadata", {}),
+            "langgraph_step": step.number,
+            "langgraph_node": task.node.name,
+            "langgraph_triggers": task.triggers,
+            "langgraph_path": step.path_of(task),
+            "langgraph_checkpoint_ns": self._namespace,
+            **(task.node.metadata or {}),
+        }
+        return {
+            # A runnable that is given this config must not take the graph's id and name.
+            **{key: value for key, value in given.items() if key not in ("run_id", "run_name")},
+            "tags": list(given.get("tags", ())),
+            "callbacks": given.get("callbacks"),
+            "configurable": configurable,
+            "metadata": metadata,
+        }
+
+    @property
+    def info(self) -> ExecutionInfo:
+        attempt, run = self.attempt, self.attempt.step.run
+        run_id = run.config.get("run_id")
+        return ExecutionInfo(
+            task_id=attempt.task_id,
+            thread_id=run.thread_id,
+            run_id=None if run_id is None else str(run_id),
+            checkpoint_id=checkpoint_id_of(run),
+            checkpoint_ns=self._namespace,
+            node_attempt=attempt.number,
+            node_first_attempt_time=attempt.step.started_at,
+        )
+
+    @property
+    def _namespace(self) -> str:
+        attempt = self.attempt
+        return "|".join((*attempt.step.run.ns, f"{attempt.task.node.name}:{attempt.task_id}"))
+
+    def write(self, chunk: Any, mode: str = "custom") -> None:
+        self.heartbeat(is_write=True)
+        for subscription in subscriptions(self.attempt.step.run):
+            if mode in subscription.modes and self.is_wanted:
+                subscription.write(self.attempt, mode, chunk)
+
+    async def send(self, chunk: Any, mode: str = "custom") -> None:
+        self.heartbeat(is_write=True)
+        run = self.attempt.step.run
+        for subscription in subscriptions(run):
+            if mode in subscription.modes and self.is_wanted:
+                await subscription.send(run, mode, chunk, self.attempt)
+        await run.family.pacer.yield_if_due()  # or a loop of sends could not be stopped
+
+    def heartbeat(self, *, is_write: bool = False) -> None:
+        for clock in clocks_around(self.attempt):
+            clock.beat(is_write)
+
+    def ask(self, value: Any, response_schema: Any, position: int | None = None) -> Any:
+        return self._questions.ask(self, value, response_schema, position)
+
+    @cached_property
+    def _questions(self) -> Questions:
+        return Questions()
+
+    async def once(self, key: str, effect: Effect) -> Any:
+        return await once(LocalClaim(self.attempt, key), effect)
+
+    def once_sync(self, key: str, effect: Effect) -> Any:
+        return once_sync(LocalClaim(self.attempt, key), key, effect)
+
+    def outlived_by(self, job: Job) -> None:
+        if (grant := self.attempt.find(Grant)) is not None:
+            job.when_done(grant.keep())
+
+
+def config_within(attempt: Attempt) -> dict[str, Any]:
+    """The run's config, as the attempt's node and its subgraphs inherit it."""
+    config, callbacks = attempt.step.run.config, attempt.find(Callbacks)
+    return config if callbacks is None else {**config, "callbacks": callbacks.manager}

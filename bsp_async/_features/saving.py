@@ -1,0 +1,62 @@
+"""All that other features may know of a run that is saved. `_journal` implements it."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from .._engine.outcome import Outcome
+from .._engine.run import Hook, RunState, Step
+from .._types.control import Interrupt
+
+
+class Resumption(NamedTuple):
+    """The unfinished step that a run goes on with. The dicts are by task key."""
+
+    step_index: int
+    results: Mapping[str, Outcome]  # of the tasks that finished in an earlier run
+    parked: Mapping[str, tuple[Interrupt, ...]]  # the questions of tasks that got no answer
+    # The nodes of the last step, if the run ended before its breakpoints were looked at.
+    unchecked: Sequence[str] | None
+
+
+class Saving(Hook):
+    resumed: Resumption | None = None  # known once it is open
+    announced: Sequence[dict[str, Any]] = ()  # the last barrier's checkpoints, as stream chunks
+
+    @property
+    @abstractmethod
+    def checkpoint_id(self) -> str | None:
+        """Of the checkpoint that the run stands on."""
+
+    @abstractmethod
+    def encode(self, value: Any, what: str) -> bytes:
+        """As it would be stored. `what` names the value in an error."""
+
+    @abstractmethod
+    def save_effect(self, name: str, result: Any, what: str) -> None:
+        """Queue an entry of the `ReplayLog`. Callable from any thread."""
+
+    @abstractmethod
+    def erase_answer(self, question_id: str) -> None: ...
+
+    @abstractmethod
+    async def flush(self) -> None:
+        """Wait until all that is queued has been written."""
+
+
+def saving_of(run: RunState) -> Saving | None:
+    return run.find(Saving)  # type: ignore[type-abstract]
+
+
+def resumption_of(step: Step) -> Resumption | None:
+    """None unless an earlier run left this step unfinished."""
+    saving = saving_of(step.run)
+    resumed = saving and saving.resumed
+    return resumed if resumed and resumed.step_index == step.index else None
+
+
+def checkpoint_id_of(run: RunState) -> str | None:
+    saving = saving_of(run)
+    return None if saving is None else saving.checkpoint_id

@@ -1,0 +1,93 @@
+"""The runs of subgraphs, and how they belong to the call that started them.
+
+- A child's id and namespace derive from its caller's task, so a node that runs again finds the
+  child that it left paused. `index` tells apart the children of one call.
+- No child outlives its call. Beside one that paused, the others get to finish, as tasks do.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+from collections import Counter
+from functools import cached_property
+from itertools import count
+
+from ..._aio.scope import Scope
+from ..._engine.execute.call import Call
+from ..._engine.run import Attempt, RunState, digest
+from ..._types.control import Pause
+
+
+class ChildRun(RunState):
+    parent: Attempt
+    role = ""  # of the call, which is empty for the node itself
+    index = 0
+    is_persistent = False  # `checkpointer=True`: its state carries over between calls
+
+    @cached_property
+    def id(self) -> str:
+        return digest(f"{self.parent.task_id}|{self.role}|{self.index}", 8)
+
+    @cached_property
+    def ns(self) -> tuple[str, ...]:
+        name, above = self.parent.task.node.name, self.parent.step.run.ns
+        suffix = (f"{self.role}{self.index}",) if self.index or self.role else ()
+        if self.is_persistent:  # no task id at any level, so that the next call finds it
+            return (*(part.partition(":")[0] for part in above), name, *suffix)
+        return (*above, f"{name}:{self.parent.task_id}", *suffix)
+
+
+class Children:
+    """The graphs that one function has called."""
+
+    has_other_threads = False  # that call graphs on its behalf
+
+    def __init__(self) -> None:
+        self.indexes = count()
+        self.inputs: Counter[str] = Counter()  # how often each was given, by its digest
+        self._drivers: dict[RunState, asyncio.Task[None]] = {}  # of those that run or have paused
+
+    def add(self, child: RunState, driver: asyncio.Task[None]) -> None:
+        self._drivers[child] = driver
+
+        def forget(_: object) -> None:
+            if driver.cancelled() or not isinstance(driver.exception(), Pause):
+                del self._drivers[child]
+
+        driver.add_done_callback(forget)
+
+    def cancel(self) -> None:
+        for child in self._drivers:
+            child.scope.cancel()
+
+    async def settle(self, pause: Pause | None) -> None:
+        """End them all. A `pause` gains the questions of the others that pause."""
+        children = list(self._drivers.items())
+        try:
+            if pause is not None:
+                for child, driver in children:
+                    await child.scope.join()
+                    if not driver.cancelled() and isinstance(other := driver.exception(), Pause):
+                        known = {interrupt.id for interrupt in pause.interrupts}
+                        pause.interrupts += tuple(i for i in other.interrupts if i.id not in known)
+        finally:
+            self.cancel()
+            await Scope.join_all([child.scope for child, _ in children])
+
+
+_creation = threading.Lock()  # a sync node may call graphs from several threads
+
+
+def children_of(call: Call) -> Children:
+    with _creation:
+        if not isinstance(children := call.dependents, Children):
+            children = call.dependents = Children()
+    return children
+
+
+def is_in_order(call: Call) -> bool:
+    """Whether the function's own code is calling a graph, not a task or thread of its making."""
+    if call.is_on_thread:
+        return not children_of(call).has_other_threads
+    return call.attempt.scope.runs(asyncio.current_task())

@@ -1,0 +1,90 @@
+"""All that `compile` settled about a graph. `CompiledStateGraph` is its public face."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from .._engine.program import Program
+from .._features.layers import Layers
+from .._types.errors import ArgumentTypeError, InvalidGraphError
+
+if TYPE_CHECKING:
+    from ..checkpoint import BaseCheckpointSaver
+
+DEFAULT_LIMIT = 25
+
+
+@dataclass(eq=False, slots=True)
+class Definition:
+    """Never edited. `with_config` and the CLI make changed copies."""
+
+    program: Program
+    layers: Layers
+    subgraphs: Mapping[str, Definition]  # by node
+    checkpointer: BaseCheckpointSaver | bool | None  # as given
+    context_schema: Any
+    interrupt_before: Collection[str]
+    interrupt_after: Collection[str]
+    limit: int | None
+    observers: Sequence[Any]
+    debug: bool
+    config: dict[str, Any]
+    saver: BaseCheckpointSaver | None = field(init=False)
+    has_inner_breakpoints: bool = field(init=False)
+    has_lookahead: bool = field(init=False)
+    has_quorum: bool = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.saver = _read_saver(self.checkpointer)
+        self.has_inner_breakpoints = any(
+            child.interrupt_before or child.interrupt_after or child.has_inner_breakpoints
+            for child in self.subgraphs.values()
+        )
+        self.has_lookahead = self.has_quorum = False
+        for node in self.program.nodes.values():
+            self.has_lookahead |= node.policies.speculative
+            self.has_quorum |= node.policies.quorum is not None
+
+    @property
+    def name(self) -> str:
+        return self.program.name
+
+    def limit_under(self, config: Mapping[str, Any], inherited: int = DEFAULT_LIMIT) -> int:
+        return config.get("recursion_limit") or self.limit or inherited
+
+    def check_saved_by(self, parents: object) -> None:
+        if self.saver is not None and self.saver is not parents:
+            raise InvalidGraphError(
+                f"Subgraph {self.name!r} has a saver of its own, but a subgraph is saved with its "
+                "parent. Compile it with no checkpointer (or True, to keep its state between "
+                "calls), and give the saver to the outermost graph."
+            )
+
+
+class Defined:
+    """The base of `CompiledStateGraph`, by which the modules below it know one."""
+
+    _definition: Definition
+
+
+def definition_of(graph: object) -> Definition:
+    if not isinstance(graph, Defined):
+        raise ArgumentTypeError(
+            f"Expected a compiled graph, not {type(graph).__name__}. Pass builder.compile()."
+        )
+    return graph._definition  # noqa: SLF001
+
+
+def _read_saver(checkpointer: object) -> BaseCheckpointSaver | None:
+    if checkpointer is None or isinstance(checkpointer, bool):
+        return None
+    from ..checkpoint import BaseCheckpointSaver
+
+    if isinstance(checkpointer, BaseCheckpointSaver):
+        return checkpointer
+    raise ArgumentTypeError(
+        "checkpointer must be a saver from bsp_async.checkpoint, such as InMemorySaver(), not "
+        f"{checkpointer!r}. LangGraph's savers and their stored checkpoints cannot be used."
+    )

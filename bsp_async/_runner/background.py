@@ -1,0 +1,137 @@
+"""One of a runner's runs. `Run` is its public face."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Callable
+from typing import Any
+
+import anyio
+
+from .._engine.ending import DONE, Ending, ending_of
+from .._engine.run import Hook, RunState, Step
+from .._features.saving import checkpoint_id_of, saving_of
+from .._graph.driver import Driver
+from .._types.control import Pause, Stop
+from .._types.errors import RunCancelledError
+from .errors import RunStoppedError
+from .replay import Replay
+
+
+class BackgroundRun(Hook):
+    """As a hook, it holds the run between its input and its first node until there is a place.
+
+    So a queued run has its thread and is saved: it can be cancelled from any replica, and a
+    shutdown or a crash does not lose it.
+    """
+
+    driver: Driver
+    ending: Ending | None = None
+    has_thread = False  # its lease is held, and a resume has been accepted
+    has_started = False  # and its input is saved
+    has_place = False
+    first_checkpoint: str | None = None  # the one that it went on from
+    last_checkpoint: str | None = None
+    on_start: Callable[[], None] | None = None
+    on_end: Callable[[], None] | None = None
+    _pause: Pause | None = None  # known before the thread is released
+    _askers = 0  # callers that will be handed its error
+
+    def __init__(self, places: anyio.CapacityLimiter, replay: Replay | None) -> None:
+        self.id = os.urandom(8).hex()
+        self.replay = replay
+        self._places = places
+        self._started, self._ended = anyio.Event(), anyio.Event()
+
+    @property
+    def label(self) -> str:
+        run = self.driver.run
+        thread = "" if run.thread_id is None else f" on thread {run.thread_id!r}"
+        return f"The run of graph {run.program.name!r}{thread}"
+
+    async def open(self, run: RunState) -> None:
+        self.has_thread, self.first_checkpoint = True, checkpoint_id_of(run)
+
+    async def before(self, step: Step) -> None:
+        if not (self.has_place or step.is_input):
+            self._start()
+            try:
+                self._places.acquire_on_behalf_of_nowait(self)  # which spares a turn of the loop
+            except anyio.WouldBlock:
+                await self._places.acquire_on_behalf_of(self)
+            self.has_place = True
+
+    async def close(self, run: RunState, error: BaseException | None) -> None:
+        self._pause = error if isinstance(error, Pause) else None
+
+    async def started(self) -> None:
+        await self._ask(self._started)
+        if not self.has_started and self.ending and self.ending.error is not None:
+            raise self.ending.error
+
+    async def result(self) -> Any:
+        await self._ask(self._ended)
+        return self.driver.result_of(await self.wait())
+
+    async def wait(self) -> Ending:
+        while self.ending is None:
+            await self._ended.wait()
+        return self.ending
+
+    async def _ask(self, event: anyio.Event) -> None:
+        self._askers += 1
+        try:
+            if not event.is_set():
+                await event.wait()
+        finally:
+            self._askers -= 1
+
+    def cancel(self) -> bool:
+        if self.driver.task.done():
+            return False
+        self.driver.run.stop(RunCancelledError(f"{self.label} was cancelled."))
+        return True
+
+    def _start(self) -> None:
+        if not self.has_started:
+            self.has_started = True
+            if self.on_start is not None:
+                self.on_start()
+            self._started.set()
+
+    def finish(self) -> None:
+        """Once the driver's task is done."""
+        if self.has_place:
+            self._places.release_on_behalf_of(self)
+        ending = self.ending = self._read_ending()
+        self.last_checkpoint = checkpoint_id_of(self.driver.run)
+        if ending.error is None:
+            self._start()  # a router on START can pause a run before its first step
+        elif ending.status == "failed" and not self._askers:
+            logging.getLogger("bsp_async").error("%s failed.", self.label, exc_info=ending.error)
+        if self.replay is not None:
+            self.replay.close()
+        self._started.set()
+        self._ended.set()
+        on_end, self.on_start, self.on_end = self.on_end, None, None
+        self.driver.options.hooks = self.driver.run.hooks = ()  # they would keep us in a cycle
+        if on_end is not None:
+            on_end()
+
+    def _read_ending(self) -> Ending:
+        run, ending = self.driver.run, self.driver.ending()
+        if self.driver.task.cancelled() and isinstance(run.stopped_by, RunCancelledError | Stop):
+            # A cancellation that came as the run was ending changed nothing in its thread.
+            if self.has_started and not run.plan.tasks:
+                return DONE
+            if self._pause is not None:
+                return ending_of(self._pause)
+        if ending.status != "stopped":
+            return ending
+        advice = "Runner.recover, or None as the input, continues it from its last barrier."
+        if saving_of(run) is None or not self.has_started:
+            advice = "Nothing of it was saved, so start it again."
+        return Ending(
+            "stopped", RunStoppedError(f"{self.label} was stopped by a shutdown. {advice}")
+        )
