@@ -2,7 +2,7 @@
 
 from benchmarks.checkpoints import growth, speed
 from benchmarks.harness import run
-from tests.postgres import PostgresServer
+from benchmarks.postgres import PostgresServer
 
 
 def main(quick: bool) -> None:

@@ -20,8 +20,8 @@ from benchmarks.harness import (
     print_table,
     verdict,
 )
+from benchmarks.postgres import PostgresServer
 from bsp_async._engine.journal import Journal
-from tests.postgres import PostgresServer
 
 SIZE_TARGET = 3e6
 SLOWDOWN_TARGET = 2

@@ -16,7 +16,7 @@ from benchmarks.harness import (
     print_table,
     verdict,
 )
-from tests.postgres import PostgresServer
+from benchmarks.postgres import PostgresServer
 
 IN_MEMORY = [
     ("chain of 100, in memory", workloads.chain, 12),

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.harness import OURS, Engine
+from benchmarks.postgres import PostgresServer
 from benchmarks.workloads import Workload
 from bsp_async import checkpoint
-from tests.postgres import PostgresServer
 
 MEMORY, SQLITE, POSTGRES = "memory", "SQLite", "Postgres"
 POOL_SIZE = 10

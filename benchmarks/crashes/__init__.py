@@ -8,7 +8,7 @@ def main(quick: bool) -> None:
     # Imported here, because every worker imports this package and should start quickly.
     from benchmarks.crashes.trial import Trial
     from benchmarks.harness import print_table, verdict
-    from tests.postgres import PostgresServer
+    from benchmarks.postgres import PostgresServer
 
     rows, all_faults = [], []
     with tempfile.TemporaryDirectory() as folder, PostgresServer() as server:

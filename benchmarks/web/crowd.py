@@ -18,9 +18,9 @@ from typing import Annotated, TypedDict
 
 from benchmarks.harness import print_table, verdict
 from benchmarks.web.load import request
+from benchmarks.web.serving import routed
 from bsp_async import START, Run, Runner, StateGraph
 from bsp_async.checkpoint import SqliteSaver
-from tests.web.serving import routed
 
 _SSE = "Accept: text/event-stream"
 _NODES = ("skills", "culture", "background", "email", "file")

@@ -9,9 +9,10 @@ from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.runnables import RunnableLambda
 
 from benchmarks.differential.engines import OURS
+from benchmarks.web.serving import routed
 from bsp_async import MessagesState
 from tests.compat.kit import END, T, either, row, saved, single, wired
-from tests.web.serving import read_all, routed
+from tests.web.serving import read_all
 
 HI = {"messages": [("user", "hi")]}
 

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import uvicorn
 
+from benchmarks.web.serving import app_for
 from bsp_async import START, StateGraph, interrupt
 from bsp_async.checkpoint import PostgresSaver, SqliteSaver
 from tests.runner.graphs import Log, until
-from tests.web.serving import app_for
 
 
 def build(saver, folder, replica):

@@ -5,11 +5,12 @@ import pytest
 from starlette.applications import Starlette
 from starlette.routing import Route
 
+from benchmarks.web.serving import routed, serve
 from bsp_async import ArgumentTypeError, Command, Runner, interrupt
 from bsp_async.checkpoint import InMemorySaver
 from bsp_async.web import EventStreamResponse
 from tests.runner.graphs import Steps, one_node, thread, until
-from tests.web.serving import has_status, names, read_all, rest, routed, serve, streaming
+from tests.web.serving import has_status, names, read_all, rest, streaming
 from tests.web.test_privacy import MODES, secretive
 
 NEW = {"input": {}}

@@ -10,10 +10,11 @@ from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage, BaseMessage
 from pydantic import BaseModel, Field, field_serializer
 
+from benchmarks.web.serving import app_for, routed
 from bsp_async import START, MessagesState, Overwrite, Send, StateGraph, add_messages, interrupt
 from bsp_async.checkpoint import InMemorySaver
 from tests.runner.graphs import Log, Steps, one_node
-from tests.web.serving import app_for, has_status, names, problem, read_all, routed
+from tests.web.serving import has_status, names, problem, read_all
 
 MODES = ["updates", "values", "custom", "tasks", "checkpoints", "debug"]
 NEW = {"input": {}}

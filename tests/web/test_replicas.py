@@ -3,10 +3,11 @@ from contextlib import suppress
 
 import httpx
 
+from benchmarks.web.serving import routed
 from bsp_async.checkpoint import PostgresSaver, SqliteSaver
 from tests.runner.graphs import until
 from tests.web.replica import build
-from tests.web.serving import names, problem, read_all, rest, routed, serve_apart, streaming
+from tests.web.serving import names, problem, read_all, rest, serve_apart, streaming
 
 FINISHED = {"log": ["draft", "yes", "send", "file"]}
 RESUME = {"resume": "yes", "background": True}

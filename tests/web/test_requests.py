@@ -8,10 +8,11 @@ import pytest
 from fastapi.testclient import TestClient
 from pydantic import BaseModel, Field, field_validator
 
+from benchmarks.web.serving import app_for, routed
 from bsp_async import START, MessagesState, RemainingSteps, StateGraph, add_messages
 from bsp_async.checkpoint import InMemorySaver
 from tests.runner.graphs import one_node
-from tests.web.serving import app_for, problem, routed
+from tests.web.serving import problem
 
 
 class Job(TypedDict):

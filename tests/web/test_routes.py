@@ -5,6 +5,7 @@ from fastapi import FastAPI
 from fastapi.testclient import TestClient
 from pydantic import BaseModel, field_validator
 
+from benchmarks.web.serving import app_for, routed, serve
 from bsp_async import (
     START,
     ArgumentTypeError,
@@ -17,7 +18,7 @@ from bsp_async import (
 from bsp_async.checkpoint import InMemorySaver
 from bsp_async.web import graph_router
 from tests.runner.graphs import Log, Steps, one_node, until
-from tests.web.serving import app_for, has_status, names, problem, read_all, routed, serve
+from tests.web.serving import has_status, names, problem, read_all
 
 NEW = {"input": {}}
 BACKGROUND = {"input": {}, "background": True}

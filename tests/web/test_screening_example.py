@@ -1,8 +1,9 @@
 import asyncio
 import importlib.util
 
+from benchmarks.web.serving import serve
 from tests.browser import browser_page
-from tests.web.serving import ROOT, serve
+from tests.web.serving import ROOT
 
 
 def load_example():
