@@ -3,6 +3,8 @@ import sys
 
 import pytest
 
+from tests import loops
+
 pytest_plugins = ["tests.postgres"]
 
 _BOTH_LOOPS = ("engine", "tail")
@@ -11,12 +13,10 @@ _BOTH_LOOPS = ("engine", "tail")
 def pytest_asyncio_loop_factories(config, item):
     """The engine's tests run on both event loops, and the others on uvloop alone."""
     if sys.platform == "win32":
-        return {"asyncio": asyncio.new_event_loop}
-    import uvloop
-
+        return {"asyncio": loops.AsyncioLoop}
     if item.path.parent.name in _BOTH_LOOPS:
-        return {"asyncio": asyncio.new_event_loop, "uvloop": uvloop.new_event_loop}
-    return {"uvloop": uvloop.new_event_loop}
+        return {"asyncio": loops.AsyncioLoop, "uvloop": loops.UvLoop}
+    return {"uvloop": loops.UvLoop}
 
 
 @pytest.fixture

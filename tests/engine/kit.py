@@ -9,8 +9,7 @@ from typing import Annotated, TypedDict
 from pydantic import BaseModel
 
 from bsp_async import START, StateGraph
-
-PATIENCE = 20  # seconds; only a failing test waits this long
+from tests.loops import PATIENCE
 
 
 class State(TypedDict, total=False):
