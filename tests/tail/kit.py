@@ -34,6 +34,7 @@ class Gated:
         self.started, self.cancelled, self.ended = [], [], []
         self._endings = {}
         self._gates = defaultdict(threading.Event)
+        self._loop_gates = defaultdict(asyncio.Event)  # polling would keep the loop from idling
         self._lock = threading.Lock()
 
     def finish(self, *keys, error=None):
@@ -41,29 +42,31 @@ class Gated:
             self._endings[key] = error
             with self._lock:
                 self._gates[key].set()
+                self._loop_gates[key].set()
 
     async def has_started(self, count=1):
         await until(lambda: len(self.started) >= count)
 
     async def node(self, state):
-        key, gate = self._begin(state)
+        key, gate = self._begin(state, self._loop_gates)
         try:
-            await until(gate.is_set)
+            async with asyncio.timeout(PATIENCE):
+                await gate.wait()
         except asyncio.CancelledError:
             self.cancelled.append(key)
             raise
         return self._end(key)
 
     def sync_node(self, state):
-        key, gate = self._begin(state)
+        key, gate = self._begin(state, self._gates)
         assert gate.wait(PATIENCE)
         return self._end(key)
 
-    def _begin(self, state):
+    def _begin(self, state, gates):
         with self._lock:
             key = state if isinstance(state, int | str) else len(self.started) + 1
             self.started.append(key)
-            return key, self._gates[key]
+            return key, gates[key]
 
     def _end(self, key):
         self.ended.append(key)
@@ -123,8 +126,3 @@ async def running(work):
 async def collect(stream, chunks):
     async for chunk in stream:
         chunks.append(chunk)
-
-
-async def lull():
-    """Time for what should not happen to happen."""
-    await asyncio.sleep(0.02)

@@ -7,7 +7,9 @@ import pytest
 from bsp_async import END, START, Command, HedgePolicy, NodeTimeoutError, StateGraph, interrupt
 from bsp_async._engine.permits import Permits
 from bsp_async.checkpoint import InMemorySaver
+from bsp_async.tracing import AttemptStarted
 from tests.engine.kit import chunks_of, forever, logs, turns, until
+from tests.loops import idle
 
 from .kit import (
     AMPLE,
@@ -20,7 +22,6 @@ from .kit import (
     attempt,
     beside,
     collect,
-    lull,
     running,
 )
 
@@ -38,11 +39,17 @@ def calls():
     return []
 
 
-async def finish_behind(slow, calls, work):
-    """Run `work`, and let the straggler go once the early node has been called."""
+async def gone_as_far_as_it_can(calls, on_thread):
+    """A thread turns to the loop when it ends, or has to wait for its adoption."""
+    loop = asyncio.get_running_loop()
+    await until(lambda: calls and (loop.has_heard_from_a_thread or not on_thread))
+    await idle()
+
+
+async def finish_behind(slow, calls, work, *, on_thread=False):
+    """Run `work`, and let the straggler go once the early node has done all that it can."""
     async with running(work) as run:
-        await until(lambda: calls)
-        await lull()
+        await gone_as_far_as_it_can(calls, on_thread)
         slow.finish(1)
         return await run
 
@@ -56,7 +63,7 @@ async def test_stream_output_comes_once_and_in_its_own_step(slow, calls, fate, i
 
     graph = beside(slow.node, alone(talk).compile() if is_nested else talk, **fate).compile()
     chunks = await finish_behind(
-        slow, calls, chunks_of(graph, {}, stream_mode=["custom", "updates"])
+        slow, calls, chunks_of(graph, {}, stream_mode=["custom", "updates"]), on_thread=True
     )
     assert [data if mode == "custom" else next(iter(data)) for mode, data in chunks] == [
         "head",
@@ -95,7 +102,7 @@ async def test_held_output_is_bounded_and_none_of_it_is_lost(slow, calls, waits)
     graph = beside(slow.node, talk).compile()
     async with running(chunks_of(graph, {}, {"stream_buffer": 8}, stream_mode="custom")) as run:
         await until(lambda: len(calls) > 8)
-        await lull()
+        await idle()
         assert max(calls) < 12
         slow.finish(1)
         assert await run == list(range(50))
@@ -151,9 +158,12 @@ async def test_once_waits_for_adoption(slow, calls, fate, how):
     def effect():
         effects.append(bool(slow.ended))
 
+    async def on_the_loop():  # on a thread, an effect that began too soon could still look late
+        effect()
+
     async def in_async(state, runtime):
         calls.append(True)
-        await runtime.once("effect", effect)
+        await runtime.once("effect", on_the_loop)
 
     def in_sync(state, runtime):
         calls.append(True)
@@ -163,7 +173,8 @@ async def test_once_waits_for_adoption(slow, calls, fate, how):
         alone(in_async).compile().invoke({})
 
     node = {"async": in_async, "sync": in_sync}.get(how, blocking)
-    await finish_behind(slow, calls, beside(slow.node, node, **fate).compile().ainvoke({}))
+    graph = beside(slow.node, node, **fate).compile()
+    await finish_behind(slow, calls, graph.ainvoke({}), on_thread=node is in_sync)
     assert effects == [True]
 
 
@@ -177,8 +188,7 @@ async def test_a_thread_that_waits_in_once_is_let_go_when_the_run_is_cancelled(s
 
     tasks = asyncio.all_tasks()
     async with running(beside(slow.node, work).compile().ainvoke({})):
-        await until(lambda: calls)
-        await lull()
+        await gone_as_far_as_it_can(calls, on_thread=True)
     assert asyncio.all_tasks() == tasks
     await until(lambda: "let go" in calls)
     assert calls == ["waiting", "let go"]
@@ -193,7 +203,7 @@ async def test_waiting_for_adoption_counts_towards_neither_timeout_nor_hedge(slo
     graph = beside(slow.node, charge, timeout=AMPLE, hedge=hedge).compile()
     async with running(graph.ainvoke({})) as run:
         await until(lambda: calls)
-        await asyncio.sleep(AMPLE + BRIEF)
+        await asyncio.sleep(AMPLE + BRIEF)  # a later timer than both, on the same loop
         slow.finish(1)
         assert (await run)["log"] == [1, "charged"]
     assert len(calls) == 1
@@ -228,7 +238,7 @@ async def test_a_subgraph_saves_nothing_until_adopted_and_then_names_its_real_pa
         await inner.has_started()
         assert await saver.list_namespaces("t") == [""]
         slow.finish(1)
-        await lull()
+        await idle()
         inner.finish(1, 2)
         streamed = [data["metadata"]["parents"] for ns, data in await run if ns]
     [parent] = [s.config async for s in graph.aget_state_history(THREAD) if s.next == ("n1",)]
@@ -239,12 +249,15 @@ async def test_a_subgraph_saves_nothing_until_adopted_and_then_names_its_real_pa
 
 
 class SlowSaver(InMemorySaver):
-    """Its writes wait while `is_stuck`."""
+    """Its writes wait unless `is_free`."""
 
-    is_stuck = False
+    def __init__(self):
+        super().__init__()
+        self.is_free = asyncio.Event()
+        self.is_free.set()
 
     async def write(self, lease, rows):
-        await until(lambda: not self.is_stuck)
+        await self.is_free.wait()
         await super().write(lease, rows)
 
 
@@ -254,16 +267,16 @@ async def test_a_checkpoint_made_before_adoption_and_queued_after_names_its_real
     async with graph.astream({}, THREAD, durability="async") as chunks:
         await anext(chunks)
         await inner.has_started()
-        await lull()
-        saver.is_stuck = True
+        await idle()
+        saver.is_free.clear()
         slow.finish(1)
         await anext(chunks)  # the next step, and so the adoption, waits for another read
-        await lull()
+        await idle()
         inner.finish(1)  # the child's barrier waits for the parent's write
-        await lull()
+        await idle()
         async with running(collect(chunks, [])) as rest:
-            await lull()
-            saver.is_stuck = False
+            await idle()
+            saver.is_free.set()
             await rest
     [ns] = filter(None, await saver.list_namespaces("t"))
     history = graph.aget_state_history({"configurable": {"thread_id": "t", "checkpoint_ns": ns}})
@@ -273,7 +286,11 @@ async def test_a_checkpoint_made_before_adoption_and_queued_after_names_its_real
 
 
 async def test_a_subgraph_that_keeps_its_state_is_entered_only_once_adopted(slow, calls):
-    counter = alone(logs("tick")).compile(checkpointer=True)
+    async def tick(state):
+        was_adopted.append(bool(slow.ended))
+        return {"log": ["tick"]}
+
+    counter, was_adopted = alone(tick).compile(checkpointer=True), []
 
     async def count(state):
         calls.append(True)
@@ -283,6 +300,7 @@ async def test_a_subgraph_that_keeps_its_state_is_entered_only_once_adopted(slow
     builder.add_conditional_edges("n1", lambda state: "n1" if len(state["lane"]) < 4 else END)
     result = await finish_behind(slow, calls, builder.compile(InMemorySaver()).ainvoke({}, THREAD))
     assert result["lane"] == ["head", 1, 2, 3]
+    assert was_adopted == [True] * 3
 
 
 async def test_a_subgraph_looks_ahead_within_itself(slow):
@@ -318,9 +336,9 @@ async def test_a_cancelled_run_waits_for_an_adopted_thread_and_keeps_its_work(sl
         await early.has_started()
         slow.finish(1)
         await until(lambda: any(task["name"] == "n1" for task in chunks))
-        await lull()
+        await idle()
         run.cancel()
-        await lull()
+        await idle()
         early.finish(1)
     assert (await graph.aget_state(THREAD)).values["log"] == [1, 1]
 
@@ -367,14 +385,22 @@ async def test_early_attempts_take_turns_at_the_permits_that_are_spare(slow, cal
     assert calls == [0, 0, 0]
 
 
+class StartedNodes(set):
+    def on_event(self, event):
+        if isinstance(event, AttemptStarted):
+            self.add(event.attempt.node)
+
+
 @pytest.mark.parametrize("is_nested", [False, True])
 async def test_under_a_limit_no_thread_starts_early(slow, calls, is_nested):
     graph = beside(
         slow.node, alone(calls.append).compile() if is_nested else calls.append
     ).compile()
-    async with running(graph.ainvoke({}, {"max_concurrency": 5})) as run:
-        await lull()
-        assert calls == []
+    name = "work" if is_nested else "n1"
+    started = StartedNodes()  # known on the loop, however late a thread gets going
+    async with running(graph.ainvoke({}, {"max_concurrency": 5}, observers=[started])) as run:
+        await idle()
+        assert calls == [] and name not in started
         slow.finish(1)
         await run
-    assert len(calls) == 1
+    assert len(calls) == 1 and name in started

@@ -7,10 +7,12 @@ from bsp_async import END, Command, HedgePolicy, NodeTimeoutError, get_stream_wr
 from bsp_async.checkpoint import InMemorySaver
 from bsp_async.tracing import AttemptStarted
 from tests.engine.kit import chunks_of, forever, logs, until
+from tests.loops import idle
 
-from .kit import AT_ONCE, BRIEF, THREAD, Gated, alone, attempt, fanned, lull, running
+from .kit import AT_ONCE, BRIEF, THREAD, Gated, alone, attempt, fanned, running
 
 EAGER = HedgePolicy(after=0, budget=1)
+RECHECKS = 5  # a call that cannot be hedged yet is looked at again and again
 
 
 async def only_a_hedge_ends(state):
@@ -23,7 +25,7 @@ async def only_a_hedge_ends(state):
 async def test_a_call_that_is_quick_enough_is_not_hedged():
     calls = Gated()
     async with running(alone(calls.node, hedge=HedgePolicy(after=60)).compile().ainvoke({})) as run:
-        await lull()
+        await idle()
         calls.finish(1)
         assert (await run)["log"] == calls.started == [1]
 
@@ -33,7 +35,7 @@ async def test_the_first_success_wins_and_the_other_is_cancelled(winner, loser):
     calls = Gated()
     async with running(alone(calls.node, hedge=EAGER).compile().ainvoke({})) as run:
         await calls.has_started(2)
-        await lull()
+        await idle()
         calls.finish(winner)
         assert (await run)["log"] == [winner]
     assert (calls.started, calls.cancelled) == ([1, 2], [loser])
@@ -152,7 +154,7 @@ async def test_a_hedge_waits_for_a_permit_that_no_task_wants(pools):
     calls = Gated()
     graph = fanned(3, calls.node, hedge=HedgePolicy(after=0, budget=0.1)).compile()
     async with running(graph.ainvoke({}, {"max_concurrency": 2})) as run:
-        await lull()
+        await idle(timer_rounds=RECHECKS)
         assert calls.started == [0, 1]
         calls.finish(1, 2)
         await calls.has_started(4)
@@ -203,7 +205,7 @@ async def test_by_default_the_node_learns_over_runs_and_hedges_nothing_until_the
     calls = Gated()
     graph = alone(calls.node, hedge=HedgePolicy()).compile()
     async with running(graph.ainvoke({})) as run:
-        await lull()
+        await idle(timer_rounds=RECHECKS)
         assert calls.started == [1]
         calls.finish(*range(1, 21))
         await run

@@ -11,8 +11,9 @@ from pydantic import BaseModel, model_validator
 from bsp_async import END, START, GraphRecursionError, RemainingSteps, Send, StateGraph
 from bsp_async.checkpoint import InMemorySaver
 from tests.engine.kit import logs, until, writes
+from tests.loops import idle
 
-from .kit import THREAD, Gated, Lane, State, beside, lull, running
+from .kit import THREAD, Gated, Lane, State, beside, running
 
 
 @pytest.fixture
@@ -43,7 +44,7 @@ async def test_an_attempt_that_is_still_running_is_adopted(slow, flavour):
     async with running(beside(slow.node, getattr(early, flavour)).compile().ainvoke({})) as run:
         await early.has_started()
         slow.finish(1)
-        await lull()
+        await idle()
         early.finish(1)
         assert (await run)["log"] == [1, 1]
     assert early.started == [1]
@@ -54,7 +55,7 @@ async def test_a_node_that_is_not_marked_waits_and_so_does_all_behind_it(slow):
     builder = beside(slow.node, seen.node, speculative=False).add_edge("n1", "n2")
     builder.add_node("n2", seen.node, speculative=True)
     async with running(builder.compile().ainvoke({})):
-        await lull()
+        await idle()
     assert seen == []
 
 
@@ -138,12 +139,15 @@ async def test_a_guess_that_fails_validation_starts_nothing_on_raw_values(slow):
             assert len(self.log) % 2 == 0
             return self
 
+    async def note(state):
+        seen.append(state)
+
     seen = []
     builder = StateGraph(Checked).add_node("straggler", slow.node).add_edge(START, "straggler")
     builder.add_node("head", writes({"x": "1", "log": ["head"]})).add_edge(START, "head")
-    builder.add_node("n1", seen.append, speculative=True, input_schema=OnlyX).add_edge("head", "n1")
+    builder.add_node("n1", note, speculative=True, input_schema=OnlyX).add_edge("head", "n1")
     async with running(builder.compile().ainvoke({})) as run:
-        await lull()
+        await idle()
         slow.finish(1)
         await run
     assert seen == [{"x": 1}]
@@ -221,7 +225,7 @@ async def test_a_loop_runs_ahead_but_not_past_the_step_budget(slow):
     graph = beside(slow.node, seen.node).add_edge("n1", "n1").compile(recursion_limit=4)
     async with running(graph.ainvoke({})) as run:
         await until(lambda: len(seen) == 3)
-        await lull()
+        await idle()
         slow.finish(1)
         with pytest.raises(GraphRecursionError):
             await run
@@ -247,7 +251,7 @@ async def test_no_breakpoint_is_passed_not_even_one_in_the_stragglers_lane(
     graph = builder.add_edge("straggler", "behind").compile(InMemorySaver(), **breakpoint)
     async with running(graph.ainvoke({}, THREAD)):
         await until(lambda: len(seen) >= started)
-        await lull()
+        await idle()
     assert len(seen) == started
 
 
@@ -257,7 +261,7 @@ async def test_a_join_does_not_start_while_the_straggler_can_reach_it(slow, wait
     builder = beside(slow.node, seen.node, **waits).add_node("behind", logs("behind"))
     graph = builder.add_edge("straggler", "behind").add_edge("behind", "n1").compile()
     async with running(graph.ainvoke({})) as run:
-        await lull()
+        await idle()
         assert seen == []
         slow.finish(1)
         assert (await run)["log"] == [1, "behind", "seen"]

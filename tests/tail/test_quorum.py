@@ -5,8 +5,9 @@ import pytest
 from bsp_async import END, START, Command, HedgePolicy, Quorum, Send, interrupt
 from bsp_async.checkpoint import InMemorySaver, SqliteSaver
 from tests.engine.kit import chunks_of, forever, logs, until
+from tests.loops import idle
 
-from .kit import AT_ONCE, BRIEF, THREAD, Gated, alone, attempt, fanned, lull, running
+from .kit import AT_ONCE, BRIEF, THREAD, Gated, alone, attempt, fanned, running
 
 
 @pytest.fixture
@@ -64,7 +65,7 @@ async def test_grace_takes_in_latecomers_and_ends_early_when_all_are_in(calls):
         fanned(3, calls.node, quorum=Quorum(1, grace=60)).compile().ainvoke({})
     ) as run:
         calls.finish(0)
-        await lull()
+        await idle()
         calls.finish(1)
         calls.finish(2, error=ValueError())
         assert (await run)["log"] == [0, 1]

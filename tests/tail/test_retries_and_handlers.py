@@ -17,8 +17,9 @@ from bsp_async import (
 )
 from bsp_async.checkpoint import InMemorySaver
 from tests.engine.kit import chunks_of, forever, logs, until
+from tests.loops import idle
 
-from .kit import AT_ONCE, BRIEF, THREAD, Gated, alone, attempt, fanned, lull, raises, running
+from .kit import AT_ONCE, BRIEF, THREAD, Gated, alone, attempt, fanned, raises, running
 
 
 def works_at(number):
@@ -254,7 +255,7 @@ async def test_a_threads_late_error_that_a_policy_covers_does_not_hide_a_sibling
         await thread.has_started()
         sibling.finish(1, error=KeyError())
         await until(lambda: sibling.ended)
-        await lull()
+        await idle()
         thread.finish(1, error=ConnectionError())
         with pytest.raises(KeyError):
             await run

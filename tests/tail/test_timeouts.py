@@ -18,8 +18,9 @@ from bsp_async import (
 )
 from bsp_async.checkpoint import InMemorySaver
 from tests.engine.kit import forever, logs, until
+from tests.loops import idle
 
-from .kit import AMPLE, AT_ONCE, BRIEF, THREAD, Gated, State, alone, attempt, fanned, lull, running
+from .kit import AMPLE, AT_ONCE, BRIEF, THREAD, Gated, State, alone, attempt, fanned, running
 
 
 async def test_the_error_names_the_node_and_comes_after_its_cleanup():
@@ -29,7 +30,7 @@ async def test_the_error_names_the_node_and_comes_after_its_cleanup():
         try:
             await forever()
         finally:
-            await asyncio.sleep(2 * BRIEF)
+            await idle()
             cleaned.append(True)
 
     with pytest.raises(TimeoutError, match=r"'work' passed its run timeout of 0\.01 s") as caught:
@@ -171,7 +172,7 @@ async def test_a_cancelled_run_waits_for_a_thread_and_keeps_its_result():
     async with running(graph.ainvoke({}, THREAD)) as run:
         await calls.has_started()
         run.cancel()
-        await lull()
+        await idle()
         assert not run.done()
         calls.finish(1)
     assert (await graph.aget_state(THREAD)).values["log"] == [1]
@@ -218,9 +219,8 @@ async def test_an_abandoned_thread_counts_towards_its_nodes_limit_until_it_ends(
     graph = alone(calls.sync_node, timeout=AMPLE, retry_policy=AT_ONCE, max_concurrency=1).compile()
     async with running(graph.ainvoke({})) as run:
         await calls.has_started()
-        await asyncio.sleep(AMPLE)
-        await lull()
-        assert calls.started == [1]
+        await idle()  # which outlasts the timeout, and that of any retry
+        assert calls.started == [1] and not run.done()
         calls.finish(1)
         assert (await run)["log"] != [1]
     await until(lambda: [pool.free for pool in pools] == [1])
