@@ -20,6 +20,7 @@ from tests.compat.kit import (
     single,
     wired,
 )
+from tests.loops import idle
 
 
 @row("Chunks from subgraphs")
@@ -144,19 +145,30 @@ async def test_max_concurrency(e):
 @row("Sync nodes")
 async def test_sync_nodes(e):
     started, release, ended = threading.Event(), threading.Event(), threading.Event()
+    failed = asyncio.Event()
 
     def slow(state):
         started.set()
-        release.wait(either(e, 0.02, 60))
+        release.wait(60)
         ended.set()
         return {"log": ["slow"]}
 
-    graph = saved(e, "S>a S>b", a=slow, b=lambda state: started.wait() and fails(state))
-    with contextlib.suppress(ValueError):
-        await graph.ainvoke({}, T)
-    has_ended, log = ended.is_set(), (await graph.aget_state(T)).values["log"]
+    async def sibling(state):
+        await asyncio.to_thread(started.wait)
+        failed.set()
+        fails(state)
+
+    async def has_ended_and_log():
+        graph = saved(e, "S>a S>b", a=slow, b=sibling)
+        with contextlib.suppress(ValueError):
+            await graph.ainvoke({}, T)
+        return ended.is_set(), (await graph.aget_state(T)).values["log"]
+
+    run = asyncio.create_task(has_ended_and_log())
+    await failed.wait()
+    await either(e, idle, lambda: run)()
     release.set()
-    assert (has_ended, log) == either(e, (True, ["slow"]), (False, []))
+    assert await run == either(e, (True, ["slow"]), (False, []))
 
 
 @row("Sync routers")

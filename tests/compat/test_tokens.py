@@ -12,6 +12,8 @@ from benchmarks.differential.engines import OURS
 from benchmarks.web.serving import routed
 from bsp_async import MessagesState
 from tests.compat.kit import END, T, either, row, saved, single, wired
+from tests.engine.kit import until
+from tests.loops import idle
 from tests.web.serving import read_all
 
 HI = {"messages": [("user", "hi")]}
@@ -157,13 +159,22 @@ async def test_a_resumed_run_does_not_repeat_a_finished_siblings_message():
 
 @pytest.mark.parametrize("is_sync", [False, True])
 async def test_a_slow_reader_holds_the_model_back_and_loses_nothing(is_sync):
-    text = " ".join(map(str, range(40)))
-    chat = model(text)
+    class Noting(GenericFakeChatModel):
+        def _stream(self, *args, **options):
+            for chunk in super()._stream(*args, **options):
+                made.append(chunk)
+                yield chunk
+
+    text, made = " ".join(map(str, range(40))), []
+    chat = Noting(messages=iter([text]))
     node = (lambda state: {"messages": chat.invoke("hi")}) if is_sync else talks(chat)
     graph, read = single(OURS, node, MessagesState), []
     async for message, _ in graph.astream(HI, {"stream_buffer": 2}, stream_mode="messages"):
         read.append(message.content)
-        await asyncio.sleep(0.001)
+        most = min(len(read) + 3, 79)  # two in the buffer and one in hand, of 79 tokens
+        await until(lambda most=most: len(made) >= most)
+        await idle()
+        assert len(made) == most
     assert "".join(read) == text
 
 

@@ -8,6 +8,7 @@ from itertools import pairwise
 from typing import Annotated, Any, TypedDict
 
 from bsp_async import END, START, StateGraph, checkpoint, interrupt
+from tests.loops import idle
 
 
 class State(TypedDict, total=False):
@@ -102,6 +103,18 @@ class Gate:
 
 async def cancel(task):
     task.cancel()
+    await asyncio.wait([task])
+    assert task.cancelled()
+
+
+async def cancel_and_release(task, released):
+    """Cancel a run that has to wait for something, and set `released` once it is seen to wait."""
+    task.cancel()
+    try:
+        await idle()
+        assert not task.done()
+    finally:
+        released.set()
     await asyncio.wait([task])
     assert task.cancelled()
 

@@ -5,7 +5,7 @@ import pytest
 
 from bsp_async import Command, GraphRecursionError, InvalidResumeError, NoCheckpointerError
 from bsp_async.checkpoint import InMemorySaver
-from tests.durable.kit import cancel, fails, sketch
+from tests.durable.kit import cancel_and_release, fails, sketch
 
 
 @pytest.mark.parametrize("durability", ["sync", "async", "exit"])
@@ -53,8 +53,7 @@ async def test_a_run_that_ends_just_short_of_a_breakpoint_still_stops_there(conf
     graph = sketch("START a pay", calls).compile(Slow(), interrupt_before=["pay"])
     run = asyncio.ensure_future(graph.ainvoke({}, config))
     await saved.wait()
-    asyncio.get_running_loop().call_later(0.01, released.set)
-    await cancel(run)
+    await cancel_and_release(run, released)
     with pytest.raises(InvalidResumeError):
         await graph.ainvoke(Command(resume=True), config)
     assert await graph.ainvoke(None, config) == {"log": ["a"]}

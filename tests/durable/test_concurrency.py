@@ -9,6 +9,7 @@ import pytest
 from bsp_async import CheckpointError, Command, InvalidResumeError, ThreadBusyError, get_runtime
 from tests.durable import programs
 from tests.durable.kit import Gate, open_saver, sketch
+from tests.loops import idle
 
 
 def tell(child, line):
@@ -88,7 +89,7 @@ async def test_after_a_bare_break_the_next_call_waits_for_the_cleanup(saver, con
             try:
                 await asyncio.Event().wait()
             finally:
-                await asyncio.sleep(0.01)
+                await idle()  # by which time the next call has come
                 calls["cleanup"] += 1
 
     calls = Counter()

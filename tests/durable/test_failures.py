@@ -20,7 +20,17 @@ from bsp_async import (
 )
 from bsp_async.checkpoint import InMemorySaver
 from bsp_async.checkpoint._rows import CheckpointRow
-from tests.durable.kit import Gate, asks, cancel, fails, history, outline, sketch
+from tests.durable.kit import (
+    Gate,
+    asks,
+    cancel,
+    cancel_and_release,
+    fails,
+    history,
+    outline,
+    sketch,
+)
+from tests.loops import idle
 
 each_durability = pytest.mark.parametrize("durability", ["sync", "async", "exit"])
 
@@ -70,8 +80,7 @@ async def test_a_sync_node_that_outlasts_a_cancel_is_saved(saver, config, paths)
     graph = sketch(paths, calls, slow=slow).compile(saver)
     run = asyncio.ensure_future(graph.ainvoke({}, config))
     await asyncio.to_thread(started.wait)
-    asyncio.get_running_loop().call_later(0.005, released.set)
-    await cancel(run)
+    await cancel_and_release(run, released)
     assert calls["b"] == 0 and (await graph.aget_state(config)).next
     assert (await graph.ainvoke(None, config))["log"][-1] == "b" and calls["slow"] == 1
 
@@ -228,7 +237,7 @@ async def test_how_far_a_run_gets_ahead_of_a_slow_saver(config, durability, ran)
     calls, saver = Counter(), Stalling(0 if durability == "exit" else 2)
     graph = sketch("START a b c d", calls).compile(saver)
     run = await saver.gate.start(graph.ainvoke({}, config, durability=durability))
-    await asyncio.wait([run], timeout=0.02)
+    await idle()
     assert "".join(calls) == ran and not run.done()
     saver.gate.opened.set()
     assert await run == (await graph.aget_state(config)).values == {"log": list("abcd")}

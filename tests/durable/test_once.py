@@ -6,7 +6,7 @@ import pytest
 
 from bsp_async import END, START, Command, RetryPolicy, Send, SerializationError, interrupt
 from bsp_async.checkpoint import InMemorySaver
-from tests.durable.kit import cancel, sketch
+from tests.durable.kit import cancel_and_release, sketch
 
 RETRY = {"a": {"retry_policy": RetryPolicy(initial_interval=0.001, retry_on=OSError)}}
 
@@ -128,8 +128,7 @@ async def test_an_effect_on_a_thread_is_recorded_though_the_run_is_cancelled(sav
     graph = graph_of(node, saver)
     run = asyncio.ensure_future(graph.ainvoke({}, config))
     await asyncio.to_thread(started.wait)
-    asyncio.get_running_loop().call_later(0.005, released.set)
-    await cancel(run)
+    await cancel_and_release(run, released)
     assert (await graph.ainvoke(None, config))["note"] is True and calls["pay"] == 1
 
 

@@ -1,4 +1,3 @@
-import asyncio
 import enum
 import re
 from collections import Counter
@@ -21,6 +20,7 @@ from bsp_async import (
 )
 from bsp_async.checkpoint import InMemorySaver
 from tests.durable.kit import asks, history, questions, sketch
+from tests.engine.kit import turns
 
 
 @pytest.mark.parametrize("durability", ["sync", "async", "exit"])
@@ -282,7 +282,7 @@ def test_a_response_schema_that_is_none_is_an_error(config, schema):
 def test_bad_answers_reopen_only_their_own_questions(saver, config, durability):
     async def slow(state):
         answer = interrupt("c", response_schema=int)
-        await asyncio.sleep(0.001)
+        await turns()  # after its siblings
         return {"log": [answer]}
 
     nodes = {name: asks(name, response_schema=int) for name in "ab"}

@@ -7,6 +7,7 @@ import anyio
 import pytest
 
 from bsp_async import START, NodeCancelledError, Send, StateGraph, get_stream_writer
+from tests.loops import idle
 
 from .kit import PATIENCE, State, forever, in_a_row, logs, side_by_side, turns, until
 
@@ -135,8 +136,7 @@ async def stop_and_check(way, run, shape, extra_cancels=0):
     await nodes.all_started()
     stop.set_result(None)
     await until(lambda: len(nodes.cleaning) == nodes.expected)
-    await asyncio.sleep(0.002)  # a timer, like the one behind `asyncio.timeout`
-    await turns()
+    await idle()
     for _ in range(extra_cancels):
         caller.cancel()
         await turns(3)

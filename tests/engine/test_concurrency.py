@@ -12,6 +12,7 @@ import anyio
 import pytest
 
 from bsp_async import START, Send, StateGraph, get_config
+from tests.loops import idle
 
 from .kit import PATIENCE, State, chunks_of, forever, in_a_row, logs, side_by_side, turns, until
 
@@ -75,7 +76,8 @@ async def test_a_run_that_stops_waits_for_its_threads(error):
     await until(started.is_set)
     if error is None:
         caller.cancel()
-    assert (await asyncio.wait([caller], timeout=0.02))[1] == {caller}
+    await idle()
+    assert not caller.done()
     release.set()
     with pytest.raises(error or asyncio.CancelledError):
         await caller
