@@ -201,7 +201,7 @@ async def test_a_full_server_sheds_runs_and_still_answers_the_rest():
 @pytest.mark.parametrize("kind", [ValueError, ThreadBusyError])
 async def test_a_nodes_error_is_logged_and_only_there(kind, caplog):
     def fail(state):
-        raise kind("card 4111")
+        raise kind("SECRET")
 
     async with routed(one_node(fail, InMemorySaver())) as client:
         failed = await client.post("/threads/t/runs", json=NEW)
@@ -210,7 +210,7 @@ async def test_a_nodes_error_is_logged_and_only_there(kind, caplog):
         assert (events[-1].name, events[-1].data) == ("error", failed.json())
         assert await has_status(client, "t", "failed")
         seen = [(await client.get(f"/threads/t{end}")).text for end in ("", "/history")]
-    assert "4111" not in f"{failed.text}{events}{seen}"
+    assert "SECRET" not in f"{failed.text}{events}{seen}"
     assert [record.exc_info[0] for record in caplog.records] == [kind, kind]
 
 
