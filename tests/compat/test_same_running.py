@@ -23,6 +23,7 @@ from tests.compat.kit import (
     single,
     wired,
 )
+from tests.engine.kit import turns
 
 
 async def test_every_kind_of_node_runs(e):
@@ -97,7 +98,7 @@ async def test_max_concurrency_limits_a_step(e):
 
     async def node(index):
         running.add(index)
-        await asyncio.sleep(0.001)
+        await turns(100)  # not `idle`, which takes one caller at a time
         seen.append(len(running))
         running.remove(index)
 

@@ -14,6 +14,7 @@ from bsp_async import (
     StreamOverflowError,
     get_stream_writer,
 )
+from tests.loops import idle
 
 from .kit import (
     PATIENCE,
@@ -125,8 +126,12 @@ async def test_debug_wraps_the_task_events_and_shows_a_failure():
 
 async def test_a_stream_that_is_never_read_runs_nothing():
     ran = []
-    async with in_a_row(a=ran.append).compile().astream({}) as chunks:
-        await turns()
+
+    async def node(state):
+        ran.append(1)
+
+    async with in_a_row(a=node).compile().astream({}) as chunks:
+        await idle()
     assert await anext(chunks, "the end") == "the end"
     assert ran == []
 
@@ -143,7 +148,7 @@ async def test_the_next_step_starts_only_when_the_reader_asks_for_more(mode, in_
     graph = in_a_row(a=node, b=node).compile()
     graph = in_a_row(sub=graph).compile() if in_subgraph else graph
     async for _ in graph.astream({}, stream_mode=mode, subgraphs=True):
-        await turns()
+        await idle()
         if ran:
             break
     await until(lambda: len(asyncio.all_tasks()) == 1)
@@ -153,7 +158,7 @@ async def test_the_next_step_starts_only_when_the_reader_asks_for_more(mode, in_
 async def test_a_break_does_not_cancel_the_reader():
     async for _ in side_by_side(a=logs("a"), b=logs("b")).compile().astream({}):
         break
-    await turns()
+    await idle()
     assert asyncio.current_task().cancelling() == 0
 
 
@@ -177,7 +182,7 @@ async def test_at_a_full_buffer_the_writer_waits_and_no_chunk_is_lost(kind):
     await until(lambda: len(written) >= 4)
     async for number in chunks:
         read.append(number)
-        await turns(3)
+        await idle()
         assert len(written) <= len(read) + 4
     assert read == list(range(50))
 

@@ -1,5 +1,3 @@
-import asyncio
-
 import pytest
 
 from bsp_async import END, START, Command, HedgePolicy, Quorum, Send, interrupt
@@ -230,7 +228,8 @@ async def test_a_withdrawn_question_is_not_shown_while_another_node_is_paused():
 
 async def test_a_pause_is_dropped_when_the_others_make_up_the_count():
     async def work(n):
-        await asyncio.sleep(n * BRIEF)
+        if n:
+            await idle()  # by which time the other has paused
         return {"log": [n or interrupt("?")]}
 
     graph = fanned(2, work, quorum=Quorum(1)).compile(InMemorySaver())
