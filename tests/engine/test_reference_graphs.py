@@ -91,7 +91,8 @@ def logging(form, edges, **report_options):
 
 
 async def test_the_loop_is_the_one_that_the_test_names(request):
-    package = type(asyncio.get_running_loop()).__module__.partition(".")[0]
+    real = type(asyncio.get_running_loop()).__bases__[-1]  # under the watcher of tests/loops.py
+    package = real.__module__.partition(".")[0]
     assert request.node.name.endswith(f"[{package}]")
 
 
