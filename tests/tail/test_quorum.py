@@ -1,12 +1,11 @@
-import asyncio
-
 import pytest
 
 from bsp_async import END, START, Command, HedgePolicy, Quorum, Send, interrupt
 from bsp_async.checkpoint import InMemorySaver, SqliteSaver
 from tests.engine.kit import chunks_of, forever, logs, until
+from tests.loops import idle
 
-from .kit import AT_ONCE, BRIEF, THREAD, Gated, alone, attempt, fanned, lull, running
+from .kit import AT_ONCE, BRIEF, THREAD, Gated, alone, attempt, fanned, running
 
 
 @pytest.fixture
@@ -64,7 +63,7 @@ async def test_grace_takes_in_latecomers_and_ends_early_when_all_are_in(calls):
         fanned(3, calls.node, quorum=Quorum(1, grace=60)).compile().ainvoke({})
     ) as run:
         calls.finish(0)
-        await lull()
+        await idle()
         calls.finish(1)
         calls.finish(2, error=ValueError())
         assert (await run)["log"] == [0, 1]
@@ -229,7 +228,8 @@ async def test_a_withdrawn_question_is_not_shown_while_another_node_is_paused():
 
 async def test_a_pause_is_dropped_when_the_others_make_up_the_count():
     async def work(n):
-        await asyncio.sleep(n * BRIEF)
+        if n:
+            await idle()  # by which time the other has paused
         return {"log": [n or interrupt("?")]}
 
     graph = fanned(2, work, quorum=Quorum(1)).compile(InMemorySaver())

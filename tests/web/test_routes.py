@@ -5,6 +5,7 @@ from fastapi import FastAPI
 from fastapi.testclient import TestClient
 from pydantic import BaseModel, field_validator
 
+from benchmarks.web.serving import app_for, routed, serve
 from bsp_async import (
     START,
     ArgumentTypeError,
@@ -17,7 +18,7 @@ from bsp_async import (
 from bsp_async.checkpoint import InMemorySaver
 from bsp_async.web import graph_router
 from tests.runner.graphs import Log, Steps, one_node, until
-from tests.web.serving import app_for, has_status, names, problem, read_all, routed, serve
+from tests.web.serving import has_status, names, problem, read_all
 
 NEW = {"input": {}}
 BACKGROUND = {"input": {}, "background": True}
@@ -200,7 +201,7 @@ async def test_a_full_server_sheds_runs_and_still_answers_the_rest():
 @pytest.mark.parametrize("kind", [ValueError, ThreadBusyError])
 async def test_a_nodes_error_is_logged_and_only_there(kind, caplog):
     def fail(state):
-        raise kind("card 4111")
+        raise kind("SECRET")
 
     async with routed(one_node(fail, InMemorySaver())) as client:
         failed = await client.post("/threads/t/runs", json=NEW)
@@ -209,7 +210,7 @@ async def test_a_nodes_error_is_logged_and_only_there(kind, caplog):
         assert (events[-1].name, events[-1].data) == ("error", failed.json())
         assert await has_status(client, "t", "failed")
         seen = [(await client.get(f"/threads/t{end}")).text for end in ("", "/history")]
-    assert "4111" not in f"{failed.text}{events}{seen}"
+    assert "SECRET" not in f"{failed.text}{events}{seen}"
     assert [record.exc_info[0] for record in caplog.records] == [kind, kind]
 
 
