@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import pickle
 import pkgutil
 from pathlib import Path
 
@@ -96,3 +97,12 @@ def test_errors_and_warnings_derive_from_their_bases():
 def test_the_reference_mentions_every_name():
     page = (Path(__file__).parent.parent / "docs/api.md").read_text(encoding="utf-8")
     assert [name for name in bsp_async.__all__ if f"`{name}" not in page] == []
+
+
+@pytest.mark.parametrize(
+    "path",
+    ["_control.Send", "_errors.ThreadBusyError", "_policies.RetryPolicy", "_runtime.ExecutionInfo"],
+)
+def test_a_pickle_from_the_first_release_finds_its_class(path):
+    module, name = path.split(".")
+    assert pickle.loads(f"cbsp_async.{module}\n{name}\n.".encode()) is getattr(bsp_async, name)

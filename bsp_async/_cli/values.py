@@ -8,7 +8,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from .._types.control import Interrupt
+from .._types.control import Interrupt, as_dict
 from .problems import Problem
 
 
@@ -77,7 +77,7 @@ def _plain(value: Any, inside: tuple[int, ...]) -> Any:
     if id(value) in inside:
         return "..."
     if isinstance(value, Interrupt):
-        value = {"id": value.id, "value": value.value, "response_schema": value.response_schema}
+        value = as_dict(value)
     within = (*inside, id(value))
     if isinstance(value, dict):
         return {_key(key): _plain(item, within) for key, item in value.items()}

@@ -15,9 +15,9 @@ from __future__ import annotations
 import asyncio
 import threading
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from time import monotonic
 
+from .._aio.scope import call_on
 from .._engine.run import Attempt
 
 
@@ -75,8 +75,7 @@ class EffectGate:
             # The node may be blocking the very loop that would adopt it, so it must start afresh.
             self._drop_effects()
             if self.is_discarded and self.revoke is not None:
-                with suppress(RuntimeError):
-                    loop.call_soon_threadsafe(self.revoke)
+                call_on(loop, self.revoke)
         if self.is_discarded:
             raise asyncio.CancelledError
 

@@ -59,9 +59,11 @@ class Layers:
     def perform(self, attempt: Attempt) -> Coroutine[Any, Any, Outcome]:
         task = attempt.task
         composed = self._composed if task.timeout is None else self._timed
-        if task.node not in composed:
-            composed[task.node] = self._task(task.node, task.timeout is not None)
-        return composed[task.node](attempt)
+        try:
+            perform = composed[task.node]
+        except KeyError:
+            perform = composed[task.node] = self._task(task.node, task.timeout is not None)
+        return perform(attempt)
 
     def _task(self, node: Node, is_timed: bool) -> Perform:
         policies, perform = node.policies, self._call(node, is_timed)

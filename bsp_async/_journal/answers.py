@@ -13,6 +13,12 @@ from .write import Writer
 _is_id = re.compile("[0-9a-f]{32}").fullmatch
 
 
+def is_by_id(resume: Any) -> bool:
+    """Whether this maps interrupt ids to answers, rather than being an answer itself."""
+    keys = resume if isinstance(resume, dict) else ()
+    return bool(keys) and all(type(key) is str and _is_id(key) for key in keys)
+
+
 def match_answers(writer: Writer, saved: Saved, resume: Any) -> dict[str, Any]:
     """Answers by interrupt id. Empty at a breakpoint, where any value just lets the run go on."""
     answers = _match(writer, saved, resume)
@@ -28,7 +34,7 @@ def _match(writer: Writer, saved: Saved, resume: Any) -> dict[str, Any]:
     waiting = [item.id for item in saved.open_questions]
     # A node that failed right after taking an answer may be given a better one.
     reopened = list(saved.under(fmt.REOPENED))
-    if isinstance(resume, dict) and resume and all(type(k) is str and _is_id(k) for k in resume):
+    if is_by_id(resume):
         if unknown := sorted(resume.keys() - {*waiting, *reopened}):
             still = f"The open ones are {listed(waiting)}." if waiting else "None is open."
             raise InvalidResumeError(

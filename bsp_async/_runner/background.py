@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import logging
 import os
 from collections.abc import Callable
@@ -42,7 +43,7 @@ class BackgroundRun(Hook):
         self.id = os.urandom(8).hex()
         self.replay = replay
         self._places = places
-        self._started, self._ended = anyio.Event(), anyio.Event()
+        self._started, self._ended = asyncio.Event(), asyncio.Event()
 
     @property
     def label(self) -> str:
@@ -79,11 +80,10 @@ class BackgroundRun(Hook):
             await self._ended.wait()
         return self.ending
 
-    async def _ask(self, event: anyio.Event) -> None:
+    async def _ask(self, event: asyncio.Event) -> None:
         self._askers += 1
         try:
-            if not event.is_set():
-                await event.wait()
+            await event.wait()
         finally:
             self._askers -= 1
 

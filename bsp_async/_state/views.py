@@ -152,7 +152,7 @@ def fields_of(state: Any) -> Values:
 
 
 def edited(state: Any, original: Values, deep: bool) -> Sequence[str]:
-    """The fields of a containers state object that no longer match their originals."""
+    """The fields of a node's state object that no longer match their originals."""
     try:
         held = state if type(state) is dict else getattr(state, "__dict__", None)
         if not deep and held == original:

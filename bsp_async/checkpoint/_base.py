@@ -22,17 +22,6 @@ from ._leases.renewer import LeaseRenewer
 from ._prune import survivors
 from ._rows import CheckpointRow, RecordRow, Stored, ThreadInfo, ThreadRow, ThreadStatus, describe
 
-__all__ = [
-    "BaseCheckpointSaver",
-    "CheckpointRow",
-    "Lease",
-    "RecordRow",
-    "Stored",
-    "ThreadInfo",
-    "ThreadRow",
-    "ThreadStatus",
-]
-
 T = TypeVar("T")
 
 _STATUSES = get_args(ThreadStatus)

@@ -5,9 +5,9 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import Any
 
+from .._aio.scope import call_on
 from .._types.errors import CheckpointError
 
 
@@ -28,8 +28,7 @@ def answer(jobs: Iterable[Job], results: Iterable[Any]) -> None:
     for job, result in zip(jobs, results, strict=True):
         by_loop.setdefault(job.future.get_loop(), []).append((job, result))
     for loop, answers in by_loop.items():
-        with suppress(RuntimeError):  # the loop has closed
-            loop.call_soon_threadsafe(_settle, answers)
+        call_on(loop, _settle, answers)
 
 
 def failures(jobs: Iterable[Job], message: str, cause: BaseException | None) -> list[Any]:

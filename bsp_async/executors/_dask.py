@@ -27,7 +27,7 @@ _PIECE = 4 * 1024 * 1024
 _LINGER = 0.002  # seconds for the rest of a step's calls to arrive
 
 
-class _Order(NamedTuple):
+class _DaskCall(NamedTuple):
     future: Future[Any]
     call: bytes
     shared: list[Shared]
@@ -50,7 +50,7 @@ class DaskExecutor:
         self._client: Any = client
         self._topic = f"bsp_async-{client.id}"
         self._is_listening = False
-        self._orders: deque[_Order] = deque()
+        self._orders: deque[_DaskCall] = deque()
         self._is_sending = False
         self._lock = threading.Lock()
         self._tasks: set[asyncio.Task[None]] = set()  # the sender, and one for each call
@@ -66,7 +66,7 @@ class DaskExecutor:
         shared = [arg for arg in args if isinstance(arg, Shared)]
         places = {id(arg): place for place, arg in enumerate(shared)}
         refer = (lambda value: places.get(id(value))) if shared else None
-        order = _Order(Future(), dumps((fn, args), refer=refer), shared)
+        order = _DaskCall(Future(), dumps((fn, args), refer=refer), shared)
         with self._lock:
             self._orders.append(order)
             was_sending, self._is_sending = self._is_sending, True
@@ -98,7 +98,7 @@ class DaskExecutor:
                     _settle(order.future.set_exception, error)
             await asyncio.sleep(0)
 
-    async def _map(self, batch: list[_Order]) -> None:
+    async def _map(self, batch: list[_DaskCall]) -> None:
         if not self._is_listening:
             listen(self._client, self._topic)
             self._is_listening = True
@@ -111,7 +111,7 @@ class DaskExecutor:
                 self._spawn(self._collect(order.future, remote))
             await asyncio.sleep(0)
 
-    async def _spread(self, batch: list[_Order]) -> dict[str | None, list[_Order]]:
+    async def _spread(self, batch: list[_DaskCall]) -> dict[str | None, list[_DaskCall]]:
         """Orders by the worker to suggest.
 
         Dask deals out a long queue evenly, but sends a few tasks to where their data is. For a
@@ -122,7 +122,7 @@ class DaskExecutor:
             threads = await self._client.nthreads()
             most = max(threads.values(), default=0)
             seats = [worker for n in range(most) for worker in threads if n < threads[worker]]
-        spread: dict[str | None, list[_Order]] = {}
+        spread: dict[str | None, list[_DaskCall]] = {}
         for ahead, order in enumerate(batch, len(self._tasks) - 1):
             is_early = order.shared and ahead < 2 * len(seats)
             worker = seats[next(self._turns) % len(seats)] if is_early else None

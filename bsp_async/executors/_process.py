@@ -82,7 +82,7 @@ class ProcessExecutor:
         await asyncio.shield(asyncio.get_running_loop().run_in_executor(None, self.close))
 
 
-class _Order(NamedTuple):
+class _QueuedCall(NamedTuple):
     future: Stoppable
     fn: Callable[..., Any]
     args: tuple[Any, ...]
@@ -91,7 +91,7 @@ class _Order(NamedTuple):
 class _Pool:
     def __init__(self, size: int) -> None:
         self.size = size
-        self.orders: SimpleQueue[_Order | None] = SimpleQueue()
+        self.orders: SimpleQueue[_QueuedCall | None] = SimpleQueue()
         self.closed: Future[None] = Future()
         self.folder = ""
         self._workers: list[_Worker] = []
@@ -109,7 +109,7 @@ class _Pool:
             return self._workers
 
     def put(self, fn: Callable[..., Any], args: tuple[Any, ...]) -> Stoppable:
-        order = _Order(Stoppable(), fn, args)
+        order = _QueuedCall(Stoppable(), fn, args)
         with self._lock:
             self.start()
             self.orders.put(order)
@@ -160,7 +160,7 @@ class _Worker:
                     self._warm()
         self._end()
 
-    def _fulfil(self, order: _Order) -> None:
+    def _fulfil(self, order: _QueuedCall) -> None:
         future = order.future
         future.is_started = True  # before the check, so whoever cancels after it sees this
         with suppress(InvalidStateError):  # cancelled meanwhile
@@ -171,7 +171,7 @@ class _Worker:
                 future.set_exception(error)
         future.ended.set_result(None)
 
-    def _call(self, order: _Order) -> Any:
+    def _call(self, order: _QueuedCall) -> Any:
         if self.pool.closed.done():
             raise _closed_error()
         folder = self.pool.folder
@@ -192,7 +192,7 @@ class _Worker:
             spooled.discard()
         return loads(result) if is_pickled else result
 
-    def _run(self, order: _Order, ticket: Ticket, call: bytes) -> Future[Any]:
+    def _run(self, order: _QueuedCall, ticket: Ticket, call: bytes) -> Future[Any]:
         """The call's future, once it is done."""
         running: Future[Any] = Future()
         try:

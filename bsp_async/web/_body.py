@@ -13,6 +13,7 @@ from pydantic_core import from_json
 from starlette.requests import ClientDisconnect, Request
 
 from .._graph.definition import Definition
+from .._journal.answers import is_by_id
 from .._state import answers
 from .._state.reducers import Reducer, as_overwrite
 from .._state.schema import ROOT
@@ -199,7 +200,7 @@ def _checked_by(prepare: Callable[[Any], Any]) -> Callable[[Any], Any]:
 def check_answer(resume: Any, asked: Collection[Interrupt]) -> None:
     """Hold an answer to its published schema now, while a stream or a 202 can still be a 422."""
     by_id = {question.id: question for question in asked}
-    if isinstance(resume, dict) and resume and all(map(_looks_like_id, resume)):
+    if is_by_id(resume):
         pairs = [(by_id[key], resume[key], f"resume.{key}") for key in resume if key in by_id]
     elif len(by_id) > 1:
         raise invalid("resume", 'Several questions are open. Send {"<interrupt id>": answer}')
@@ -214,7 +215,3 @@ def check_answer(resume: Any, asked: Collection[Interrupt]) -> None:
             faults += [(".".join(map(str, (field, *e["loc"]))), e["msg"]) for e in error.errors()]
     if faults:
         raise invalid_fields(faults)
-
-
-def _looks_like_id(key: str) -> bool:
-    return len(key) == 32 and not key.strip("0123456789abcdef")

@@ -17,7 +17,7 @@ from .._engine.run import RunState
 from .._graph.definition import Definition
 from .._state.isolation import attributes
 from .._state.schema import ROOT
-from .._types.control import INTERRUPT, Interrupt, Overwrite, StateSnapshot
+from .._types.control import INTERRUPT, Interrupt, Overwrite, StateSnapshot, as_dict
 from .._types.errors import ArgumentTypeError, InvalidArgumentError, nearest
 from ._types import JSON, Translator, declared, record
 
@@ -162,10 +162,7 @@ class Exposure:
 
 
 def questions(interrupts: Iterable[Interrupt]) -> list[dict[str, Any]]:
-    return [
-        {"id": item.id, "value": item.value, "response_schema": item.response_schema}
-        for item in interrupts
-    ]
+    return list(map(as_dict, interrupts))
 
 
 def _message(message: Any, metadata: Mapping[str, Any]) -> list[Any]:

@@ -181,7 +181,7 @@ class Lookahead(Hook):
                 self._pending = loop.call_soon(self._look, step, context=self._context)
 
     def _look(self, step: Step, wanted: Iterator[_Start] | None = None) -> None:
-        """Start a batch of what is wanted, and leave the skips for the loop's next turn."""
+        """Start a batch of what is wanted, and leave the rest for the loop's next turn."""
         self._pending = None
         if len(self._finished) == len(step.plan.tasks) or step.run.scope.cancelled:
             return

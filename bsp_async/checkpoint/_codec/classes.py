@@ -14,8 +14,9 @@ from functools import cached_property
 from importlib import import_module
 from typing import Any
 
+from ..._state.isolation import is_model
 from ..._types.errors import SerializationError
-from .discover import classes_in, is_model, is_named_tuple
+from .discover import classes_in, is_named_tuple
 from .standard import Parts, Tag, Unsupported
 
 _MESSAGE_MODULE = "langchain_core.messages"

@@ -10,12 +10,9 @@ from dataclasses import is_dataclass
 from enum import Enum
 from typing import Annotated, Any, ClassVar, ForwardRef, Literal, TypeVar, get_args, get_origin
 
+from ..._state.isolation import is_model
+
 _Found = tuple[Any, type | None]  # an annotation, and the class in which it was written
-
-
-def is_model(cls: type) -> bool:
-    main = sys.modules.get("pydantic.main")
-    return main is not None and issubclass(cls, main.BaseModel)
 
 
 def is_named_tuple(cls: type) -> bool:
