@@ -144,10 +144,6 @@ class RunState:
                 return hook
         return None
 
-    def next_step(self) -> Step:
-        """The step that the plan calls for, without beginning it."""
-        return Step(self, self.number + 1, self.step_index, self.values, self.plan, self.remaining)
-
     def begin_step(self) -> Step:
         if self.scope.cancelled:  # a sync node outlasted the cancellation
             raise asyncio.CancelledError
@@ -159,8 +155,10 @@ class RunState:
                 f'config={{"recursion_limit": {self.limit * 4}}} or compile(recursion_limit=...). '
                 "Otherwise check the condition that ends the loop."
             )
-        step = self.step = self.next_step()
-        return step
+        self.step = Step(
+            self, self.number + 1, self.step_index, self.values, self.plan, self.remaining
+        )
+        return self.step
 
     def commit(self, step: Step, values: dict[str, Any], plan: Plan) -> None:
         self.values = values

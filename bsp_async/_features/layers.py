@@ -31,6 +31,8 @@ from .node_call import NodeCall
 from .retry import with_handler, with_retries
 from .timeout import with_timeout
 
+_ADD_LAYERS = {RunLimit, Lookahead}
+
 
 class Layers:
     """Composes each node on its first use. A graph has one, for the runs that add no layer."""
@@ -49,7 +51,7 @@ class Layers:
         """The way into every task of a run."""
         perform: Perform = self.perform
         for hook in hooks:
-            if hook.wrap_call is not None or isinstance(hook, (RunLimit, Lookahead)):
+            if hook.wrap_call is not None or type(hook) in _ADD_LAYERS:
                 perform = Layers(self._calls, hooks).perform
                 break
         for hook in hooks:

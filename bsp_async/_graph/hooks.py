@@ -40,7 +40,7 @@ def add_hooks(
     chains = messages = observing = None
     if readers or inherited or "callbacks" in run.config:
         chains, messages = bridge(run, given, readers)
-    if graph.observers or options.observers or (above and above.find(Watching)):
+    if graph.observers or options.observers or (above and above.hooks and above.find(Watching)):
         from .._features.observing.hook import Observing
 
         observing = Observing(

@@ -94,14 +94,16 @@ def child_run(
     is_attached = call is None or asyncio.get_running_loop() is above.family.loop
     scope = attempt.scope if call is None else Scope(attempt.scope if is_attached else None)
     family = above.family if is_attached else RunFamily(scope.loop)
-    config = merge_configs(merge_configs(graph.config, config_within(attempt)), options.config)
+    config = config_within(attempt)
+    if graph.config or options.config:
+        config = merge_configs(merge_configs(graph.config, config), options.config)
     context = above.context if options.context is None else read_context(graph, options.context)
     run = ChildRun(
         graph.program, family, scope, config, context, graph.limit_under(config, above.limit)
     )
     run.parent, run.depth, run.thread_id = attempt, above.depth + 1, above.thread_id
     run.is_persistent = graph.checkpointer is True
-    parents_journal = _journal_of(above) if is_attached else None
+    parents_journal = _journal_of(above) if is_attached and above.hooks else None
     if call is not None:
         run.role, run.index = call.role, _child_index(graph, given, call, parents_journal)
     entry = seed(run, given) if call is None else read_input(run, given)
@@ -122,7 +124,7 @@ def child_run(
         run,
         given,
         options,
-        limit=run_limit(own_limit, attempt) if is_attached else None,
+        limit=run_limit(own_limit, attempt) if is_attached and (own_limit or above.hooks) else None,
         journal=journal,
         subscription=subscription,
         parent_writes=ParentWrites() if call is None else None,

@@ -18,7 +18,7 @@ from .._engine.execute.routing import route
 from .._engine.outcome import Outcome, WriteBuffer
 from .._engine.plan import plan
 from .._engine.program import Node, Plan, Task
-from .._engine.run import Attempt
+from .._engine.run import Attempt, Step
 from .._features.node_call import NodeCall
 from .._state.patches import Write
 from .._types.control import Overwrite
@@ -89,7 +89,7 @@ class Update:
         tasks = [task for task in self.run.plan.tasks if as_node in (None, task.node.name)]
         if task_id is None:
             return [] if as_node in (None, START) else tasks
-        step = self.run.next_step()
+        step = self._step()
         if not (tasks := [task for task in tasks if step.id_of(task) == task_id]):
             of = f" of node {as_node!r}" if as_node else ""
             raise InvalidUpdateError(
@@ -167,12 +167,12 @@ class Update:
         return node
 
     async def _read(self, task: Task) -> Outcome:
-        outcome = await read_result(Attempt(self.run.next_step(), task, self.run.scope), self.patch)
+        outcome = await read_result(Attempt(self._step(), task, self.run.scope), self.patch)
         self._give_way_to(outcome.writes)
         return outcome
 
     async def _route(self, outcome: Outcome) -> Outcome:
-        attempt = Attempt(self.run.next_step(), outcome.task, self.run.scope)
+        attempt = Attempt(self._step(), outcome.task, self.run.scope)
         try:
             return await inline(route(NodeCall, attempt, outcome), self.run.family.pacer)
         except NoCheckpointerError as error:
@@ -180,6 +180,10 @@ class Update:
                 f"A router of {attempt.task.node.name!r} called interrupt(), which update_state "
                 "cannot pause for. Resume with Command(update=...), or use another as_node."
             ) from error
+
+    def _step(self) -> Step:
+        run = self.run
+        return Step(run, run.number + 1, run.step_index, run.values, run.plan, run.remaining)
 
     def _result(self, task: Task) -> Outcome | None:
         record = self.records.get(fmt.RESULT + task.key)
