@@ -1,6 +1,5 @@
 """An asyncio-native Bulk-Synchronous-Parallel runtime for stateful graphs."""
 
-import sys as _sys
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from ._graph.build.builder import StateGraph
@@ -139,10 +138,6 @@ __all__ = [
     "get_stream_writer",
     "interrupt",
 ]
-
-# A pickle names a class by its module, and 0.1.0 had its public classes in these.
-for _name in ("control", "errors", "policies", "runtime"):
-    _sys.modules[f"{__name__}._{_name}"] = _sys.modules[f"{__name__}._types.{_name}"]
 
 if not _TYPE_CHECKING:  # or a type checker would accept any name
 

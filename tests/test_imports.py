@@ -14,7 +14,7 @@ PACKAGE = Path(__file__).parent.parent / "bsp_async"
 
 # From the top down. A module may import from its own row and from those below it.
 LAYERS = [
-    {"__init__", "__main__", "_cli"},
+    {"__init__", "__main__", "_cli", "_observer"},
     {"web", "tracing"},
     {"_runner"},
     {"_graph"},

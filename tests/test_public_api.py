@@ -2,8 +2,9 @@
 
 import importlib
 import inspect
-import pickle
 import pkgutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -101,8 +102,13 @@ def test_the_reference_mentions_every_name():
 
 @pytest.mark.parametrize(
     "path",
-    ["_control.Send", "_errors.ThreadBusyError", "_policies.RetryPolicy", "_runtime.ExecutionInfo"],
+    [
+        *("_control.Send", "_errors.ThreadBusyError", "_policies.RetryPolicy"),
+        *("_runtime.ExecutionInfo", "_messages.add_messages", "_observer.RunStarted"),
+    ],
 )
-def test_a_pickle_from_the_first_release_finds_its_class(path):
+def test_a_public_name_is_pickled_as_in_the_first_release(path):
     module, name = path.split(".")
-    assert pickle.loads(f"cbsp_async.{module}\n{name}\n.".encode()) is getattr(bsp_async, name)
+    data = f"cbsp_async.{module}\n{name}\np0\n.".encode()
+    code = f"import pickle; assert pickle.dumps(pickle.loads({data}), 0) == {data}"
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -215,11 +215,8 @@ class _Session:
             return "Nothing was saved. With --db threads.db, a run can be continued later."
         request = self._request
         words = ["bsp-async", "run", request.target]
-        if request.db is not None:
-            words += [
-                "--db",
-                "URL" if "://" in request.db else request.db,
-            ]  # it may hold a password
+        if request.db is not None:  # a URL may hold a password
+            words += ["--db", "URL" if "://" in request.db else request.db]
         words += ["--thread", self._thread]
         if request.context is not None:
             words += ["--context", request.context if request.context.startswith("@") else "JSON"]

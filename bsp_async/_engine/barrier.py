@@ -27,12 +27,13 @@ Values = dict[str, Any]
 class Blame(NamedTuple):
     """It rides on a barrier's error, which may be a reducer's own and of any class."""
 
-    field: str | None = None
-    tasks: frozenset[str] = frozenset()  # by key. Empty if it is not known.
+    field: str | None
+    tasks: frozenset[str]  # by key. Empty if it is not known.
 
 
 def blame_for(error: BaseException) -> Blame:
-    return Blame(*vars(error).get("_blame", ()))
+    field, tasks = vars(error).get("_blame", (None, ()))
+    return Blame(field, frozenset(tasks))
 
 
 def barrier(
@@ -179,8 +180,8 @@ def _writers_at(
 def _blamed(
     error: BaseException, writers: list[Outcome], field: str | None = None
 ) -> BaseException:
-    # As plain values, in `vars`: the error may be frozen, and may be pickled.
-    vars(error)["_blame"] = field, frozenset(outcome.task.key for outcome in writers)
+    # As plain values, in `vars`: the error may be frozen, and may be pickled or logged as JSON.
+    vars(error)["_blame"] = field, [outcome.task.key for outcome in writers]
     return error
 
 

@@ -4,8 +4,9 @@
 - The order in which tasks finish never changes a committed step.
 - A step commits whole or not at all.
 
-Saving, streaming, breakpoints and the rest are hooks around this loop, never flags in it. A run
-that pauses leaves the loop by an exception, `Pause`, which each hook sees as it is closed.
+Saving, streaming, breakpoints and the rest are hooks around this loop, never flags in it.
+`_graph/hooks.py` lists them. A run that pauses leaves the loop by an exception, `Pause`, which is
+raised in `_features/questions.py`, gathered in `execute/step.py`, and saved in `_journal/hook.py`.
 """
 
 from __future__ import annotations

@@ -71,7 +71,7 @@ class Task:
     ) -> None:
         self.node = node
         self.arg = arg
-        self.origin = origin  # empty, or for a `Send` a digest of the sending task and its step
+        self.origin = origin  # only a `Send` has one: a digest of its sender and the step
         self.index = index  # and its place among that task's Sends
         self.timeout = timeout
 

@@ -93,7 +93,7 @@ class RunState:
 
     perform: Perform  # carries out any of its tasks, inside all their layers
     hooks: Sequence[Hook] = ()
-    parent: Attempt | None = None  # that called this graph as a subgraph
+    caller: Attempt | None = None  # of a subgraph: the attempt in the parent's run that called it
     depth = 0  # how many runs it is nested in
     thread_id: str | None = None
     stopped_by: BaseException | None = None
@@ -135,7 +135,7 @@ class RunState:
 
     @property
     def root(self) -> RunState:
-        return self if self.parent is None else self.parent.step.run.root
+        return self if self.caller is None else self.caller.step.run.root
 
     def find(self, kind: type[Found]) -> Found | None:
         """The run's first hook of that class."""

@@ -30,8 +30,8 @@ class Breakpoints(Hook):
                 "async node use `await subgraph.ainvoke(...)`."
             )
         # A crash or a cancel between a barrier and its pause must not skip an approval.
-        if saving.resumed and saving.resumed.unchecked is not None:
-            self._check(saving.resumed.unchecked, run.plan)
+        if saving.resumed and saving.resumed.breakpoints_due_after is not None:
+            self._check(saving.resumed.breakpoints_due_after, run.plan)
 
     async def after(self, step: Step, buffer: WriteBuffer) -> None:
         self._check((outcome.task.node.name for outcome in buffer.routing_outcomes), step.run.plan)

@@ -83,7 +83,7 @@ class EffectGate:
 def gate_of(attempt: Attempt | None) -> EffectGate | None:
     """The innermost gate, open or closed, around the attempt or those that called its graph."""
     while attempt is not None and attempt.find(EffectGate) is None:
-        attempt = attempt.step.run.parent
+        attempt = attempt.step.run.caller
     return None if attempt is None else attempt.find(EffectGate)
 
 
@@ -98,8 +98,8 @@ def closed_gate(
     return None
 
 
-async def adopted(gate: EffectGate | None) -> None:
-    """Wait until no enclosing attempt is an early one."""
+async def until_adopted(gate: EffectGate | None) -> None:
+    """Wait until no enclosing attempt is an early one. Without lookahead, none ever is."""
     while (early := closed_gate(gate, early=True)) is not None:
         await early.decision()
 

@@ -17,7 +17,7 @@ from collections.abc import Callable, Sequence
 from .._engine.outcome import Outcome
 from .._engine.program import Node
 from .._engine.run import Attempt, Hook, Perform, RunState
-from .gate import EffectGate, adopted, closed_gate, gate_of
+from .gate import EffectGate, closed_gate, gate_of, until_adopted
 
 _Queue = deque[asyncio.Future[None]]
 
@@ -97,7 +97,7 @@ class Grant:
     async def _until_spare(self) -> EffectGate | None:
         """Wait until there are permits to borrow, or else until the attempt is a real one."""
         if not _is_revocable(self._node):
-            await adopted(self._gate)
+            await until_adopted(self._gate)
         while (early := closed_gate(self._gate, early=True)) is not None:
             if (busy := next((pool for pool in self._pools if not pool.free), None)) is None:
                 break

@@ -22,7 +22,7 @@ from .._aio.threads import Job, not_counted
 from .._engine.run import Attempt
 from .._state.isolation import copy_nested
 from .._types.errors import ArgumentTypeError
-from .gate import adopted, closed_gate, gate_of
+from .gate import closed_gate, gate_of, until_adopted
 from .replay_log import replay_log
 
 Effect = Callable[[], Any]
@@ -109,14 +109,14 @@ class LocalClaim:
                 "would block. In an async function, use `await runtime.once(...)`."
             )
         if closed_gate(gate := gate_of(self._attempt), early=True):
-            run_on(self._loop, partial(adopted, gate))
+            run_on(self._loop, partial(until_adopted, gate))
         while isinstance(taken := self._try(), Future):
             with not_counted():
                 taken.result()
         return taken
 
     async def take_async(self) -> bool:
-        await adopted(gate_of(self._attempt))
+        await until_adopted(gate_of(self._attempt))
         while isinstance(taken := self._try(), Future):
             await asyncio.shield(asyncio.wrap_future(taken))
         return taken

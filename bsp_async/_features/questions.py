@@ -27,7 +27,7 @@ from .saving import Saving, resumption_of, saving_of
 
 
 class Questions:
-    """Those of one call."""
+    """Numbers and answers one call's `interrupt()`s."""
 
     def __init__(self) -> None:
         self._count = 0
@@ -56,7 +56,7 @@ class Questions:
             except _schemas().InvalidAnswer as error:
                 log.answers.pop(question_id, None)
                 log.saving.erase_answer(question_id)
-                log.rejected = log.rejected or BadAnswer(question_id, error)
+                log.rejected = log.rejected or BadAnswer(error)
         shown = None if schema is None else _schemas().json_schema(schema)
         raise Pause((Interrupt(value, question_id, shown),))
 
@@ -72,9 +72,9 @@ class Questions:
 
 
 def _innermost_saved(attempt: Attempt) -> Attempt:
-    """After a failure, that is the task which runs again from its start."""
-    while saving_of(run := attempt.step.run) is None and run.parent is not None:
-        attempt = run.parent
+    """The nearest enclosing attempt whose run is saved. After a failure, its task runs again."""
+    while saving_of(run := attempt.step.run) is None and run.caller is not None:
+        attempt = run.caller
     return attempt
 
 

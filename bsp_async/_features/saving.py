@@ -18,11 +18,11 @@ class Resumption(NamedTuple):
     results: Mapping[str, Outcome]  # of the tasks that finished in an earlier run
     parked: Mapping[str, tuple[Interrupt, ...]]  # the questions of tasks that got no answer
     # The nodes of the last step, if the run ended before its breakpoints were looked at.
-    unchecked: Sequence[str] | None
+    breakpoints_due_after: Sequence[str] | None
 
 
 class Saving(Hook):
-    resumed: Resumption | None = None  # known once it is open
+    resumed: Resumption | None = None  # from when it opens until that step commits
     announced: Sequence[dict[str, Any]] = ()  # the last barrier's checkpoints, as stream chunks
 
     @property
@@ -46,6 +46,13 @@ class Saving(Hook):
         """Wait until all that is queued has been written."""
 
 
+class EditingAt(Hook):
+    """On the run of an `update_state`, whose routers may ask where they are."""
+
+    def __init__(self, checkpoint_id: str | None) -> None:
+        self.checkpoint_id = checkpoint_id
+
+
 def saving_of(run: RunState) -> Saving | None:
     return run.find(Saving)  # type: ignore[type-abstract]
 
@@ -58,5 +65,5 @@ def resumption_of(step: Step) -> Resumption | None:
 
 
 def checkpoint_id_of(run: RunState) -> str | None:
-    saving = saving_of(run)
-    return None if saving is None else saving.checkpoint_id
+    found = saving_of(run) or run.find(EditingAt)
+    return None if found is None else found.checkpoint_id

@@ -52,7 +52,7 @@ def clocks_around(attempt: Attempt | None) -> Iterator[Clock]:
     while attempt is not None:
         if (clock := attempt.find(Clock)) is not None:
             yield clock
-        attempt = attempt.step.run.parent
+        attempt = attempt.step.run.caller
 
 
 class Clock:

@@ -24,11 +24,7 @@ from .batch import as_completed, in_order
 from .config import Config, merge_configs, read_config
 from .definition import Defined, Definition
 from .driver import Driver
-from .options import (
-    RunOptions,
-    read_options,
-    read_stream_format,
-)
+from .options import RunOptions, read_options, read_stream_format
 from .stream import AsyncStream, ChunkStream
 from .sync import read_in_sync, wait_for
 

@@ -42,10 +42,9 @@ class Definition:
             child.interrupt_before or child.interrupt_after or child.has_inner_breakpoints
             for child in self.subgraphs.values()
         )
-        self.has_lookahead = self.has_quorum = False
-        for node in self.program.nodes.values():
-            self.has_lookahead |= node.policies.speculative
-            self.has_quorum |= node.policies.quorum is not None
+        nodes = self.program.nodes.values()
+        self.has_lookahead = any(node.policies.speculative for node in nodes)
+        self.has_quorum = any(node.policies.quorum for node in nodes)
 
     @property
     def name(self) -> str:

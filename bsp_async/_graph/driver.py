@@ -67,7 +67,7 @@ class Driver:
             return ending_of(_cancellation(self.run))
         if (raised := self.task.exception()) is None:
             return DONE
-        if self.run.parent is not None:  # a pause, too, rises through the node that called us
+        if self.run.caller is not None:  # a pause, too, rises through the node that called us
             return ending_of(raised)._replace(error=raised)
         if isinstance(raised, ParentCommand):
             raised = InvalidUpdateError("A router cannot take a Command.PARENT. Only a node can.")
@@ -87,7 +87,7 @@ class Driver:
 def _cancellation(run: RunState) -> BaseException:
     if run.stopped_by is not None:
         return run.stopped_by
-    if run.parent is not None and run.parent.scope.cancelled:
+    if run.caller is not None and run.caller.scope.cancelled:
         return asyncio.CancelledError()
     if not run.scope.cancelled and run.step is not None:
         return stray_cancellation(run.step, run.step.plan.tasks[0])

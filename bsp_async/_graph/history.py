@@ -10,6 +10,7 @@ from typing import Any
 
 from .._aio.scope import Scope
 from .._engine.run import RunFamily, RunState
+from .._features.saving import EditingAt
 from .._features.subgraphs.parent_writes import ParentWrites
 from .._journal import format as fmt
 from .._journal.read import Saved, check_address, load
@@ -121,6 +122,7 @@ class Thread:
                 )
             if saved is not None and saved.parent_writes is not None:
                 writer.parent_writes = ParentWrites()
+            run.hooks = [EditingAt(writer.chain.head_id)]
             update = Update(writer, saved, values)
             rows = await update.apply(as_node, task_id)
             session.put(

@@ -32,7 +32,7 @@ def add_hooks(
     subscription: Subscription | None,
     parent_writes: ParentWrites | None = None,
 ) -> None:
-    above = run.parent.step.run if run.parent else None
+    above = run.caller.step.run if run.caller else None
     inherited = [hook for its in above.hooks if (hook := its.for_child())] if above else []
     readers = [Streaming(subscription)] if subscription else []
     if options.print_modes:
@@ -46,22 +46,23 @@ def add_hooks(
         observing = Observing(
             [*graph.observers, *options.observers], above.find(Observing) if above else None
         )
-    is_answered = journal and (above.find(Parking) if above else isinstance(given, Command))
+    may_have_answers = journal and (above.find(Parking) if above else isinstance(given, Command))
     breakpoints = breakpoints_of(graph, options)
-    # After a barrier they act in this order: save, tell, and only then stop. Around a task the
-    # first is innermost, so a quorum decides on parked tasks, and the journal saves its decision.
+    # They open in this order and close in reverse. After a barrier they act in this order: save,
+    # tell, and only then stop. Around a task the first is closest to it, so a quorum decides on
+    # parked tasks, and the journal saves that decision.
     table = (
         observing and observing.outermost,
         chains,  # it closes late, so it sees a failure to save
         limit,
-        Parking() if is_answered else None,
+        Parking() if may_have_answers else None,
         Quorums() if graph.has_quorum else None,
         parent_writes,
         journal,
         messages,  # so a task's messages come before its update
         *readers,
         *inherited,
-        *options.hooks,
+        *options.hooks,  # a Runner's
         observing,
         Lookahead(graph.program, breakpoints) if graph.has_lookahead else None,
         breakpoints,

@@ -16,11 +16,7 @@ from .._features.saving import saving_of
 from .._features.streaming.subscription import Subscription
 from .._features.subgraphs.children import ChildRun, children_of
 from .._features.subgraphs.parent_writes import ParentWrites
-from .._types.errors import (
-    EmptyInputError,
-    InvalidArgumentError,
-    NoCheckpointerError,
-)
+from .._types.errors import EmptyInputError, InvalidArgumentError, NoCheckpointerError
 from .._types.runtime import CURRENT
 from .config import merge_configs, require_thread, thread_of
 from .definition import Definition
@@ -101,7 +97,7 @@ def child_run(
     run = ChildRun(
         graph.program, family, scope, config, context, graph.limit_under(config, above.limit)
     )
-    run.parent, run.depth, run.thread_id = attempt, above.depth + 1, above.thread_id
+    run.caller, run.depth, run.thread_id = attempt, above.depth + 1, above.thread_id
     run.is_persistent = graph.checkpointer is True
     parents_journal = _journal_of(above) if is_attached and above.hooks else None
     if call is not None:

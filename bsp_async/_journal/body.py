@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from operator import attrgetter
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -17,7 +18,9 @@ from . import format as fmt
 Part = tuple[int, bytes]  # some of the map's entries: how many, and their bytes
 
 _ROUTES_PER_NODE = 64
-_routes: WeakKeyDictionary[Program, dict[tuple[object, ...], Part]] = WeakKeyDictionary()
+_name_of = attrgetter("node.name")
+# By nodes' names: a node would keep its function alive, and through that perhaps its program.
+_routes: WeakKeyDictionary[Program, dict[tuple[str, ...], Part]] = WeakKeyDictionary()
 
 
 def part_of(codec: Codec, entries: dict[str, Any], what: str) -> Part:
@@ -49,7 +52,7 @@ class Outlines:
         last, outcome, route = step.plan, buffer.routing_outcomes[0], None
         is_unusual = outcome.sends or outcome.jumps or last.held or last.arrived
         if len(last.tasks) == 1 and outcome.follows_edges and not is_unusual:
-            route = (outcome.task.node, *outcome.goto)
+            route = (outcome.task.node.name, *map(_name_of, outcome.goto))
             if (outline := self._known.get(route)) is not None:
                 return outline
         run, cause = step.run, fmt.cause_of(buffer.routing_outcomes, last)

@@ -18,18 +18,16 @@ from .._types.errors import CheckpointError, listed
 from .._types.policies import TimeoutPolicy
 from .._types.topology import START
 
-# Record keys. These end in a task's key,
-RESULT: Final = "result:"
-PAUSE: Final = "pause:"
-ERROR: Final = "error:"
-# these in an interrupt's id,
-ANSWER: Final = "answer:"
-REOPENED: Final = "reopened:"
-# and these in a task's id with a `once` key, and in a field's name.
-EFFECT: Final = "once:"
-VALUE: Final = "value:"
-ADDED: Final = "added"
-BREAKPOINT: Final = "breakpoint"
+# Record keys, and what follows the colon.
+RESULT: Final = "result:"  # a task's key
+PAUSE: Final = "pause:"  # a task's key. It holds the task's questions.
+ERROR: Final = "error:"  # a task's key
+ANSWER: Final = "answer:"  # a question's id
+REOPENED: Final = "reopened:"  # a question's id. Its task failed, so it may get another answer.
+EFFECT: Final = "once:"  # a task's id, and the key given to `once`
+VALUE: Final = "value:"  # a field that was changed outside a barrier
+ADDED: Final = "added"  # the tasks that an input's `goto` added to the plan
+BREAKPOINT: Final = "breakpoint"  # the run has already paused at this one
 
 PARENT_WRITES: Final = "__wrote__"  # stored as a field of a subgraph node's state
 

@@ -2,7 +2,8 @@
 
 - A checkpoint holds the values and the next plan. The records under it say how far that plan got:
   each task's result, pause or error. A resumed run calls only the tasks that have no result.
-- The task that completes a step gets no record, since the checkpoint follows at once.
+- The next checkpoint deletes them. It follows at once on the last task to return, so that one
+  gets no record. A task that pauses or fails never returns, so all its siblings get one.
 - The input's checkpoint waits until the input is known to be valid, so a bad one leaves no trace.
 - When a barrier fails, only the tasks to blame lose their results.
 - `durability` "sync" waits for each checkpoint, "async" has at most one in flight, and "exit"
@@ -11,7 +12,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -21,13 +22,13 @@ from .._engine.entry import Entry
 from .._engine.outcome import Outcome, WriteBuffer
 from .._engine.program import Plan, Task
 from .._engine.run import Attempt, Perform, RunState, Step
-from .._features.gate import adopted
+from .._features.gate import until_adopted
 from .._features.replay_log import replay_log
 from .._features.saving import Saving
 from .._features.streaming.modes import subscriptions
 from .._features.subgraphs.children import ChildRun
 from .._features.subgraphs.parent_writes import ParentWrites
-from .._types.control import BadAnswer, Pause
+from .._types.control import Pause
 from .._types.errors import InvalidGraphError, SerializationError
 from . import format as fmt
 from .body import Outlines, Part, outline_of
@@ -37,31 +38,26 @@ from .session import Row, ThreadSession
 from .snapshots import checkpoint_event
 from .write import Records, Writer
 
-_NONE: Mapping[str, Outcome] = {}
-
 
 class Journal(Saving):
-    announced: Sequence[dict[str, Any]]
-
     def __init__(self, run: RunState, session: ThreadSession, entry: Entry) -> None:
         self.run = run
         self.session = session
         self.writer = Writer(run, session, "|".join(run.ns))
-        self.announced = ()
         self._log = replay_log(run)
         self._outlines = Outlines(self.writer.codec, run.program)
         self._entry = entry
         self._on_exit = session.durability == "exit"
         self._is_sync = session.durability == "sync"
-        self._kept: Records = {}  # with durability="exit": the records of the step in progress
-        self._behind: Part | None = None  # and the outline of the checkpoint not yet saved
-        self._restored: Mapping[str, Outcome] = _NONE  # the results of the step in progress, by key
-        self._undo: dict[str, Any] | None = None  # until a task finishes
+        # With durability="exit": the records of the step in progress, and its checkpoint's outline.
+        self._unsaved_records: Records = {}
+        self._unsaved_outline: Part | None = None
+        self._undo_command: dict[str, Any] | None = None  # see `Start`. Until a task finishes.
         self._input: Step | None = None  # until its checkpoint is written
-        self._last: Outcome | None = None  # completed the step, whose checkpoint is to come
+        self._unrecorded: Outcome | None = None  # the step's last, until its checkpoint
         self._has_begun = False  # False while a failure would leave the thread as it was
         self._has_claim = False
-        self._left = self._paused = 0
+        self._without_result = self._paused = 0  # counts of the step's tasks
 
     @property
     def checkpoint_id(self) -> str | None:
@@ -80,18 +76,18 @@ class Journal(Saving):
             await self.session.acquire(run)
             start = await enter_root(self.writer, self._log, self._entry)
         if start is not None:
-            self.resumed, self._undo, self._has_begun = start.resumed, start.undo, True
-            self._restored = start.resumed.results
+            self.resumed, self._undo_command, self._has_begun = start.resumed, start.undo, True
             self._announce(start.source, run.number, run.step_index, run.values, run.plan)
             if self._is_sync:
                 await self.session.flush()  # an answer is on record before any node acts on it
 
     async def _open_child(self, run: ChildRun) -> Start | None:
-        above = run.parent.step.run.find(Journal)
+        above = run.caller.step.run.find(Journal)
         assert above is not None
         self.writer.parent_writes = run.find(ParentWrites)
         if run.is_persistent:
-            await adopted(self.writer.gate)  # an early attempt would find a state that is not final
+            # An early attempt would find a state that is not final.
+            await until_adopted(self.writer.gate)
             self._claim_namespace()
         return await enter_child(run, self.writer, above.writer, self._log)
 
@@ -105,7 +101,7 @@ class Journal(Saving):
         self._has_claim = True
 
     async def before(self, step: Step) -> None:
-        self._left, self._paused = len(step.plan.tasks), 0
+        self._without_result, self._paused = len(step.plan.tasks), 0
         if step.is_input and self.resumed is None:
             program = step.run.program
             if program.start.routers:  # they may pause, which would save the input unchecked
@@ -115,24 +111,25 @@ class Journal(Saving):
 
     def wrap_task(self, perform: Perform) -> Perform:
         async def saved(attempt: Attempt) -> Outcome:
-            step, task = attempt.step, attempt.task
-            if self._restored and (outcome := self._restored.get(task.key)) is not None:
-                self._left -= 1
+            step, task, resumed = attempt.step, attempt.task, self.resumed
+            if resumed and (outcome := resumed.results.get(task.key)) is not None:
+                self._without_result -= 1
                 return outcome
             try:
                 outcome = await perform(attempt)
                 for name in outcome.handed_back:
                     self.writer.changes[name] = None
-                self._undo = None
-                if self._left == 1:
-                    self._last = outcome
+                self._undo_command = None
+                if self._without_result == 1:
+                    self._unrecorded = outcome
                     return outcome
                 self.record(self.writer.result(outcome, step.values))
-                self._left -= 1
+                self._without_result -= 1
             except Pause as pause:
-                self._record_pause(step, task, pause)
+                if not (resumed and pause.interrupts is resumed.parked.get(task.key)):
+                    self._record_pause(step, task, pause)  # a parked task's is on record
                 self._paused += 1
-                if self._paused == self._left:
+                if self._paused == self._without_result:
                     self._note_pausing()
                 raise
             except Exception as error:
@@ -146,23 +143,23 @@ class Journal(Saving):
 
     async def after(self, step: Step, buffer: WriteBuffer) -> None:
         run, session, writer = step.run, self.session, self.writer
-        self.announced, self._behind, self._restored = (), None, _NONE
+        self.announced, self._unsaved_outline, self.resumed = (), None, None
         if self._on_exit:
-            self._input, self._kept = None, {}
+            self._input, self._unsaved_records = None, {}
         rows = [] if self._input is None else self._input_rows()
         note_changes(writer.changes, run.program.channels, step.values, buffer, run.values)
         try:
             outline = self._outlines.after(step, buffer)
             if self._on_exit and run.plan.tasks:
-                self._behind = outline
+                self._unsaved_outline = outline
             else:
                 rows.append(
                     writer.checkpoint("loop", run.number, run.step_index, run.values, outline)
                 )
         except SerializationError as error:
             has_base = not (rows or self._on_exit)  # the step's own checkpoint is in the store
-            raise self._refuse(step, buffer, error, has_base=has_base) from None
-        self._last, self._has_begun = None, True
+            raise self._record_unsavable(step, buffer, error, has_base=has_base) from None
+        self._unrecorded, self._has_begun = None, True
         if self._is_streamed and rows:
             self._announce("loop", run.number, run.step_index, run.values, run.plan)
         try:
@@ -172,7 +169,7 @@ class Journal(Saving):
             session.put(rows, writer.gate)
         if self._is_sync and not session.is_settled:
             await session.flush()
-        if run.parent is None:
+        if run.caller is None:
             self._log.clear()
 
     async def close(self, run: RunState, error: BaseException | None) -> None:
@@ -180,7 +177,7 @@ class Journal(Saving):
         if isinstance(error, Pause):
             self._note_pausing()
         try:
-            if error is not None and (self._has_begun or self._kept):
+            if error is not None and (self._has_begun or self._unsaved_records):
                 self._save_ending(run, error)
         except Exception:
             status = "failed"
@@ -188,20 +185,20 @@ class Journal(Saving):
         finally:
             if self._has_claim:
                 self.session.persistent.discard(self.writer.ns)
-            if run.parent is None:
+            if run.caller is None:
                 await self.session.release(status if self._has_begun else None)
-        if run.parent is None and isinstance(error, Pause) and self._log.rejected is not None:
+        if run.caller is None and isinstance(error, Pause) and self._log.rejected is not None:
             raise self._log.rejected from None
 
     def _note_pausing(self) -> None:
         """A reader that answers from inside its loop then waits for the thread's release."""
-        if self.run.parent is None and self._modes:
+        if self.run.caller is None and self._modes:
             self.session.is_pausing = True
 
     def record(self, records: Records) -> None:
         """Add to what is known of the step in progress. Callable from a node's thread."""
         if self._on_exit:
-            self._kept.update(records)
+            self._unsaved_records.update(records)
         else:
             if self._input is not None:
                 self.session.put(self._input_rows(), self.writer.gate)
@@ -239,9 +236,9 @@ class Journal(Saving):
             questions = filter(None, [taken.get(step.id_of(task)) for task in tasks])
             root.record(self.writer.encode({fmt.REOPENED + q: True for q in questions}))
 
-    def _reject(self, step: Step, rejected: Sequence[Outcome], error: BaseException) -> None:
+    def _record_blame(self, step: Step, rejected: Sequence[Outcome], error: BaseException) -> None:
         """The step cannot commit. Keep the results of the tasks that are not to blame."""
-        last, self._last = self._last, None
+        last, self._unrecorded = self._unrecorded, None
         tasks = [outcome.task for outcome in rejected]
         if last is not None and last not in rejected:
             try:
@@ -250,11 +247,11 @@ class Journal(Saving):
                 tasks.append(last.task)
         self._record_failure(step, tasks, error)
 
-    def _refuse(
+    def _record_unsavable(
         self, step: Step, buffer: WriteBuffer, error: SerializationError, *, has_base: bool
     ) -> SerializationError:
         """The new state cannot be saved, so the thread stays where it was."""
-        rejected, last = buffer.outcomes, self._last
+        rejected, last = buffer.outcomes, self._unrecorded
         try:
             if last is not None:
                 rejected = [last]
@@ -263,33 +260,35 @@ class Journal(Saving):
         except SerializationError as own:  # it names the node too
             error = own
         if has_base:
-            self._reject(step, rejected, error)
+            self._record_blame(step, rejected, error)
         return error
 
     def _save_ending(self, run: RunState, error: BaseException) -> None:
         step = run.step
         if step is not None and step.buffer is not None:  # its barrier failed
             outcomes, blamed = step.buffer.outcomes, blame_for(error).tasks
-            self._reject(step, [o for o in outcomes if o.task.key in blamed] or outcomes, error)
-        elif step is not None and self._last is not None:
+            self._record_blame(
+                step, [o for o in outcomes if o.task.key in blamed] or outcomes, error
+            )
+        elif step is not None and self._unrecorded is not None:
             with suppress(SerializationError):  # it runs again, and fails then
-                self.record(self.writer.result(self._last, step.values))
+                self.record(self.writer.result(self._unrecorded, step.values))
         elif step is None and isinstance(error, Pause):
             self.record(self.writer.encode({fmt.BREAKPOINT: True}))
-        if run.parent is None and isinstance(error, BadAnswer):
-            self.erase_answer(error.interrupt_id)
-        if self._undo and self._log.rejected is not None:
-            self.record(self.writer.encode(self._undo))  # the corrected Command will bring it again
+        if self._undo_command and self._log.rejected is not None:
+            self.record(
+                self.writer.encode(self._undo_command)
+            )  # the corrected Command will bring it again
         if self._on_exit:
             rows = self._input_rows()
-            if self._behind is not None:
+            if self._unsaved_outline is not None:
                 rows = [
                     self.writer.checkpoint(
-                        "loop", run.number, run.step_index, run.values, self._behind
+                        "loop", run.number, run.step_index, run.values, self._unsaved_outline
                     )
                 ]
             self._has_begun = True
-            self.session.put(rows + self.writer.rows(self._kept), self.writer.gate)
+            self.session.put(rows + self.writer.rows(self._unsaved_records), self.writer.gate)
 
     def _input_rows(self) -> list[Row]:
         """The input's checkpoint, which waits until the input is known to be valid."""

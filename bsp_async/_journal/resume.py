@@ -19,7 +19,7 @@ from .._engine.execute.node import read_patch
 from .._engine.execute.routing import follow
 from .._engine.outcome import Outcome, WriteBuffer
 from .._engine.run import Attempt, Step
-from .._features.gate import adopted
+from .._features.gate import until_adopted
 from .._features.replay_log import ReplayLog
 from .._features.saving import Resumption, resumption_of
 from .._features.subgraphs.children import ChildRun
@@ -69,19 +69,22 @@ async def enter_root(writer: Writer, log: ReplayLog, entry: Entry) -> Start | No
 
 
 async def enter_child(
-    run: ChildRun, writer: Writer, parent: Writer, log: ReplayLog
+    run: ChildRun, writer: Writer, parent_writer: Writer, log: ReplayLog
 ) -> Start | None:
-    step = run.parent.step
-    writer.labels["parents"] = {**parent.labels.get("parents", {}), parent.ns: parent.chain.head_id}
+    step = run.caller.step
+    writer.labels["parents"] = {
+        **parent_writer.labels.get("parents", {}),
+        parent_writer.ns: parent_writer.chain.head_id,
+    }
     correct_on_adoption(writer.labels["parents"], writer.gate)
     if not run.is_persistent:
         writer.labels["caller"] = [
             step.run.id,
             step.index,
         ]  # so that a prune drops it with that step
-        if resumption_of(step) is None and run.parent.number == 1:
+        if resumption_of(step) is None and run.caller.number == 1:
             return None  # this task has not run before, so there is nothing to look for
-    await adopted(writer.gate)  # until then its own saves are held back
+    await until_adopted(writer.gate)  # until then its own saves are held back
     await writer.session.flush()
     saved = await writer.load(None)
     if saved is None:
@@ -91,13 +94,13 @@ async def enter_child(
         return None
     writer.restore(saved)
     start = _start(writer, saved, log)
-    # Answers are kept by the root, so a snapshot of this namespace cannot tell what is answered.
-    answered = {
+    # A snapshot of this namespace cannot see the root's answers, so drop the questions they answer.
+    still_open = {
         fmt.PAUSE + key: fmt.pack_interrupts(item for item in asked if item.id not in log.answers)
         for key, asked in saved.pauses.items()
         if any(item.id in log.answers for item in asked)
     }
-    writer.session.put(writer.rows(writer.encode(answered)), writer.gate)
+    writer.session.put(writer.rows(writer.encode(still_open)), writer.gate)
     return start
 
 
@@ -178,9 +181,9 @@ def _start(writer: Writer, saved: Saved, log: ReplayLog) -> Start:
         if log.is_answering and asked and not any(item.id in log.answers for item in asked)
     }
     has_started = any(not key.startswith((fmt.VALUE, fmt.ADDED)) for key in saved.records)
-    is_unchecked = source == "loop" and saved.checkpoint.body["tasks"] and not has_started
-    unchecked = saved.cause.ran if is_unchecked else None
-    return Start(source, Resumption(run.step_index, results, parked, unchecked), {})
+    are_due = source == "loop" and saved.checkpoint.body["tasks"] and not has_started
+    breakpoints_due_after = saved.cause.ran if are_due else None
+    return Start(source, Resumption(run.step_index, results, parked, breakpoints_due_after), {})
 
 
 def _nothing_to_continue(thread_id: str, saved: Saved | None, is_answer: bool) -> Exception:

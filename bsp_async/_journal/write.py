@@ -37,7 +37,7 @@ class Writer:
         self.run = run
         self.session = session
         self.ns = ns
-        self.gate = gate_of(run.parent)
+        self.gate = gate_of(run.caller)
         self.codec = codec_for(run.program, session.saver)
         self.chain = Chain(self.codec, ns)
         self.changes: dict[str, Change] = {}  # since the last checkpoint
@@ -90,6 +90,7 @@ class Writer:
         run = self.run
         if self._labels is None or self.gate is not None:  # adoption corrects an early one's
             self._labels = part_of(self.codec, self.labels, "the config's metadata")
+        # As stored, "step" counts over the whole thread, and "lap" from this run's input.
         head = self.chain.pack_small(
             {"source": source, "step": number, "run": run.id, "lap": step_index}
         )
@@ -99,7 +100,7 @@ class Writer:
             self.changes.setdefault(fmt.PARENT_WRITES, Appended(len(rows) - self._parent_rows))
             self._parent_rows = len(rows)
         body = join(head, self._labels, outline)
-        # Another branch's unfinished step keeps its records.
+        # To settle is to delete the parent's records. Another branch's unfinished step keeps them.
         row = self.chain.add(values, self.changes, body, settles=self.is_head)
         self.changes, self.is_head = {}, True
         self.parent_id = row.parent_id

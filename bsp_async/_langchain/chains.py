@@ -52,7 +52,7 @@ class Chains(Hook):
             inheritable_metadata=config.get("metadata"),
         )
         # A subgraph inherits its parent's config, but the id and the name are the parent's own.
-        own = config if run.parent is None else {}
+        own = config if run.caller is None else {}
         self._graph = await manager.on_chain_start(
             None, self._given, own.get("run_id"), name=own.get("run_name") or run.program.name
         )

@@ -17,7 +17,7 @@ def bridge(
 ) -> tuple[Hook | None, MessagesMode | None]:
     """The hooks for the config's callbacks and for the `messages` mode, which adds one."""
     has_langchain = sys.modules.get("langchain_core") is not None
-    chains, mode = None, run.parent.step.run.find(MessagesMode) if run.parent else None
+    chains, mode = None, run.caller.step.run.find(MessagesMode) if run.caller else None
     if mode is None and any("messages" in stream.modes for stream in streams):
         mode = MessagesMode()
     if (callbacks := run.config.get("callbacks")) and has_langchain:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
+from functools import cached_property
 from typing import Any
 
 import anyio
@@ -38,9 +39,12 @@ class RunPool:
         self.shutdown_timeout = timeout
         self.live: dict[BackgroundRun, Run] = {}  # each with its handle, oldest first
         self._max_runs, self._max_queued = max_runs, max_queued
-        self._places = anyio.CapacityLimiter(max_runs)
         self._drain = Drain()
         self._loop: asyncio.AbstractEventLoop | None = None
+
+    @cached_property
+    def _places(self) -> anyio.CapacityLimiter:
+        return anyio.CapacityLimiter(self._max_runs)  # late, so that an unused runner can be copied
 
     @property
     def is_closed(self) -> bool:

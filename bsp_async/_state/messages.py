@@ -17,6 +17,7 @@ from typing_extensions import TypedDict
 from .._types.control import Overwrite
 from .._types.errors import InvalidArgumentError
 from .._types.policies import one_of
+from .._types.released import keep_released_name
 from .reducers import Traits
 
 REMOVE_ALL_MESSAGES: Final = "__remove_all__"
@@ -203,3 +204,6 @@ class MessagesState(TypedDict):
     """A state with one field, the conversation. Subclass it to add more."""
 
     messages: Annotated[list[Any], add_messages]
+
+
+keep_released_name(__name__, "bsp_async._messages")

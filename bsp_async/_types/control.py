@@ -9,6 +9,7 @@ from datetime import timedelta
 from typing import Any, ClassVar, Final, Generic, Literal, NamedTuple, TypeVar
 
 from .policies import TimeoutPolicy
+from .released import keep_released_name
 
 Target = TypeVar("Target")
 Value = TypeVar("Value")
@@ -150,11 +151,13 @@ class ParentCommand(ControlFlow):
 class BadAnswer(ControlFlow):
     """An answer failed its `response_schema`. The caller gets `error`; the question stays open."""
 
-    def __init__(self, interrupt_id: str, error: Exception) -> None:
-        super().__init__(interrupt_id, error)
-        self.interrupt_id = interrupt_id
+    def __init__(self, error: Exception) -> None:
+        super().__init__(error)
         self.error = error
 
 
 class Stop(ControlFlow):
     """The run was asked to stop at a barrier, and has work left."""
+
+
+keep_released_name(__name__, "bsp_async._control")

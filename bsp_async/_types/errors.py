@@ -9,6 +9,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from .released import keep_released_name
+
 
 class GraphError(Exception):
     """Base of every error that bsp_async raises. A node's own exception is not wrapped in it."""
@@ -168,3 +170,6 @@ def listed(names: Sequence[object], word: str = "and", most: int = 8) -> str:
     if len(names) > most:
         shown.append(f"{len(names) - most} more")
     return f"{', '.join(shown[:-1])} {word} {shown[-1]}" if len(shown) > 1 else "".join(shown)
+
+
+keep_released_name(__name__, "bsp_async._errors")

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, Protocol, runtime_checkable
 
 from .control import Interrupt
+from .released import keep_released_name
 
 Ending = Literal["done", "failed", "interrupted", "cancelled", "stopped"]
 
@@ -153,3 +154,6 @@ class Observer(Protocol):
 
         An exception is logged, and the run goes on.
         """
+
+
+keep_released_name(__name__, "bsp_async._observer")

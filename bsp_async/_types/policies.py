@@ -11,6 +11,7 @@ from datetime import timedelta
 from typing import Any, Literal, NamedTuple, Self
 
 from .errors import ArgumentTypeError, InvalidArgumentError, nearest
+from .released import keep_released_name
 from .runtime import Action
 
 RetryOn = type[Exception] | Sequence[type[Exception]] | Callable[[Exception], bool]
@@ -218,3 +219,6 @@ class NodePolicies:
             handler=handling.handler,
             handler_name=handling.handler_name,
         )
+
+
+keep_released_name(__name__, "bsp_async._policies")

@@ -12,6 +12,7 @@ from typing import Annotated, Any, Generic, TypeVar, overload
 
 from .errors import OutsideRunError
 from .not_offered import ExplainsMissing
+from .released import keep_released_name
 
 Context = TypeVar("Context")
 Result = TypeVar("Result")
@@ -196,3 +197,6 @@ def _current(what: str) -> Running:
             "yourself, carry the context over with contextvars.copy_context().run."
         )
     return running
+
+
+keep_released_name(__name__, "bsp_async._runtime")

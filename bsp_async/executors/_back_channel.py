@@ -1,4 +1,4 @@
-"""The line from a running call back to its caller: a question in bytes, an answer in bytes.
+"""The channel from a running call back to its caller: a question in bytes, an answer in bytes.
 
 A call opens it only when it has something to say. Each question starts with the call's own
 random token, and one without a live token is hung up on before anything in it is unpickled.

@@ -27,7 +27,7 @@ _PIECE = 4 * 1024 * 1024
 _LINGER = 0.002  # seconds for the rest of a step's calls to arrive
 
 
-class _DaskCall(NamedTuple):
+class _DaskJob(NamedTuple):
     future: Future[Any]
     call: bytes
     shared: list[Shared]
@@ -50,7 +50,7 @@ class DaskExecutor:
         self._client: Any = client
         self._topic = f"bsp_async-{client.id}"
         self._is_listening = False
-        self._orders: deque[_DaskCall] = deque()
+        self._jobs: deque[_DaskJob] = deque()
         self._is_sending = False
         self._lock = threading.Lock()
         self._tasks: set[asyncio.Task[None]] = set()  # the sender, and one for each call
@@ -66,16 +66,16 @@ class DaskExecutor:
         shared = [arg for arg in args if isinstance(arg, Shared)]
         places = {id(arg): place for place, arg in enumerate(shared)}
         refer = (lambda value: places.get(id(value))) if shared else None
-        order = _DaskCall(Future(), dumps((fn, args), refer=refer), shared)
+        job = _DaskJob(Future(), dumps((fn, args), refer=refer), shared)
         with self._lock:
-            self._orders.append(order)
+            self._jobs.append(job)
             was_sending, self._is_sending = self._is_sending, True
         if not was_sending:
             # In an empty context, or the client's loop would keep this node's run alive.
             Context().run(self._client.loop.add_callback, lambda: self._spawn(self._send()))
-        return order.future
+        return job.future
 
-    def _line(self) -> DaskChannel:
+    def _back_channel(self) -> DaskChannel:
         return DaskChannel(self._topic)
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
@@ -87,46 +87,46 @@ class DaskExecutor:
         await asyncio.sleep(_LINGER)
         while True:
             with self._lock:
-                batch = [self._orders.popleft() for _ in range(min(_BATCH, len(self._orders)))]
+                batch = [self._jobs.popleft() for _ in range(min(_BATCH, len(self._jobs)))]
                 if not batch:
                     self._is_sending = False
                     return
             try:
-                await self._map([order for order in batch if not order.future.cancelled()])
+                await self._map([job for job in batch if not job.future.cancelled()])
             except Exception as error:
-                for order in batch:
-                    _settle(order.future.set_exception, error)
+                for job in batch:
+                    _settle(job.future.set_exception, error)
             await asyncio.sleep(0)
 
-    async def _map(self, batch: list[_DaskCall]) -> None:
+    async def _map(self, batch: list[_DaskJob]) -> None:
         if not self._is_listening:
             listen(self._client, self._topic)
             self._is_listening = True
-        for worker, orders in (await self._spread(batch)).items():
-            pieces = [[await self._place(shared) for shared in order.shared] for order in orders]
-            calls, keys = [order.call for order in orders], [_key("node") for _ in orders]
+        for worker, jobs in (await self._spread(batch)).items():
+            pieces = [[await self._place(shared) for shared in job.shared] for job in jobs]
+            calls, keys = [job.call for job in jobs], [_key("node") for _ in jobs]
             hint = {"workers": [worker], "allow_other_workers": True} if worker else {}
             remotes = self._client.map(_perform, calls, pieces, key=keys, pure=False, **hint)
-            for order, remote in zip(orders, remotes, strict=True):
-                self._spawn(self._collect(order.future, remote))
+            for job, remote in zip(jobs, remotes, strict=True):
+                self._spawn(self._collect(job.future, remote))
             await asyncio.sleep(0)
 
-    async def _spread(self, batch: list[_DaskCall]) -> dict[str | None, list[_DaskCall]]:
-        """Orders by the worker to suggest.
+    async def _spread(self, batch: list[_DaskJob]) -> dict[str | None, list[_DaskJob]]:
+        """Jobs by the worker to suggest.
 
         Dask deals out a long queue evenly, but sends a few tasks to where their data is. For a
         shared value that is one worker, which would run the whole step while the others idle.
         """
         seats: list[str] = []
-        if any(order.shared for order in batch):
+        if any(job.shared for job in batch):
             threads = await self._client.nthreads()
             most = max(threads.values(), default=0)
             seats = [worker for n in range(most) for worker in threads if n < threads[worker]]
-        spread: dict[str | None, list[_DaskCall]] = {}
-        for ahead, order in enumerate(batch, len(self._tasks) - 1):
-            is_early = order.shared and ahead < 2 * len(seats)
+        spread: dict[str | None, list[_DaskJob]] = {}
+        for ahead, job in enumerate(batch, len(self._tasks) - 1):
+            is_early = job.shared and ahead < 2 * len(seats)
             worker = seats[next(self._turns) % len(seats)] if is_early else None
-            spread.setdefault(worker, []).append(order)
+            spread.setdefault(worker, []).append(job)
         return spread
 
     async def _place(self, shared: Shared) -> list[Any]:

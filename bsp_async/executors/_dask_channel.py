@@ -1,4 +1,4 @@
-"""The line back from a Dask worker, which may have no route to the caller but the scheduler.
+"""The channel back from a Dask worker, which may have no route to the caller but the scheduler.
 
 The worker rings with an event. The caller fetches the question and delivers the answer with
 `client.run`. The scheduler keeps a log of events, so they carry none of the user's data.

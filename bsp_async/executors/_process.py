@@ -16,13 +16,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import (
-    FIRST_COMPLETED,
-    BrokenExecutor,
-    Future,
-    InvalidStateError,
-    wait,
-)
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, InvalidStateError, wait
 from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any, NamedTuple, Self
@@ -82,7 +76,7 @@ class ProcessExecutor:
         await asyncio.shield(asyncio.get_running_loop().run_in_executor(None, self.close))
 
 
-class _QueuedCall(NamedTuple):
+class _ProcessJob(NamedTuple):
     future: Stoppable
     fn: Callable[..., Any]
     args: tuple[Any, ...]
@@ -91,7 +85,7 @@ class _QueuedCall(NamedTuple):
 class _Pool:
     def __init__(self, size: int) -> None:
         self.size = size
-        self.orders: SimpleQueue[_QueuedCall | None] = SimpleQueue()
+        self.jobs: SimpleQueue[_ProcessJob | None] = SimpleQueue()
         self.closed: Future[None] = Future()
         self.folder = ""
         self._workers: list[_Worker] = []
@@ -109,11 +103,11 @@ class _Pool:
             return self._workers
 
     def put(self, fn: Callable[..., Any], args: tuple[Any, ...]) -> Stoppable:
-        order = _QueuedCall(Stoppable(), fn, args)
+        job = _ProcessJob(Stoppable(), fn, args)
         with self._lock:
             self.start()
-            self.orders.put(order)
-        return order.future
+            self.jobs.put(job)
+        return job.future
 
     def close(self) -> None:
         if os.getpid() != self._owner:  # a fork's copy
@@ -122,7 +116,7 @@ class _Pool:
             if not self.closed.done():
                 self.closed.set_result(None)
                 for _ in self._workers:
-                    self.orders.put(None)
+                    self.jobs.put(None)
         for worker in self._workers:
             if worker.thread is not threading.current_thread():  # in a future's callback
                 worker.thread.join()
@@ -152,35 +146,35 @@ class _Worker:
             self.ready.set_result(None)
         except Exception as error:
             self.ready.set_exception(error)
-        while (order := self.pool.orders.get()) is not None:
-            self._fulfil(order)
-            del order  # its shared values must not stay for as long as we are idle
+        while (job := self.pool.jobs.get()) is not None:
+            self._fulfil(job)
+            del job  # its shared values must not stay for as long as we are idle
             if not self.pool.closed.done():
-                with suppress(Exception):  # the next order tries again, and gets the error
+                with suppress(Exception):  # the next job tries again, and gets the error
                     self._warm()
         self._end()
 
-    def _fulfil(self, order: _QueuedCall) -> None:
-        future = order.future
+    def _fulfil(self, job: _ProcessJob) -> None:
+        future = job.future
         future.is_started = True  # before the check, so whoever cancels after it sees this
         with suppress(InvalidStateError):  # cancelled meanwhile
             try:
                 if not future.cancelled():
-                    future.set_result(self._call(order))
+                    future.set_result(self._call(job))
             except BaseException as error:
                 future.set_exception(error)
         future.ended.set_result(None)
 
-    def _call(self, order: _QueuedCall) -> Any:
+    def _call(self, job: _ProcessJob) -> Any:
         if self.pool.closed.done():
             raise _closed_error()
         folder = self.pool.folder
-        args = [spool_once(folder, arg) if isinstance(arg, Shared) else arg for arg in order.args]
-        call = dumps((order.fn, args))
+        args = [spool_once(folder, arg) if isinstance(arg, Shared) else arg for arg in job.args]
+        call = dumps((job.fn, args))
         with Ticket(folder) as ticket:
-            running = self._run(order, ticket, call)
+            running = self._run(job, ticket, call)
             if isinstance(running.exception(), BrokenExecutor) and ticket.is_unused:
-                running = self._run(order, ticket, call)  # it died idle: no fault of this call
+                running = self._run(job, ticket, call)  # it died idle: no fault of this call
         if isinstance(error := running.exception(), BrokenExecutor):
             raise WorkerLostError(
                 "The worker process died during the call, perhaps killed for its memory, and has "
@@ -192,7 +186,7 @@ class _Worker:
             spooled.discard()
         return loads(result) if is_pickled else result
 
-    def _run(self, order: _QueuedCall, ticket: Ticket, call: bytes) -> Future[Any]:
+    def _run(self, job: _ProcessJob, ticket: Ticket, call: bytes) -> Future[Any]:
         """The call's future, once it is done."""
         running: Future[Any] = Future()
         try:
@@ -200,7 +194,7 @@ class _Worker:
         except BrokenExecutor as error:
             running.set_exception(error)
         unwanted: Future[None] = Future()  # `wait` does not notice a plain cancellation
-        order.future.add_done_callback(lambda _: unwanted.set_result(None))
+        job.future.add_done_callback(lambda _: unwanted.set_result(None))
         wait((running, unwanted, self.pool.closed), return_when=FIRST_COMPLETED)
         if not running.done():
             self._end()

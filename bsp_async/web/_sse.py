@@ -182,7 +182,9 @@ class _GraphSource(_Source):
     def end(self) -> bytes:
         if (driver := self._chunks.driver) is None:
             return super().end()
-        status, _, asked = driver.ending()
+        status, error, asked = driver.ending()
+        if error is not None and status != "cancelled":  # an earlier reader met it
+            raise error
         values = self._exposure.of_run(driver.run)
         return frame("end", {"status": status, "values": values, "interrupts": questions(asked)})
 

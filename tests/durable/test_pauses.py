@@ -301,3 +301,18 @@ def test_the_update_that_came_with_a_bad_answer_is_taken_back(saver, config):
     with pytest.raises(InvalidResumeError):
         graph.invoke(Command(resume="x", update={"log": ["u"]}), config)
     assert graph.invoke(Command(resume=1, update={"log": ["u"]}), config) == {"log": ["u", 1]}
+
+
+async def test_an_answer_writes_nothing_for_the_tasks_that_stay_paused(config):
+    written = []
+
+    class Watching(InMemorySaver):
+        async def write(self, lease, rows):
+            written.extend(getattr(row, "key", "checkpoint") for row in rows)
+            await super().write(lease, rows)
+
+    graph = sketch("START a, START b", a=asks("a?"), b=asks("b?")).compile(Watching())
+    first, _ = (await graph.ainvoke({}, config))["__interrupt__"]
+    written.clear()
+    await graph.ainvoke(Command(resume={first.id: "yes"}), config)
+    assert written == [f"answer:{first.id}", "result:a"]

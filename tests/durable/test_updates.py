@@ -266,3 +266,17 @@ def test_a_router_that_asks_cannot_be_run_by_an_update(config):
     graph.invoke({}, config)
     with pytest.raises(InvalidUpdateError, match=r"router of 'a' called interrupt\(\)"):
         graph.update_state(config, {}, as_node="a")
+
+
+def test_a_router_that_an_update_runs_knows_its_checkpoint(saver, config):
+    seen = []
+
+    def router(state, runtime):
+        seen.append(runtime.execution_info.checkpoint_id)
+        return END
+
+    graph = sketch("START a").add_conditional_edges("a", router).compile(saver)
+    graph.invoke({}, config)
+    newest = graph.get_state(config).config["configurable"]["checkpoint_id"]
+    graph.update_state(config, {"note": 1}, as_node="a")
+    assert seen[-1] == newest

@@ -1,5 +1,7 @@
 import asyncio
+import gc
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypedDict
 
@@ -41,3 +43,55 @@ async def test_a_thread_that_finishes_after_its_sibling_failed_is_not_run_again(
         with pytest.raises(OSError):
             await graph.ainvoke({}, config)
         assert await graph.ainvoke(None, config) == {"slow": 1}
+
+
+def on_pool(node, pool, saver=None):
+    return StateGraph(State).add_node("a", node, executor=pool).add_edge(START, "a").compile(saver)
+
+
+async def test_an_awaitable_that_swallows_its_cancellation_is_not_saved():
+    has_started, config = asyncio.Event(), {"thread_id": "t"}
+
+    async def swallows():
+        has_started.set()
+        try:
+            await asyncio.Future()
+        except asyncio.CancelledError:
+            return {"slow": 1}
+
+    with ThreadPoolExecutor(1) as pool:
+        graph = on_pool(lambda state: swallows(), pool, InMemorySaver())
+        run = asyncio.create_task(graph.ainvoke({"slow": 0}, config))
+        await has_started.wait()
+        run.cancel()
+        await asyncio.wait([run])
+    state = await graph.aget_state(config)
+    assert (state.status, state.values) == ("cancelled", {"slow": 0})
+
+
+async def test_a_result_is_freed_without_the_collector():
+    class Large:
+        pass
+
+    gc.disable()
+    try:
+        with ThreadPoolExecutor(1) as pool:
+            graph = on_pool(lambda state: {"slow": Large()}, pool)
+            alive = [weakref.ref((await graph.ainvoke({}))["slow"]) for _ in range(20)]
+        await asyncio.sleep(0)
+        assert [result() for result in alive] == [None] * 20
+    finally:
+        gc.enable()
+
+
+async def test_the_pools_own_future_has_the_nodes_error():
+    futures = []
+
+    class Watching(ThreadPoolExecutor):
+        def submit(self, *args):
+            futures.append(super().submit(*args))
+            return futures[-1]
+
+    with Watching(1) as pool, pytest.raises(ZeroDivisionError) as raised:
+        await on_pool(lambda state: 1 / 0, pool).ainvoke({})
+    assert [future.exception() for future in futures] == [raised.value]

@@ -1,4 +1,5 @@
 import asyncio
+import copy
 import gc
 import subprocess
 import sys
@@ -22,6 +23,7 @@ from bsp_async import (
     interrupt,
 )
 from bsp_async.checkpoint import InMemorySaver
+from tests.loops import idle
 from tests.runner.graphs import Log, Steps, one_node, thread
 
 pytestmark = pytest.mark.usefixtures("no_task_left")
@@ -253,3 +255,25 @@ async def _nothing(state):
 
 async def _all(events):
     return [event async for event in events]
+
+
+@pytest.mark.parametrize("lag", range(10))
+async def test_a_newcomer_does_not_share_a_place_that_is_being_handed_on(lag):
+    steps = Steps("a", held=["a"])
+    first, later = Steps("a", held=["a"]), steps.compile()
+    async with Runner(max_runs=1) as runner:
+        runner.start(first.compile(), {})
+        runner.start(later, {}, context="queued")
+        await idle()
+        first.release.set()
+        for _ in range(lag):
+            await asyncio.sleep(0)
+        runner.start(later, {}, context="newcomer")
+        await idle()
+        assert steps.contexts == ["queued"]
+        steps.release.set()
+
+
+async def test_an_unused_runner_can_be_copied():
+    async with copy.deepcopy(Runner(max_runs=1)) as runner:
+        assert await runner.start(Steps("a").compile(), {}).result() == {"log": ["a"]}

@@ -212,3 +212,12 @@ async def test_any_async_iterable_is_sent_and_closed_even_if_it_never_waits():
         await closed.wait()
     with pytest.raises(ArgumentTypeError, match="astream"):
         EventStreamResponse(Steps("a").compile().stream({}))
+
+
+async def test_a_stream_that_has_already_failed_ends_with_an_error():
+    stream = one_node(lambda state: 1 / 0).astream({})
+    with pytest.raises(ZeroDivisionError):
+        await anext(stream)
+    async with handler(lambda: stream) as client:
+        [last] = await read_all(client, "/")
+    assert (last.name, last.data["code"]) == ("error", "run_failed")

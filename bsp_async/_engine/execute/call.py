@@ -34,7 +34,7 @@ class Call(Running):
     """The engine's part of a call. `_features/node_call.py` adds what the function can ask for."""
 
     is_on_thread = False
-    keeps_late_result = False  # it only awaits a thread, whose finished work is worth saving
+    keeps_late_result = False  # a thread outlasted the cancellation, and its work is worth saving
     pause: Pause | None = None  # that ended it
 
     def __init__(self, attempt: Attempt, role: str = "") -> None:

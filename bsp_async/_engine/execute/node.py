@@ -134,7 +134,7 @@ def _is_for_parent(attempt: Attempt, command: Command[Any]) -> bool:
             f"{label} returned Command(graph={command.graph!r}). Use Command.PARENT, or leave "
             "`graph` out."
         )
-    if command.graph is not None and attempt.step.run.parent is None:
+    if command.graph is not None and attempt.step.run.caller is None:
         raise InvalidUpdateError(
             f"{label} returned Command(graph=Command.PARENT), but its graph has no parent. Run "
             "this graph as a subgraph, or leave `graph` out."

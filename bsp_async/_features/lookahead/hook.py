@@ -242,7 +242,7 @@ class Lookahead(Hook):
     def _start(self, step: Step, task: Task, seen: Seen) -> None:
         scope = Scope(step.run.scope, self._called)
         early = self._early[step.index][task.key] = _Early(Attempt(step, task, scope), seen)
-        early.gate = EffectGate(gate_of(step.run.parent), partial(self._discard, early))
+        early.gate = EffectGate(gate_of(step.run.caller), partial(self._discard, early))
         early.attempt.attach(early.gate)
         self._scopes.append(scope)
         call = self.early_call(task.node, task.timeout is not None)(early.attempt)

@@ -96,8 +96,8 @@ class Observing(Watching):
 
     def start_run(self, run: RunState) -> None:
         parent = None
-        if self._above is not None and run.parent is not None:
-            parent = self._above.info_of(run.parent)
+        if self._above is not None and run.caller is not None:
+            parent = self._above.info_of(run.caller)
         self._run = o.RunInfo(graph=run.program.name, thread_id=run.thread_id, parent=parent)
         self._tell(o.RunStarted, run=self._run)
 
@@ -131,7 +131,7 @@ class Observing(Watching):
 
     async def _attempt_started(self, attempt: Attempt) -> Attempt:
         step, key = attempt.step, attempt.task.key
-        early, outer = gate_of(attempt), gate_of(step.run.parent)
+        early, outer = gate_of(attempt), gate_of(step.run.caller)
         while early is not None and early is not outer and early.revoke is None:
             early = early.parent
         if early is outer:  # the whole run is early, which its own attempts do not show

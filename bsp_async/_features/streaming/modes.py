@@ -46,7 +46,7 @@ class Streaming(Hook):
         if (
             must_wait
             and subscription.buffer.loop is run.family.loop
-            and not subscription.hidden_by(run.parent)
+            and not subscription.hidden_by(run.caller)
         ):
             subscription.has_sent = False
             await subscription.buffer.drained()
@@ -68,7 +68,8 @@ class Streaming(Hook):
             if ending.interrupts and "updates" in self.modes:
                 chunk = {INTERRUPT: ending.interrupts}
                 await self.subscription.send(attempt.step.run, "updates", chunk)
-            await self._task_result(attempt, interrupts=list(map(as_dict, ending.interrupts)))
+            asked = [{"value": item.value, **as_dict(item)} for item in ending.interrupts]
+            await self._task_result(attempt, interrupts=asked)
 
     async def _task_finished(self, attempt: Attempt, outcome: Outcome) -> None:
         source = outcome.source

@@ -9,7 +9,7 @@ from ..._aio.portal import running_loop
 from ..._engine.ending import OutputKeys
 from ..._engine.run import Attempt, RunState
 from ..._types.errors import StreamOverflowError
-from ..gate import EffectGate, adopted, closed_gate, gate_of
+from ..gate import EffectGate, closed_gate, gate_of, until_adopted
 from .buffer import Buffer, Chunk
 
 # What a subgraph's nodes say on purpose reaches the reader even without `subgraphs=True`.
@@ -76,9 +76,9 @@ class Subscription:
         """`attempt` is given for what a node itself says."""
         if attempt is not None:
             details = self.origin(attempt, attempt.number)
-        early = self.hidden_by(attempt or run.parent)
+        early = self.hidden_by(attempt or run.caller)
         if early is not None and len(early.effects) >= self.buffer.limit:
-            await adopted(early)
+            await until_adopted(early)
             early = None
         if early is None and self.buffer.is_full and not run.scope.cancelled:
             await self.buffer.room()
@@ -117,7 +117,7 @@ def _may_repeat(attempt: Attempt) -> bool:
 def _outer_attempts(run: RunState) -> dict[str, int]:
     """By task id, the attempts that a subgraph runs under, where there may be others."""
     found = {}
-    while (attempt := run.parent) is not None:
+    while (attempt := run.caller) is not None:
         if _may_repeat(attempt):
             found[attempt.task_id] = attempt.number
         run = attempt.step.run

@@ -20,22 +20,22 @@ from ..._types.control import Pause
 
 
 class ChildRun(RunState):
-    parent: Attempt
+    caller: Attempt
     role = ""  # of the call, which is empty for the node itself
     index = 0
     is_persistent = False  # `checkpointer=True`: its state carries over between calls
 
     @cached_property
     def id(self) -> str:
-        return digest(f"{self.parent.task_id}|{self.role}|{self.index}", 8)
+        return digest(f"{self.caller.task_id}|{self.role}|{self.index}", 8)
 
     @cached_property
     def ns(self) -> tuple[str, ...]:
-        name, above = self.parent.task.node.name, self.parent.step.run.ns
+        name, above = self.caller.task.node.name, self.caller.step.run.ns
         suffix = (f"{self.role}{self.index}",) if self.index or self.role else ()
         if self.is_persistent:  # no task id at any level, so that the next call finds it
             return (*(part.partition(":")[0] for part in above), name, *suffix)
-        return (*above, f"{name}:{self.parent.task_id}", *suffix)
+        return (*above, f"{name}:{self.caller.task_id}", *suffix)
 
 
 class Children:

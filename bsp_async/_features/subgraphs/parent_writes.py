@@ -46,7 +46,7 @@ class ParentWrites(Hook):
                 elif writes is not None:
                     writes += write
         result: list[Write] = []
-        is_sent = child.parent is not None and child.parent.task.origin
+        is_sent = child.caller is not None and child.caller.task.origin
         for name, writes in replayed.items():
             prepare, reducer = parent.prepared.get(name), child.program.channels.reducers[name]
             if writes is not None:

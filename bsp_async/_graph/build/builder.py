@@ -148,17 +148,8 @@ class StateGraph(Generic[State, Context, Input, Output]):
             node, action = name_of(node), node
         check_name(node, action, self._blueprint.nodes)
         spec = read_node(node, action, input_schema, defer, join, destinations, metadata)
-        spec.policies = read_policies(
-            node,
-            retry_policy,
-            timeout,
-            error_handler,
-            hedge,
-            quorum,
-            speculative,
-            max_concurrency,
-            executor,
-        )
+        own = hedge, quorum, speculative, max_concurrency, executor  # these have no defaults
+        spec.policies = read_policies(node, retry_policy, timeout, error_handler, *own)
         self._blueprint.nodes[node] = spec
         return self
 

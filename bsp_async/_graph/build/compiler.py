@@ -145,10 +145,8 @@ class _Compiler:
             alone = policies.quorum is not None and self._only_edges_reach(name)
             check_combination(name, spec, policies, runs_alone=alone)
         if spec.graph is not None:
-            policies, child = (
-                replace(policies, checkpointer=spec.graph.checkpointer),
-                spec.graph.program.channels,
-            )
+            policies = replace(policies, checkpointer=spec.graph.checkpointer)
+            child = spec.graph.program.channels
             if not (child.is_root or self.channels.is_root):
                 shared = {n: view.schema.fields[n] for n in view.names if n in child.input.fields}
                 view = View(Schema(dict, "dict", shared), self.channels)

@@ -75,7 +75,7 @@ def _submit(
     request = CallRequest(
         label=server.label,
         token=server.token,
-        channel=getattr(executor, "_line", LocalChannel)(),
+        channel=getattr(executor, "_back_channel", LocalChannel)(),
         fn=pickled_call.whole("its function", action.fn),
         extras=action.extras,
         state=pickled_call.split("its input" if task.origin else "state", state, source),

@@ -1,4 +1,10 @@
-"""Pickles a step's calls off the event loop, and each large value in them once."""
+"""Pickles a step's calls off the event loop, and each large value in them once.
+
+- A step's tasks get copies of the same values. A copy whose items are the original's is sent as
+  that original, so a thousand tasks pickle a large field once.
+- A large pickle is `Shared` and known by its digest, so one that the last step had is not shipped
+  again. A small one travels with its call.
+"""
 
 from __future__ import annotations
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import CancelledError, Future
 from functools import partial
 from typing import Any
 
@@ -33,33 +33,43 @@ class _OffLoop(NodeCall):
 
 
 class _PoolJob(Job):
+    _future: Future[Any] | None = None  # only while the pool has it, since the two form a cycle
+
     def __init__(self, pool: Executor, fn: Callable[[], Any], unwanted: Future[None]) -> None:
         self._pool, self._unwanted = pool, unwanted
         super().__init__(fn)
 
     def _submit(self) -> None:
-        self._future = self._pool.submit(self.run)
+        self._future = self._pool.submit(self._run_in_pool)
         self._future.add_done_callback(self._left_pool)
 
-    def _left_pool(self, future: Future[None]) -> None:
-        try:
-            future.result()
-        except Exception as error:  # the pool broke, or was shut down
-            self._error = error
+    def _run_in_pool(self) -> Any:
+        """The pool's own future gets the result too, for a pool that watches its work."""
+        self.run()
+        if self._error is not None:
+            raise self._error
+        return self._value
+
+    def _left_pool(self, future: Future[Any]) -> None:
+        self._future = None
+        self._error = CancelledError() if future.cancelled() else future.exception()
         self.report()
 
     def withdraw(self) -> bool:
         self._unwanted.cancel()
-        self._future.cancel()
+        if (future := self._future) is not None:
+            future.cancel()
         return super().withdraw()
 
 
 async def call_on_threads(pool: Executor, action: Action, call: NodeCall, state: Any) -> Any:
     unwanted: Future[None] = Future()
     if not action.is_async:
-        call.is_on_thread = call.keeps_late_result = True
+        call.is_on_thread = True
         work = partial(action.fn, state, **call.arguments(action.extras))
-        return await thread_result(call, _PoolJob(pool, work, unwanted))
+        result = await thread_result(call, _PoolJob(pool, work, unwanted))
+        call.keeps_late_result = call.attempt.scope.cancelled
+        return result
     start = partial(_until, unwanted, _OffLoop(call.attempt, call.role), action, state)
     try:
         return await thread_result(call, _PoolJob(pool, partial(run_sync, start), unwanted))
