@@ -43,9 +43,8 @@ def add_hooks(
     if graph.observers or options.observers or (above and above.hooks and above.find(Watching)):
         from .._features.observing.hook import Observing
 
-        observing = Observing(
-            [*graph.observers, *options.observers], above.find(Observing) if above else None
-        )
+        outer = above.find(Observing) if above else None
+        observing = Observing([*graph.observers, *options.observers], outer)
     may_have_answers = journal and (above.find(Parking) if above else isinstance(given, Command))
     breakpoints = breakpoints_of(graph, options)
     # They open in this order and close in reverse. After a barrier they act in this order: save,
@@ -72,8 +71,7 @@ def add_hooks(
 
 
 def breakpoints_of(graph: Definition, options: Options) -> Breakpoints | None:
-    before = (
-        graph.interrupt_before if options.interrupt_before is None else options.interrupt_before
-    )
-    after = graph.interrupt_after if options.interrupt_after is None else options.interrupt_after
+    before, after = options.interrupt_before, options.interrupt_after
+    before = graph.interrupt_before if before is None else before
+    after = graph.interrupt_after if after is None else after
     return Breakpoints(before, after) if before or after else None

@@ -153,9 +153,7 @@ class Journal(Saving):
             if self._on_exit and run.plan.tasks:
                 self._unsaved_outline = outline
             else:
-                rows.append(
-                    writer.checkpoint("loop", run.number, run.step_index, run.values, outline)
-                )
+                rows.append(writer.checkpoint("loop", outline))
         except SerializationError as error:
             has_base = not (rows or self._on_exit)  # the step's own checkpoint is in the store
             raise self._record_unsavable(step, buffer, error, has_base=has_base) from None
@@ -267,26 +265,20 @@ class Journal(Saving):
         step = run.step
         if step is not None and step.buffer is not None:  # its barrier failed
             outcomes, blamed = step.buffer.outcomes, blame_for(error).tasks
-            self._record_blame(
-                step, [o for o in outcomes if o.task.key in blamed] or outcomes, error
-            )
+            to_blame = [outcome for outcome in outcomes if outcome.task.key in blamed]
+            self._record_blame(step, to_blame or outcomes, error)
         elif step is not None and self._unrecorded is not None:
             with suppress(SerializationError):  # it runs again, and fails then
                 self.record(self.writer.result(self._unrecorded, step.values))
         elif step is None and isinstance(error, Pause):
             self.record(self.writer.encode({fmt.BREAKPOINT: True}))
         if self._undo_command and self._log.rejected is not None:
-            self.record(
-                self.writer.encode(self._undo_command)
-            )  # the corrected Command will bring it again
+            # The corrected Command will bring its edits again.
+            self.record(self.writer.encode(self._undo_command))
         if self._on_exit:
             rows = self._input_rows()
             if self._unsaved_outline is not None:
-                rows = [
-                    self.writer.checkpoint(
-                        "loop", run.number, run.step_index, run.values, self._unsaved_outline
-                    )
-                ]
+                rows = [self.writer.checkpoint("loop", self._unsaved_outline)]
             self._has_begun = True
             self.session.put(rows + self.writer.rows(self._unsaved_records), self.writer.gate)
 
@@ -296,7 +288,7 @@ class Journal(Saving):
             return []
         number = step.number - 1
         outline = outline_of(self.writer.codec, step.plan, fmt.Cause([], [], {}))
-        row = self.writer.checkpoint("input", number, 0, step.values, outline)
+        row = self.writer.checkpoint_at("input", number, 0, step.values, outline)
         self._input = None
         self._announce("input", number, 0, step.values, step.plan)
         return [row]

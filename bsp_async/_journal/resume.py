@@ -78,10 +78,7 @@ async def enter_child(
     }
     correct_on_adoption(writer.labels["parents"], writer.gate)
     if not run.is_persistent:
-        writer.labels["caller"] = [
-            step.run.id,
-            step.index,
-        ]  # so that a prune drops it with that step
+        writer.labels["caller"] = [step.run.id, step.index]  # so a prune drops it with that step
         if resumption_of(step) is None and run.caller.number == 1:
             return None  # this task has not run before, so there is nothing to look for
     await until_adopted(writer.gate)  # until then its own saves are held back

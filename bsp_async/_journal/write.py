@@ -83,7 +83,12 @@ class Writer:
         if self.parent_writes is not None:
             self.parent_writes.rows = saved.parent_writes or []
 
-    def checkpoint(
+    def checkpoint(self, source: str, outline: Part) -> Row:
+        """Of the run as it stands."""
+        run = self.run
+        return self.checkpoint_at(source, run.number, run.step_index, run.values, outline)
+
+    def checkpoint_at(
         self, source: str, number: int, step_index: int, values: dict[str, Any], outline: Part
     ) -> Row:
         """The next row, which must then be written. If this raises, no row has been made."""
@@ -107,11 +112,9 @@ class Writer:
         return row
 
     def checkpoint_now(self, source: str, cause: fmt.Cause) -> Row:
-        """A checkpoint of the run as it stands, which counts as a step."""
-        run = self.run
-        run.number += 1
-        outline = outline_of(self.codec, run.plan, cause)
-        return self.checkpoint(source, run.number, run.step_index, run.values, outline)
+        """One that no barrier led to, and that counts as a step itself."""
+        self.run.number += 1
+        return self.checkpoint(source, outline_of(self.codec, self.run.plan, cause))
 
     def result(self, outcome: Outcome, snapshot: dict[str, Any]) -> Records:
         """A finished task's record, and any field that it edited deep inside and handed back."""

@@ -16,7 +16,6 @@ CLOSED = JSON | ConfigDict(extra="forbid")
 
 
 def record(name: str, fields: dict[str, Any], config: ConfigDict = JSON, doc: str = "") -> Any:
-    """A TypedDict whose keys are optional unless marked `Required`."""
     return typed_dict(name, fields, config, doc)
 
 

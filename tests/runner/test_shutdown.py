@@ -37,8 +37,9 @@ async def stopped_threads(saver, ids, name="graph"):
 async def test_a_shutdown_lets_the_step_finish_and_saves_queued_runs_too():
     steps, saver = Steps("a", "b", held=["a"]), InMemorySaver()
     graph, runner = steps.compile(saver), Runner(max_runs=1)
-    running, queued = (runner.start(graph, {}, thread(name)) for name in ("t", "queued"))
-    await queued.started()
+    running = runner.start(graph, {}, thread("t"))
+    await running.started()  # places go in the order in which inputs are saved
+    await runner.start(graph, {}, thread("queued")).started()
     await close_then_release(runner, steps)
     with pytest.raises(RunStoppedError, match="recover"):
         await running.result()

@@ -103,11 +103,8 @@ class _TaskGroup:
 
     def _first_failure(self) -> BaseException:
         def rank(index: int) -> tuple[bool, bool, int]:
-            return (
-                index in self.cleanup_failures,
-                isinstance(self.failures[index], ControlFlow),
-                index,
-            )
+            is_control_flow = isinstance(self.failures[index], ControlFlow)
+            return index in self.cleanup_failures, is_control_flow, index
 
         first, *others = sorted(self.failures, key=rank)
         error, tasks = self.failures[first], self.step.plan.tasks
