@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .._state.channels import Channels
 from .._state.views import View
@@ -12,7 +12,9 @@ from .._types.control import MISSING
 from .._types.policies import NodePolicies, TimeoutPolicy
 from .._types.runtime import Action
 from .._types.topology import START, Topology, Waiting
-from .joins import JoinRule
+
+if TYPE_CHECKING:
+    from .joins import JoinRule
 
 
 @dataclass(slots=True)

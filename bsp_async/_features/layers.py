@@ -18,42 +18,46 @@ from __future__ import annotations
 
 from collections.abc import Coroutine, Mapping, Sequence
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .._engine.execute.routing import route
 from .._engine.outcome import Outcome
 from .._engine.program import Node
 from .._engine.run import Attempt, Hook, Perform
-from .hedge import with_hedge
 from .limits import RunLimit, with_permits
-from .lookahead.hook import Lookahead
 from .node_call import NodeCall
 from .retry import with_handler, with_retries
 from .timeout import with_timeout
 
-_ADD_LAYERS = {RunLimit, Lookahead}
+if TYPE_CHECKING:
+    from .lookahead.hook import Lookahead
 
 
 class Layers:
     """Composes each node on its first use. A graph has one, for the runs that add no layer."""
 
-    def __init__(self, calls: Mapping[str, Perform], hooks: Sequence[Hook] = ()) -> None:
+    def __init__(
+        self,
+        calls: Mapping[str, Perform],
+        hooks: Sequence[Hook] = (),
+        limit: RunLimit | None = None,
+        lookahead: Lookahead | None = None,
+    ) -> None:
         self._calls = calls  # by node
         self._wraps = [hook.wrap_call for hook in hooks if hook.wrap_call is not None]
-        self._is_limited = any(isinstance(hook, RunLimit) for hook in hooks)
-        self._lookahead = next((hook for hook in hooks if isinstance(hook, Lookahead)), None)
+        self._limit, self._lookahead = limit, lookahead
         self._composed: dict[Node, Perform] = {}
         self._timed: dict[Node, Perform] = {}  # for a `Send` that brings its own timeout
-        if self._lookahead is not None:
-            self._lookahead.early_call = cache(self._early_call)
+        if lookahead is not None:
+            lookahead.early_call = cache(self._early_call)
 
-    def with_hooks(self, hooks: Sequence[Hook]) -> Perform:
+    def with_hooks(
+        self, hooks: Sequence[Hook], limit: RunLimit | None, lookahead: Lookahead | None
+    ) -> Perform:
         """The way into every task of a run."""
         perform: Perform = self.perform
-        for hook in hooks:
-            if hook.wrap_call is not None or type(hook) in _ADD_LAYERS:
-                perform = Layers(self._calls, hooks).perform
-                break
+        if limit or lookahead or any(hook.wrap_call for hook in hooks):
+            perform = Layers(self._calls, hooks, limit, lookahead).perform
         for hook in hooks:
             perform = hook.wrap_task(perform)
         return perform
@@ -87,6 +91,8 @@ class Layers:
             perform = with_timeout(perform)
         perform = self._hooked(perform)
         if policies.hedge:  # the second attempt needs permits of its own
+            from .hedge import with_hedge
+
             perform = with_hedge(node, policies.hedge, perform, self._limited(node, perform))
         return perform
 
@@ -99,7 +105,7 @@ class Layers:
         return perform
 
     def _limited(self, node: Node, perform: Perform) -> Perform:
-        is_limited = self._is_limited or node.policies.max_concurrency
+        is_limited = self._limit or node.policies.max_concurrency
         return with_permits(node, perform) if is_limited else perform
 
 

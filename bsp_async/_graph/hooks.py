@@ -1,4 +1,7 @@
-"""Which hooks a run gets, in one table. A new feature adds its line here."""
+"""Which hooks a run gets, in one table. A new feature adds its line here.
+
+A feature that few graphs use is imported when one does, to keep `import bsp_async` quick.
+"""
 
 from __future__ import annotations
 
@@ -7,9 +10,7 @@ from typing import Any
 from .._engine.run import Hook, RunState
 from .._features.breakpoints import Breakpoints
 from .._features.limits import RunLimit
-from .._features.lookahead.hook import Lookahead
 from .._features.questions import Parking
-from .._features.quorum import Quorums
 from .._features.reporting import Watching
 from .._features.streaming.buffer import Printer
 from .._features.streaming.modes import Streaming
@@ -37,7 +38,7 @@ def add_hooks(
     readers = [Streaming(subscription)] if subscription else []
     if options.print_modes:
         readers.append(Streaming(Subscription(Printer(), StreamFormat(options.print_modes))))
-    chains = messages = observing = None
+    chains = messages = observing = quorums = lookahead = None
     if readers or inherited or "callbacks" in run.config:
         chains, messages = bridge(run, given, readers)
     if graph.observers or options.observers or (above and above.hooks and above.find(Watching)):
@@ -47,6 +48,14 @@ def add_hooks(
         observing = Observing([*graph.observers, *options.observers], outer)
     may_have_answers = journal and (above.find(Parking) if above else isinstance(given, Command))
     breakpoints = breakpoints_of(graph, options)
+    if graph.has_quorum:
+        from .._features.quorum import Quorums
+
+        quorums = Quorums()
+    if graph.has_lookahead:
+        from .._features.lookahead.hook import Lookahead
+
+        lookahead = Lookahead(graph.program, breakpoints)
     # They open in this order and close in reverse. After a barrier they act in this order: save,
     # tell, and only then stop. Around a task the first is closest to it, so a quorum decides on
     # parked tasks, and the journal saves that decision.
@@ -55,7 +64,7 @@ def add_hooks(
         chains,  # it closes late, so it sees a failure to save
         limit,
         Parking() if may_have_answers else None,
-        Quorums() if graph.has_quorum else None,
+        quorums,
         parent_writes,
         journal,
         messages,  # so a task's messages come before its update
@@ -63,11 +72,12 @@ def add_hooks(
         *inherited,
         *options.hooks,  # a Runner's
         observing,
-        Lookahead(graph.program, breakpoints) if graph.has_lookahead else None,
+        lookahead,
         breakpoints,
     )
     run.hooks = hooks = list(filter(None, table))
-    run.perform = graph.layers.with_hooks(hooks) if hooks else graph.layers.perform
+    layers = graph.layers
+    run.perform = layers.with_hooks(hooks, limit, lookahead) if hooks else layers.perform
 
 
 def breakpoints_of(graph: Definition, options: Options) -> Breakpoints | None:

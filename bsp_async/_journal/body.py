@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from operator import attrgetter
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -18,7 +17,6 @@ from . import format as fmt
 Part = tuple[int, bytes]  # some of the map's entries: how many, and their bytes
 
 _ROUTES_PER_NODE = 64
-_name_of = attrgetter("node.name")
 # By nodes' names: a node would keep its function alive, and through that perhaps its program.
 _routes: WeakKeyDictionary[Program, dict[tuple[str, ...], Part]] = WeakKeyDictionary()
 
@@ -49,10 +47,13 @@ class Outlines:
         self._known = _routes.get(program) or _routes.setdefault(program, {})
 
     def after(self, step: Step, buffer: WriteBuffer) -> Part:
-        last, outcome, route = step.plan, buffer.routing_outcomes[0], None
+        last, outcome = step.plan, buffer.routing_outcomes[0]
+        route: tuple[str, ...] = ()
         is_unusual = outcome.sends or outcome.jumps or last.held or last.arrived
         if len(last.tasks) == 1 and outcome.follows_edges and not is_unusual:
-            route = (outcome.task.node.name, *map(_name_of, outcome.goto))
+            route = (outcome.task.node.name,)
+            for task in outcome.goto:
+                route += (task.node.name,)
             if (outline := self._known.get(route)) is not None:
                 return outline
         run, cause = step.run, fmt.cause_of(buffer.routing_outcomes, last)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from datetime import UTC, datetime
 from typing import Any
 
-from ..._engine.ending import output, with_interrupts
+from ..._engine.ending import Ending, output, with_interrupts
 from ..._engine.outcome import Outcome, WriteBuffer
 from ..._engine.program import Task
 from ..._engine.run import Attempt, Hook, Perform, RunState, Step
@@ -60,18 +60,8 @@ class Streaming(Hook):
 
     async def _task_ended(self, event: Ended) -> None:
         attempt, ending, outcome = event
-        if outcome is not None:
-            await self._task_finished(attempt, outcome)
-        elif isinstance(ending.error, Exception):
-            await self._task_result(attempt, error=ending.error)
-        elif ending.status == "interrupted":
-            if ending.interrupts and "updates" in self.modes:
-                chunk = {INTERRUPT: ending.interrupts}
-                await self.subscription.send(attempt.step.run, "updates", chunk)
-            asked = [{"value": item.value, **as_dict(item)} for item in ending.interrupts]
-            await self._task_result(attempt, interrupts=asked)
-
-    async def _task_finished(self, attempt: Attempt, outcome: Outcome) -> None:
+        if outcome is None:
+            return await self._task_raised(attempt, ending)
         source = outcome.source
         if source.failure is not None:
             await self._task_result(attempt, error=source.failure)
@@ -84,13 +74,27 @@ class Streaming(Hook):
             result = {} if patch is None else patch
             await self._task_result(attempt, name=_author(outcome), result=result)
 
+    async def _task_raised(self, attempt: Attempt, ending: Ending) -> None:
+        if isinstance(ending.error, Exception):
+            await self._task_result(attempt, error=ending.error)
+        elif ending.status == "interrupted":
+            if ending.interrupts and "updates" in self.modes:
+                chunk = {INTERRUPT: ending.interrupts}
+                await self.subscription.send(attempt.step.run, "updates", chunk)
+            asked = [{"value": item.value, **as_dict(item)} for item in ending.interrupts]
+            await self._task_result(attempt, interrupts=asked)
+
     async def after(self, step: Step, buffer: WriteBuffer) -> None:
         run = step.run
-        if step.is_input:
+        is_announced = self._saving is not None and self._saving.announced
+        if step.is_input and is_announced:
             await self._checkpoints(run, source="input")
-        if step.is_input or not buffer.writes.keys().isdisjoint(self._shown(run)):
+        if "values" in self.modes and (
+            step.is_input or not buffer.writes.keys().isdisjoint(self._shown(run))
+        ):
             await self._values(run)
-        await self._checkpoints(run, source="loop")
+        if is_announced:
+            await self._checkpoints(run, source="loop")
 
     async def close(self, run: RunState, error: BaseException | None) -> None:
         if not isinstance(error, Pause):

@@ -9,7 +9,6 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from ..._engine.execute.node import call_node, call_start
-from ..._engine.joins import JoinRule
 from ..._engine.program import ListJoin, Node, Plan, Program, Router, Task
 from ..._engine.run import Perform
 from ..._features.blocking import watch_blocking
@@ -63,6 +62,11 @@ def build_program(
     list_joins = compiler.connect({**nodes, START: start}, by_name)
     channels, state = compiler.channels, blueprint.state
     public = {**state.fields, **blueprint.input.fields, **blueprint.output.fields}
+    join_rule = None
+    if "all" in topology.waiting.values():
+        from ..._engine.joins import JoinRule
+
+        join_rule = JoinRule(topology)
     program = Program(
         name=name,
         topology=topology,
@@ -72,7 +76,7 @@ def build_program(
         public=View(state._replace(fields=public), channels),
         output=View(blueprint.output, channels),
         list_joins=list_joins,
-        join_rule=JoinRule(topology) if "all" in topology.waiting.values() else None,
+        join_rule=join_rule,
         by_name=by_name,
         strict=strict,
         types=list(_types(blueprint, channels)),
