@@ -82,9 +82,11 @@ class EffectGate:
 
 def gate_of(attempt: Attempt | None) -> EffectGate | None:
     """The innermost gate, open or closed, around the attempt or those that called its graph."""
-    while attempt is not None and attempt.find(EffectGate) is None:
+    while attempt is not None:
+        if (gate := attempt.find(EffectGate)) is not None:
+            return gate
         attempt = attempt.step.run.caller
-    return None if attempt is None else attempt.find(EffectGate)
+    return None
 
 
 def closed_gate(

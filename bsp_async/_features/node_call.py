@@ -14,7 +14,8 @@ from .once import Effect, LocalClaim, once, once_sync
 from .questions import Questions
 from .saving import checkpoint_id_of
 from .streaming.modes import subscriptions
-from .timeout import clocks_around
+from .streaming.subscription import Subscription
+from .timeout import Clock, clocks_around
 
 
 class Callbacks(NamedTuple):
@@ -73,21 +74,30 @@ class NodeCall(Call):
 
     def write(self, chunk: Any, mode: str = "custom") -> None:
         self.heartbeat(is_write=True)
-        for subscription in subscriptions(self.attempt.step.run):
+        for subscription in self._subscriptions:
             if mode in subscription.modes and self.is_wanted:
                 subscription.write(self.attempt, mode, chunk)
 
     async def send(self, chunk: Any, mode: str = "custom") -> None:
         self.heartbeat(is_write=True)
         run = self.attempt.step.run
-        for subscription in subscriptions(run):
+        for subscription in self._subscriptions:
             if mode in subscription.modes and self.is_wanted:
                 await subscription.send(run, mode, chunk, self.attempt)
         await run.family.pacer.yield_if_due()  # or a loop of sends could not be stopped
 
     def heartbeat(self, *, is_write: bool = False) -> None:
-        for clock in clocks_around(self.attempt):
+        for clock in self._clocks:
             clock.beat(is_write)
+
+    # A model writes once per token, and what surrounds a call is settled before it begins.
+    @cached_property
+    def _subscriptions(self) -> list[Subscription]:
+        return subscriptions(self.attempt.step.run)
+
+    @cached_property
+    def _clocks(self) -> list[Clock]:
+        return list(clocks_around(self.attempt))
 
     def ask(self, value: Any, response_schema: Any, position: int | None = None) -> Any:
         return self._questions.ask(self, value, response_schema, position)

@@ -36,7 +36,7 @@ class ChunkStream:
 
     def take(self) -> Chunk | None:
         """The next chunk if it is there already."""
-        return None if self.driver is None else self._buffer.take()
+        return None if self.driver is None or self._is_over else self._buffer.take()
 
     def __aiter__(self) -> Self:
         return self
@@ -102,7 +102,7 @@ class AsyncStream:
 
     async def __anext__(self) -> Any:
         chunks = self._chunks
-        return chunks.format.shape(await anext(chunks))
+        return chunks.format.shape(chunks.take() or await anext(chunks))
 
     async def aclose(self) -> None:
         """Stop the run, and wait for its nodes to clean up."""

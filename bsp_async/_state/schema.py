@@ -106,9 +106,18 @@ def _read_root(source: Any) -> Schema:
     return Schema(source, "root", {ROOT: _field(ROOT, source, None)})
 
 
+def hints_of(cls: type) -> dict[str, Any]:
+    return typing.get_type_hints(cls, localns={cls.__name__: cls}, include_extras=True)
+
+
+def qualifier_of(hint: Any) -> str | None:
+    name = getattr(get_origin(hint), "_name", None)
+    return name if name in _QUALIFIERS else None
+
+
 def _hints(cls: type) -> dict[str, Any]:
     try:
-        return typing.get_type_hints(cls, localns={cls.__name__: cls}, include_extras=True)
+        return hints_of(cls)
     except NameError as error:
         raise InvalidGraphError(
             f"The annotations of {cls.__name__} cannot be read: {error}. Define or import that "
@@ -151,7 +160,7 @@ def _unwrap(hint: Any) -> tuple[Any, list[Any]]:
     if origin is Annotated:
         bare, notes = _unwrap(hint.__origin__)
         return bare, [*notes, *hint.__metadata__]
-    if getattr(origin, "_name", None) in _QUALIFIERS:
+    if qualifier_of(hint):
         return _unwrap(get_args(hint)[0])
     if type(hint).__name__ == "TypeAliasType":
         bare, notes = _unwrap(hint.__value__)

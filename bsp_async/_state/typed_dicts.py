@@ -13,7 +13,7 @@ from typing import Annotated, Any, NotRequired, Required, get_args, get_origin
 import typing_extensions
 from pydantic import AfterValidator, ConfigDict, PlainSerializer
 
-_QUALIFIERS = ("Required", "NotRequired", "ReadOnly")
+from .schema import hints_of, qualifier_of
 
 
 def typed_dict(name: str, fields: dict[str, Any], config: ConfigDict | None, doc: str = "") -> Any:
@@ -26,27 +26,18 @@ def typed_dict(name: str, fields: dict[str, Any], config: ConfigDict | None, doc
     return made
 
 
-def hints_of(cls: type) -> dict[str, Any]:
-    return typing.get_type_hints(cls, localns={cls.__name__: cls}, include_extras=True)
-
-
 def unqualified(hint: Any) -> Any:
     """The hint without `Required`, `NotRequired` and `ReadOnly`."""
-    if _qualifier(hint):
+    if qualifier_of(hint):
         return unqualified(get_args(hint)[0])
     if get_origin(hint) is Annotated:
         return Annotated[(unqualified(hint.__origin__), *hint.__metadata__)]
     return hint
 
 
-def _qualifier(hint: Any) -> str | None:
-    name = getattr(get_origin(hint), "_name", None)
-    return name if name in _QUALIFIERS else None
-
-
 def _says_not_required(hint: Any) -> bool:
-    if _qualifier(hint) or get_origin(hint) is Annotated:
-        return _qualifier(hint) == "NotRequired" or _says_not_required(get_args(hint)[0])
+    if qualifier_of(hint) or get_origin(hint) is Annotated:
+        return qualifier_of(hint) == "NotRequired" or _says_not_required(get_args(hint)[0])
     return False
 
 
@@ -110,7 +101,7 @@ class Rebuilder:
                 made.__pydantic_config__ = config
         for name, hint in hints_of(cls).items():
             # `__required_keys__` does not see a qualifier in a postponed annotation.
-            qualifier = _qualifier(hint)
+            qualifier = qualifier_of(hint)
             is_optional = (
                 qualifier == "NotRequired" if self._json_config else _says_not_required(hint)
             )

@@ -8,8 +8,8 @@ from typing import Annotated, Any
 from pydantic import ConfigDict, Field, TypeAdapter
 from pydantic.json_schema import JsonSchemaMode
 
-from .._state.schema import ROOT, Schema
-from .._state.typed_dicts import Rebuilder, hints_of, typed_dict, unqualified
+from .._state.schema import ROOT, Schema, hints_of
+from .._state.typed_dicts import Rebuilder, typed_dict, unqualified
 
 JSON = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64", ser_json_inf_nan="null")
 CLOSED = JSON | ConfigDict(extra="forbid")

@@ -81,6 +81,7 @@ class Streaming(Hook):
             if ending.interrupts and "updates" in self.modes:
                 chunk = {INTERRUPT: ending.interrupts}
                 await self.subscription.send(attempt.step.run, "updates", chunk)
+            # `value` goes first: the order shows in printed and served output.
             asked = [{"value": item.value, **as_dict(item)} for item in ending.interrupts]
             await self._task_result(attempt, interrupts=asked)
 

@@ -92,9 +92,9 @@ class Subscription:
 
     def hidden_by(self, attempt: Attempt | None) -> EffectGate | None:
         """The gate of an early attempt, whose output this reader must not see yet."""
-        if attempt is None:
+        if attempt is None or (gate := gate_of(attempt)) is None:
             return None
-        return closed_gate(gate_of(attempt), early=True, within=self.readers_gate)
+        return closed_gate(gate, early=True, within=self.readers_gate)
 
     def _chunk(self, run: RunState, mode: str, data: Any, details: dict[str, Any] | None) -> Chunk:
         self.has_sent = True
