@@ -8,6 +8,7 @@ from ._graph.stream import AsyncStream
 from ._runner import (
     ReplayGapError,
     Run,
+    RunCrashedError,
     RunEvent,
     Runner,
     RunnerClosedError,
@@ -113,6 +114,7 @@ __all__ = [
     "RetryPolicy",
     "Run",
     "RunCancelledError",
+    "RunCrashedError",
     "RunEvent",
     "RunStoppedError",
     "Runner",

@@ -16,6 +16,7 @@ ERRORS = """
     InvalidArgumentError InvalidGraphError InvalidResumeError InvalidRouteError InvalidUpdateError
     LeaseLostError MissingActionError NoCheckpointerError NodeCancelledError NodeTimeoutError
     NotSupportedError OutsideRunError ReducerTypeError ReplayGapError RunCancelledError
+    RunCrashedError
     RunStoppedError RunnerClosedError RunnerFullError SerializationError StateValidationError
     StreamOverflowError ThreadBusyError
 """

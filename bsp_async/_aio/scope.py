@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import asyncio
 import sys
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Callable, Coroutine, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
 from contextvars import Context
 from typing import Any, TypeVar
@@ -39,7 +39,13 @@ class Scope:
     @property
     def abandoned(self) -> bool:
         """Whether to leave a worker thread behind rather than wait for it."""
-        return self._abandoned or (self.parent is not None and self.parent.abandoned)
+        return any(scope._abandoned for scope in self._lineage())  # noqa: SLF001
+
+    def _lineage(self) -> Iterator[Scope]:
+        scope: Scope | None = self
+        while scope is not None:  # not by recursion, since subgraphs nest deep
+            yield scope
+            scope = scope.parent
 
     @property
     def is_busy(self) -> bool:
@@ -49,9 +55,8 @@ class Scope:
         return task in self._live
 
     def on_abandon(self, callback: Callable[[], object]) -> None:
-        self._on_abandon += (callback,)
-        if self.parent is not None:
-            self.parent.on_abandon(callback)
+        for scope in self._lineage():
+            scope._on_abandon += (callback,)  # noqa: SLF001
 
     def spawn(
         self, work: Coroutine[Any, Any, Result], tag: Any = None, context: Context | None = None

@@ -131,6 +131,18 @@ def history(
 
 
 @app.command()
+def cancel(
+    thread: Annotated[str, Option(metavar="ID", help="The thread.", show_default=False)],
+    graph: SaversGraph = None,
+    db: Db = None,
+) -> int:
+    """Cancel a running or stopped thread, so that nothing recovers it. Needs no server."""
+    from .cancel import cancel
+
+    return cancel(graph, db, thread)
+
+
+@app.command()
 def serve(
     graph: Graph,
     db: Db = None,

@@ -10,11 +10,12 @@ from typing import Any, cast
 import anyio
 
 from .._journal import format as fmt
-from .._journal.read import load
+from .._journal.read import read
 from .._types.control import MISSING
 from ..checkpoint import BaseCheckpointSaver
-from ..checkpoint._codec.chain import Checkpoint, history
+from ..checkpoint._codec.chain import Checkpoint
 from ..checkpoint._codec.codec import Codec
+from ..checkpoint._codec.history import history
 from ..tracing._text import brief, counted, printable, tally
 from .problems import say
 from .stores import find_thread, saver_to_read, unknown_thread
@@ -134,10 +135,10 @@ def _is_same(old: Any, new: Any) -> bool:
 
 
 async def _unfinished(saver: BaseCheckpointSaver, codec: Codec, thread: str, ns: str) -> Data:
-    loaded = await load(saver, codec, thread, ns, None)
-    if loaded is None:
+    stored = await saver.load(thread, ns)
+    if stored is None:
         return {"finished": [], "next": [], "interrupts": [], "errors": []}
-    saved, _ = loaded
+    saved, _ = read(codec, stored)
     return {
         "finished": [row[0] for key, row in saved.tasks.items() if key in saved.results],
         "next": [row[0] for key, row in saved.tasks.items() if key not in saved.results],

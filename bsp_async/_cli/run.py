@@ -155,7 +155,7 @@ class _Session:
             return INTERRUPTED
         except Exception as error:
             code = report(error)
-            if self._is_kept and self._has_begun and self._status == "failed":
+            if self._is_kept and self._has_begun and self._status in ("failed", "stopped"):
                 say(self._how_to_go_on("--resume"))
             return code
         finally:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,9 @@ from .problems import Problem
 from .target import load_graph
 
 _FIRST_CONTACT = 3  # seconds. A wrong URL should not take as long as riding out a restart.
+_MEANT_FOR_POSTGRES = re.compile(
+    r"^postgres(ql)?:|(^|\s)(host|dbname|password)\s*=|^[^/:]+:[^/\\]+@"
+)
 
 
 def open_saver(db: str, graph: Definition | None, *, create: bool) -> BaseCheckpointSaver:
@@ -25,8 +29,12 @@ def open_saver(db: str, graph: Definition | None, *, create: bool) -> BaseCheckp
         with PostgresSaver(db, timeout=_FIRST_CONTACT, pool_size=1) as probe:
             probe.list_threads(limit=1)
         return PostgresSaver(db, types=types)
-    if is_url and scheme != "sqlite":
+    if is_url and scheme != "sqlite" and re.fullmatch(r"[\w+.-]+", scheme):
         raise Problem(f"--db takes a SQLite path or a postgresql:// URL, not a {scheme}:// one.")
+    if (is_url and scheme != "sqlite") or _MEANT_FOR_POSTGRES.search(db):  # so it is not shown
+        raise Problem(
+            "--db takes a SQLite path or a URL, as in postgresql://user:password@host/database."
+        )
     from ..checkpoint import SqliteSaver
 
     path = rest.removeprefix("/") if is_url else db

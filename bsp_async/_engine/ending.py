@@ -19,6 +19,11 @@ class Ending(NamedTuple):
     error: BaseException | None = None  # a pause has one only if it turned down an answer
     interrupts: tuple[Interrupt, ...] = ()
 
+    @property
+    def is_fault(self) -> bool:
+        """Whether something went wrong: in the run, or around it."""
+        return self.status in ("failed", "stopped") and self.error is not None
+
 
 DONE = Ending("done")
 
@@ -37,10 +42,18 @@ def ending_of(raised: BaseException | None) -> Ending:
     return Ending("cancelled" if is_cancelled else "failed", raised)
 
 
+def stop_ending(reason: BaseException) -> Ending:
+    """Of a run that was ended from outside. Trouble there, as in its store, is not its failure."""
+    ending = ending_of(reason)
+    return ending._replace(status="stopped") if ending.status == "failed" else ending
+
+
 def run_ending(run: RunState, raised: BaseException | None) -> Ending:
     """As its thread records it. A run with no work left is done, whatever then came between."""
     if isinstance(raised, asyncio.CancelledError):
-        return ending_of(run.stopped_by or raised) if run.plan.tasks else DONE
+        return stop_ending(run.stopped_by or raised) if run.plan.tasks else DONE
+    if raised is not None and raised is run.stopped_by:
+        return stop_ending(raised)
     ending = ending_of(raised)
     if ending.status == "cancelled":  # that was some other run, which a node awaited
         return Ending("failed", raised)

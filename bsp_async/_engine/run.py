@@ -135,7 +135,10 @@ class RunState:
 
     @property
     def root(self) -> RunState:
-        return self if self.caller is None else self.caller.step.run.root
+        run = self
+        while run.caller is not None:
+            run = run.caller.step.run
+        return run
 
     def find(self, kind: type[Found]) -> Found | None:
         """The run's first hook of that class."""

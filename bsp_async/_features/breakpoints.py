@@ -29,9 +29,14 @@ class Breakpoints(Hook):
                 "get past it. Give the outermost graph a saver, drop checkpointer=False, and in an "
                 "async node use `await subgraph.ainvoke(...)`."
             )
+        if (resumed := saving.resumed) is None:
+            return
+        if resumed.stops:
+            before, after = resumed.stops
+            self._before, self._after = {*self._before, *before}, {*self._after, *after}
         # A crash or a cancel between a barrier and its pause must not skip an approval.
-        if saving.resumed and saving.resumed.breakpoints_due_after is not None:
-            self._check(saving.resumed.breakpoints_due_after, run.plan)
+        if resumed.breakpoints_due_after is not None:
+            self._check(resumed.breakpoints_due_after, run.plan)
 
     async def after(self, step: Step, buffer: WriteBuffer) -> None:
         self._check((outcome.task.node.name for outcome in buffer.routing_outcomes), step.run.plan)

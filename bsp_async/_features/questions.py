@@ -85,7 +85,7 @@ def _schemas() -> Any:
 
 
 class Parking(Hook):
-    """In a run that was given answers: a task that got none pauses again, without being called."""
+    """In a run that was given answers, or a recovered one: a task with none pauses uncalled."""
 
     def wrap_task(self, perform: Perform) -> Perform:
         async def unless_parked(attempt: Attempt) -> Outcome:

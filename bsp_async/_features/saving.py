@@ -19,6 +19,10 @@ class Resumption(NamedTuple):
     parked: Mapping[str, tuple[Interrupt, ...]]  # the questions of tasks that got no answer
     # The nodes of the last step, if the run ended before its breakpoints were looked at.
     breakpoints_due_after: Sequence[str] | None
+    is_held: bool  # at a breakpoint that nobody has passed
+    # In a recovery: the call's own `interrupt_before` and `interrupt_after`, and the earlier tries.
+    stops: Sequence[Sequence[str]] = ()
+    recovered: tuple[Sequence[str], int] | None = None
 
 
 class Saving(Hook):
@@ -40,6 +44,13 @@ class Saving(Hook):
 
     @abstractmethod
     def erase_answer(self, question_id: str) -> None: ...
+
+    @abstractmethod
+    def note_cancel(self) -> bool:
+        """Put a cancellation on record now, since the nodes' cleanup may outlast the process.
+
+        False if it comes too late: the thread is already being left "stopped".
+        """
 
     @abstractmethod
     async def flush(self) -> None:

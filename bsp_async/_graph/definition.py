@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from ..checkpoint import BaseCheckpointSaver
 
 DEFAULT_LIMIT = 25
+DEEPEST_NESTING = 200
 
 
 @dataclass(eq=False, slots=True)
@@ -32,12 +33,19 @@ class Definition:
     debug: bool
     config: dict[str, Any]
     saver: BaseCheckpointSaver | None = field(init=False)
+    nesting: int = field(init=False)  # how many levels of subgraphs its nodes are
     has_inner_breakpoints: bool = field(init=False)
     has_lookahead: bool = field(init=False)
     has_quorum: bool = field(init=False)
 
     def __post_init__(self) -> None:
         self.saver = _read_saver(self.checkpointer)
+        self.nesting = max((child.nesting + 1 for child in self.subgraphs.values()), default=0)
+        if self.nesting > DEEPEST_NESTING:
+            raise InvalidGraphError(
+                f"Graph {self.name!r} has subgraphs nested {self.nesting} deep, and the limit is "
+                f"{DEEPEST_NESTING}. Put the levels side by side, or use a loop or Send."
+            )
         self.has_inner_breakpoints = any(
             child.interrupt_before or child.interrupt_after or child.has_inner_breakpoints
             for child in self.subgraphs.values()

@@ -10,7 +10,15 @@ import asyncio
 from typing import Any
 
 from .._aio.scope import log_unraised
-from .._engine.ending import DONE, Ending, ending_of, output, run_ending, with_interrupts
+from .._engine.ending import (
+    DONE,
+    Ending,
+    ending_of,
+    output,
+    run_ending,
+    stop_ending,
+    with_interrupts,
+)
 from .._engine.execute.call import stray_cancellation
 from .._engine.loop import run_with_hooks
 from .._engine.run import RunState
@@ -64,7 +72,8 @@ class Driver:
     def ending(self) -> Ending:
         """Once the task is done. Its error is the one to raise in the caller."""
         if self.task.cancelled():
-            return ending_of(_cancellation(self.run))
+            reason = self.run.stopped_by
+            return ending_of(_cancellation(self.run)) if reason is None else stop_ending(reason)
         if (raised := self.task.exception()) is None:
             return DONE
         if self.run.caller is not None:  # a pause, too, rises through the node that called us
@@ -85,8 +94,6 @@ class Driver:
 
 
 def _cancellation(run: RunState) -> BaseException:
-    if run.stopped_by is not None:
-        return run.stopped_by
     if run.caller is not None and run.caller.scope.cancelled:
         return asyncio.CancelledError()
     if not run.scope.cancelled and run.step is not None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import AsyncGenerator, Iterable, Mapping
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
 from contextlib import aclosing, suppress
 from itertools import count
 from typing import Any
@@ -13,17 +13,19 @@ from .._engine.run import RunFamily, RunState
 from .._features.saving import EditingAt
 from .._features.subgraphs.parent_writes import ParentWrites
 from .._journal import format as fmt
-from .._journal.read import Saved, check_address, load
+from .._journal.halt import halt_rows
+from .._journal.read import Saved, check_address, read
 from .._journal.session import Row, ThreadSession, codec_for
-from .._journal.snapshots import address, child_namespaces, snapshot
+from .._journal.snapshots import address, child_namespaces, metadata_of, snapshot
 from .._journal.update import Update
 from .._journal.write import Writer
 from .._types.control import PregelTask, StateSnapshot, Status
 from .._types.errors import ArgumentTypeError, InvalidArgumentError, NoCheckpointerError
 from .._types.policies import positive_int
 from ..checkpoint import RecordRow
-from ..checkpoint._codec.chain import history, read_body
+from ..checkpoint._codec.chain import read_body
 from ..checkpoint._codec.codec import Codec
+from ..checkpoint._codec.history import history
 from .config import Config, merge_configs, read_config, require_thread
 from .definition import Defined, Definition, definition_of
 
@@ -51,12 +53,12 @@ class Thread:
     async def state(self, *, subgraphs: bool = False) -> StateSnapshot:
         # The status first: a run may end in between, and "done" must not come with older values.
         info = await self.saver.get_thread(self.id)
-        loaded = await load(self.saver, self.codec, self.id, self.ns, self.checkpoint_id)
-        if loaded is None:
+        stored = await self.saver.load(self.id, self.ns, self.checkpoint_id)
+        if stored is None:
             status = info.status if info and not (self.ns or self.checkpoint_id) else None
             where = address(self.id, self.ns, self.checkpoint_id)
             return StateSnapshot({}, (), where, None, None, None, (), (), status)
-        saved = loaded[0]
+        saved, _ = read(self.codec, stored)
         found = self._snapshot(saved, info and info.status)
         tasks = []
         for key, task in zip(saved.tasks, found.tasks, strict=True):
@@ -77,29 +79,45 @@ class Thread:
         if not isinstance(filter, Mapping | None):
             raise ArgumentTypeError('filter takes metadata to match, as in {"source": "update"}.')
         left = -1 if limit is None else limit and positive_int("limit", limit)
-        async with aclosing(self._all(before)) as snapshots:
-            while left and (found := await anext(snapshots, None)) is not None:
-                if all((found.metadata or {}).get(k) == v for k, v in (filter or {}).items()):
-                    left -= 1
-                    yield found
 
-    async def _all(self, before: Config | None) -> AsyncGenerator[StateSnapshot, None]:
+        def is_wanted(metadata: Mapping[str, Any]) -> bool:
+            return all(metadata.get(key) == value for key, value in (filter or {}).items())
+
+        async with aclosing(self._matching(is_wanted if filter else None, before, limit)) as found:
+            while left and (snapshot := await anext(found, None)) is not None:
+                left -= 1
+                yield snapshot
+
+    async def _matching(
+        self,
+        is_wanted: Callable[[Mapping[str, Any]], bool] | None,
+        before: Config | None,
+        expected: int | None,
+    ) -> AsyncGenerator[StateSnapshot, None]:
         """The newest checkpoint reads as `state` gives it. Older ones have no step in progress."""
         until = _text(read_config(before), "checkpoint_id")
         if before is not None and until is None:
             raise InvalidArgumentError(
                 "`before` must be a snapshot's config, with a checkpoint_id."
             )
+        if is_wanted and not (self.checkpoint_id or until):
+            for row in await self.saver.list_checkpoints(self.id, self.ns, limit=1):
+                if not is_wanted(metadata_of(read_body(self.codec, row))):
+                    until = row.id
         if self.checkpoint_id or until is None:
             newest = await self.state()
             if newest.metadata is None:
                 return
-            yield newest
+            if not is_wanted or is_wanted(newest.metadata):
+                yield newest
             if self.checkpoint_id:
                 return
             until = newest.config["configurable"]["checkpoint_id"]
         info = await self.saver.get_thread(self.id)
-        async for checkpoint in history(self.saver, self.codec, self.id, self.ns, before=until):
+        passes = (lambda body: is_wanted(metadata_of(body))) if is_wanted else None
+        async for checkpoint in history(
+            self.saver, self.codec, self.id, self.ns, before=until, where=passes, expected=expected
+        ):
             found = self._snapshot(Saved(checkpoint, {}), None)
             tasks = tuple(self._with_known_child(task) for task in found.tasks)
             yield found._replace(tasks=tasks, status=info and info.status)
@@ -110,10 +128,11 @@ class Thread:
                 f"No subgraph of {self.root.name!r} can be found at {self.ns!r}. To edit a "
                 "subgraph's state, add it to its parent with add_node."
             )
-        run, session, status = self._idle_run(self.graph), ThreadSession(self.saver, self.id), None
+        run, session = self._idle_run(self.graph), ThreadSession(self.saver, self.id)
+        status: Status | None = None  # a subgraph's edit leaves the thread's status and its name
         run.ns = tuple(filter(None, self.ns.split("|")))
         try:
-            await session.acquire(run)
+            await session.acquire(run, None if self.ns else self.root.name)
             writer = Writer(run, session, self.ns)
             saved = await writer.load(self.checkpoint_id)
             if self.ns and saved is None:
@@ -125,10 +144,11 @@ class Thread:
             run.hooks = [EditingAt(writer.chain.head_id)]
             update = Update(writer, saved, values)
             rows = await update.apply(as_node, task_id)
-            session.put(
-                rows + await self._withdraw(update.withdrawn, writer.labels.get("parents", ()))
-            )
-            status = None if self.ns else "interrupted" if run.plan.tasks else "done"
+            rows += await self._withdraw(update.withdrawn, writer.labels.get("parents", ()))
+            if not self.ns:
+                status = "interrupted" if run.plan.tasks else "done"
+                session.expect(status)
+            session.put([*rows, *halt_rows(self.saver, writer.chain.head_id, status)])
         finally:
             await session.release(status)
         return address(self.id, self.ns, writer.chain.head_id)

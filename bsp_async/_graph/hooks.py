@@ -46,7 +46,7 @@ def add_hooks(
 
         outer = above.find(Observing) if above else None
         observing = Observing([*graph.observers, *options.observers], outer)
-    may_have_answers = journal and (above.find(Parking) if above else isinstance(given, Command))
+    may_park = above.find(Parking) if above else options.is_recovery or isinstance(given, Command)
     breakpoints = breakpoints_of(graph, options)
     if graph.has_quorum:
         from .._features.quorum import Quorums
@@ -63,7 +63,7 @@ def add_hooks(
         observing and observing.outermost,
         chains,  # it closes late, so it sees a failure to save
         limit,
-        Parking() if may_have_answers else None,
+        Parking() if journal and may_park else None,
         quorums,
         parent_writes,
         journal,
@@ -84,4 +84,5 @@ def breakpoints_of(graph: Definition, options: Options) -> Breakpoints | None:
     before, after = options.interrupt_before, options.interrupt_after
     before = graph.interrupt_before if before is None else before
     after = graph.interrupt_after if after is None else after
-    return Breakpoints(before, after) if before or after else None
+    # A recovered run finds more in its checkpoint.
+    return Breakpoints(before, after) if before or after or options.is_recovery else None

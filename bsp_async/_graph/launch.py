@@ -16,16 +16,22 @@ from .._features.saving import saving_of
 from .._features.streaming.subscription import Subscription
 from .._features.subgraphs.children import ChildRun, children_of
 from .._features.subgraphs.parent_writes import ParentWrites
-from .._types.errors import EmptyInputError, InvalidArgumentError, NoCheckpointerError
+from .._types.errors import (
+    EmptyInputError,
+    GraphRecursionError,
+    InvalidArgumentError,
+    NoCheckpointerError,
+)
 from .._types.runtime import CURRENT
 from .config import merge_configs, require_thread, thread_of
-from .definition import Definition
+from .definition import DEEPEST_NESTING, Definition
 from .hooks import add_hooks, breakpoints_of
 from .options import Options, read_context
 
 if TYPE_CHECKING:
     from .._journal.hook import Journal
 
+_DEEPEST_UNSAVED = 1000
 _HOW_TO_SAVE = (
     "Use compile(checkpointer=InMemorySaver()) or SqliteSaver(path), from bsp_async.checkpoint."
 )
@@ -86,6 +92,8 @@ def child_run(
 ) -> ChildRun:
     """For a graph that `call` invoked. With no call, the graph is itself the attempt's node."""
     above = attempt.step.run
+    if above.depth >= DEEPEST_NESTING:
+        _check_depth(graph, attempt)
     # On another loop it can share neither permits nor the saver's queue.
     is_attached = call is None or asyncio.get_running_loop() is above.family.loop
     scope = attempt.scope if call is None else Scope(attempt.scope if is_attached else None)
@@ -128,6 +136,18 @@ def child_run(
     return run
 
 
+def _check_depth(graph: Definition, attempt: Attempt) -> None:
+    """A saved subgraph names all those above it, so what is stored grows as the depth cubed."""
+    above = attempt.step.run
+    limit = _DEEPEST_UNSAVED if saving_of(above) is None else DEEPEST_NESTING
+    if above.depth >= limit:
+        raise GraphRecursionError(
+            f"{attempt.task.node.label} called graph {graph.name!r} from subgraphs nested "
+            f"{limit:,} deep, which is the limit. Check the condition that ends the recursion, or "
+            "use a loop or Send."
+        )
+
+
 def _journal_of(run: RunState) -> Journal | None:
     """Without loading `_journal`, which a graph with no saver never needs."""
     return cast("Journal | None", saving_of(run))
@@ -163,7 +183,11 @@ def _root_journal(graph: Definition, run: RunState, entry: Entry, options: Optio
         wait=options.on_busy == "wait",
         owner=options.owner,
         admit=options.admit,
+        is_recovery=options.is_recovery,
     )
+    before, after = options.interrupt_before or (), options.interrupt_after or ()
+    if before or after:
+        session.stops = [sorted(before), sorted(after)]
     return Journal(run, session, entry)
 
 

@@ -77,6 +77,7 @@ class Options:
     hooks: Sequence[Hook] = ()
     owner: str | None = None
     admit: Any = None  # sees the thread as it was, once the lease is held, and may raise
+    is_recovery: bool = False  # no caller asked for it, so it passes no pause
 
 
 def read_options(graph: Definition, config: Config | None, given: Mapping[str, Any]) -> Options:

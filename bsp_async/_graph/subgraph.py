@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from .._aio.scope import Scope
 from .._engine.ending import output
 from .._engine.execute.node import read_result
 from .._engine.loop import run_with_hooks
@@ -20,6 +21,7 @@ from .launch import child_run
 from .options import Options
 
 _NO_OPTIONS = Options({})
+_LEVELS_PER_TASK = 25  # each takes about ten of the thousand frames that Python allows
 
 
 def subgraph_call(graph: Definition) -> Perform:
@@ -54,7 +56,11 @@ def subgraph_call(graph: Definition) -> Perform:
             return await read_result(attempt, final)
         return Outcome(task, written.as_writes(child, channels))
 
-    return call_subgraph
+    async def on_a_new_stack(attempt: Attempt) -> Outcome:
+        scope = Scope(attempt.scope)
+        return await scope.result(scope.spawn(call_subgraph(attempt.within(scope))))
+
+    return call_subgraph if (graph.nesting + 1) % _LEVELS_PER_TASK else on_a_new_stack
 
 
 def _in_turn(channels: Channels, earlier: list[Write], later: Sequence[Write]) -> list[Write]:

@@ -50,8 +50,7 @@ def _match(writer: Writer, saved: Saved, resume: Any) -> dict[str, Any]:
         )
     if candidates:
         return {candidates[0]: resume}
-    previous = writer.session.previous
-    if writer.is_head and previous is not None and previous.status == "interrupted":
+    if writer.is_head and writer.session.was_paused:
         return {}
     raise InvalidResumeError(
         f"{thread} has no open interrupt at this checkpoint. To carry on from it, or to have its "

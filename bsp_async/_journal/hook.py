@@ -29,10 +29,12 @@ from .._features.streaming.modes import subscriptions
 from .._features.subgraphs.children import ChildRun
 from .._features.subgraphs.parent_writes import ParentWrites
 from .._types.control import Pause
-from .._types.errors import InvalidGraphError, SerializationError
+from .._types.errors import CheckpointError, InvalidGraphError, SerializationError
+from ..checkpoint._rows import ThreadStatus
 from . import format as fmt
 from .body import Outlines, Part, outline_of
 from .changes import note_changes
+from .halt import halt_row, halt_rows
 from .resume import Start, enter_child, enter_root
 from .session import Row, ThreadSession
 from .snapshots import checkpoint_event
@@ -56,7 +58,7 @@ class Journal(Saving):
         self._input: Step | None = None  # until its checkpoint is written
         self._unrecorded: Outcome | None = None  # the step's last, until its checkpoint
         self._has_begun = False  # False while a failure would leave the thread as it was
-        self._has_claim = False
+        self._has_claim = self._is_cancelled = self._is_left_stopped = False
         self._without_result = self._paused = 0  # counts of the step's tasks
 
     @property
@@ -73,8 +75,12 @@ class Journal(Saving):
             start = await self._open_child(run)
         else:
             self._log.saving = self
-            await self.session.acquire(run)
+            await self.session.acquire(run, run.program.name)
             start = await enter_root(self.writer, self._log, self._entry)
+            # With "exit", a subgraph may write before the input is saved. That must not hand the
+            # thread's older work to recovery.
+            if start is None and not self._on_exit:
+                self.session.expect("stopped")
         if start is not None:
             self.resumed, self._undo_command, self._has_begun = start.resumed, start.undo, True
             self._announce(start.source, run.number, run.step_index, run.values, run.plan)
@@ -89,7 +95,12 @@ class Journal(Saving):
             # An early attempt would find a state that is not final.
             await until_adopted(self.writer.gate)
             self._claim_namespace()
-        return await enter_child(run, self.writer, above.writer, self._log)
+        try:
+            return await enter_child(run, self.writer, above.writer, self._log)
+        except CheckpointError as error:
+            if self.session.is_recovery:  # as at the root: other code may be able to continue it
+                self.session.fail(error)
+            raise
 
     def _claim_namespace(self) -> None:
         if self.writer.ns in self.session.persistent:
@@ -102,7 +113,10 @@ class Journal(Saving):
 
     async def before(self, step: Step) -> None:
         self._without_result, self._paused = len(step.plan.tasks), 0
-        if step.is_input and self.resumed is None:
+        if self.resumed is not None:
+            if self.resumed.is_held:
+                raise Pause()
+        elif step.is_input:
             program = step.run.program
             if program.start.routers:  # they may pause, which would save the input unchecked
                 given = WriteBuffer([Outcome(task, task.arg) for task in step.plan.tasks])
@@ -133,7 +147,7 @@ class Journal(Saving):
                     self._note_pausing()
                 raise
             except Exception as error:
-                self._record_failure(step, [task], error)
+                self.record_failure(step, [task], error)
                 raise
             if self._modes and self._is_sync:
                 await self.session.flush()  # a sibling that a reader has seen is not run again
@@ -164,6 +178,8 @@ class Journal(Saving):
             if not (self._is_sync or session.is_settled):
                 await session.flush()  # so at most one write is in flight
         finally:
+            if not run.plan.tasks and run.caller is None:
+                session.expect("done")
             session.put(rows, writer.gate)
         if self._is_sync and not session.is_settled:
             await session.flush()
@@ -171,12 +187,15 @@ class Journal(Saving):
             self._log.clear()
 
     async def close(self, run: RunState, error: BaseException | None) -> None:
-        status = run_ending(run, error).status
+        status: ThreadStatus = run_ending(run, error).status
         if isinstance(error, Pause):
             self._note_pausing()
+        if self._is_cancelled and status == "stopped":
+            status = "cancelled"
+        self._is_left_stopped = status == "stopped"
         try:
             if error is not None and (self._has_begun or self._unsaved_records):
-                self._save_ending(run, error)
+                self._save_ending(run, error, status)
         except Exception:
             status = "failed"
             raise
@@ -187,6 +206,15 @@ class Journal(Saving):
                 await self.session.release(status if self._has_begun else None)
         if run.caller is None and isinstance(error, Pause) and self._log.rejected is not None:
             raise self._log.rejected from None
+
+    def note_cancel(self) -> bool:
+        if self._is_left_stopped:
+            return False
+        self._is_cancelled = True
+        if self.session.status == "stopped" and self._has_begun and self.checkpoint_id:
+            self.session.expect("cancelled")
+            self.session.put([halt_row(self.checkpoint_id, "cancelled")])
+        return True
 
     def _note_pausing(self) -> None:
         """A reader that answers from inside its loop then waits for the thread's release."""
@@ -220,11 +248,11 @@ class Journal(Saving):
         try:
             data = self.encode(fmt.pack_interrupts(pause.interrupts), what)
         except SerializationError as error:
-            self._record_failure(step, [task], error)
+            self.record_failure(step, [task], error)
             raise error from None
         self.record({fmt.PAUSE + task.key: data, fmt.ERROR + task.key: None})
 
-    def _record_failure(self, step: Step, tasks: list[Task], error: BaseException) -> None:
+    def record_failure(self, step: Step, tasks: list[Task], error: BaseException) -> None:
         """These tasks are to run again, and may be given a new answer for their last one."""
         records = self.writer.encode({fmt.ERROR + task.key: _describe(error) for task in tasks})
         with suppress(SerializationError):  # the input cannot be saved, and that is the lesser news
@@ -243,7 +271,7 @@ class Journal(Saving):
                 self.record(self.writer.result(last, step.values))
             except SerializationError:
                 tasks.append(last.task)
-        self._record_failure(step, tasks, error)
+        self.record_failure(step, tasks, error)
 
     def _record_unsavable(
         self, step: Step, buffer: WriteBuffer, error: SerializationError, *, has_base: bool
@@ -261,7 +289,7 @@ class Journal(Saving):
             self._record_blame(step, rejected, error)
         return error
 
-    def _save_ending(self, run: RunState, error: BaseException) -> None:
+    def _save_ending(self, run: RunState, error: BaseException, status: ThreadStatus) -> None:
         step = run.step
         if step is not None and step.buffer is not None:  # its barrier failed
             outcomes, blamed = step.buffer.outcomes, blame_for(error).tasks
@@ -271,16 +299,22 @@ class Journal(Saving):
             with suppress(SerializationError):  # it runs again, and fails then
                 self.record(self.writer.result(self._unrecorded, step.values))
         elif step is None and isinstance(error, Pause):
+            self.session.paused.add(self.writer.ns)
             self.record(self.writer.encode({fmt.BREAKPOINT: True}))
         if self._undo_command and self._log.rejected is not None:
             # The corrected Command will bring its edits again.
             self.record(self.writer.encode(self._undo_command))
+        rows: list[Row] = []
         if self._on_exit:
             rows = self._input_rows()
             if self._unsaved_outline is not None:
                 rows = [self.writer.checkpoint("loop", self._unsaved_outline)]
             self._has_begun = True
-            self.session.put(rows + self.writer.rows(self._unsaved_records), self.writer.gate)
+            rows += self.writer.rows(self._unsaved_records)
+        if run.caller is None:
+            self.session.expect(status)
+            rows += halt_rows(self.session.saver, self.checkpoint_id, status)
+        self.session.put(rows, self.writer.gate)
 
     def _input_rows(self) -> list[Row]:
         """The input's checkpoint, which waits until the input is known to be valid."""

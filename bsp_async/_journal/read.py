@@ -9,9 +9,9 @@ from .._engine.outcome import Outcome
 from .._engine.program import Program, Task
 from .._types.control import Interrupt
 from .._types.errors import ArgumentTypeError
-from ..checkpoint._base import BaseCheckpointSaver
 from ..checkpoint._codec.chain import Chain, Checkpoint, restore
 from ..checkpoint._codec.codec import Codec
+from ..checkpoint._rows import Stored
 from . import format as fmt
 
 
@@ -81,12 +81,7 @@ def check_address(key: str, value: Any) -> str | None:
     return value
 
 
-async def load(
-    saver: BaseCheckpointSaver, codec: Codec, thread_id: str, ns: str, checkpoint_id: str | None
-) -> tuple[Saved, Chain] | None:
-    stored = await saver.load(thread_id, ns, checkpoint_id)
-    if stored is None:
-        return None
+def read(codec: Codec, stored: Stored) -> tuple[Saved, Chain]:
     checkpoint, chain = restore(codec, stored.chain)
     records = {key: codec.decode(data) for key, data in stored.records.items()}
     return Saved(checkpoint, records), chain

@@ -27,9 +27,11 @@ from .._types.control import MISSING, Command
 from .._types.errors import EmptyInputError, InvalidArgumentError, InvalidResumeError
 from . import format as fmt
 from .answers import match_answers
+from .approval import approval_of
 from .early import correct_on_adoption
+from .halt import Halted
 from .read import Saved
-from .session import Row
+from .session import Row, ThreadSession
 from .write import Writer
 
 
@@ -45,12 +47,19 @@ async def enter_root(writer: Writer, log: ReplayLog, entry: Entry) -> Start | No
     """Set the run's values and plan. None for a new input."""
     session, command = writer.session, entry.command or Command()
     saved = await writer.load(session.start_at) if session.previous or session.start_at else None
+    stops = _stops(session, saved)
+    if stops:
+        writer.labels[fmt.STOPS] = stops
     if entry.writes is not None:
         _start_over(writer, saved, entry)
         return None
     is_answer = command.resume is not MISSING
     if saved is None or (is_answer and not saved.tasks):
         raise _nothing_to_continue(session.thread_id, saved, is_answer)
+    if halted := saved.records.get(fmt.HALTED):
+        if session.is_recovery:
+            raise Halted(halted)
+        session.was_paused |= halted == "interrupted"
     writer.restore(saved)
     answers = match_answers(writer, saved, command.resume) if is_answer else {}
     rows: list[Row] = []
@@ -58,14 +67,34 @@ async def enter_root(writer: Writer, log: ReplayLog, entry: Entry) -> Start | No
         saved, rows = _fork(writer, saved, keeps_step=is_answer)
     edits = await _edit(writer, saved, command)
     records = {fmt.ANSWER + question: answer for question, answer in answers.items()}
-    records |= {fmt.REOPENED + question: MISSING for question in saved.under(fmt.REOPENED)}
+    if not session.is_recovery:
+        spent = (fmt.REOPENED, fmt.HALTED, fmt.RECOVERED)
+        records |= {key: MISSING for key in saved.records if key.startswith(spent)}
+    if stops != _saved_stops(saved):
+        records[fmt.STOPS] = stops
     rows += writer.rows(writer.encode(records | edits))
     log.answers, log.effects = saved.answers | answers, saved.under(fmt.EFFECT)
     log.is_answering = bool(answers)
     undo = {key: saved.records.get(key, MISSING) for key in edits}
-    start = _start(writer, saved, log)._replace(undo=undo)
+    resumed, passed = _resumption(writer, saved, log)
+    if session.is_recovery:
+        resumed = resumed._replace(stops=stops, recovered=saved.records.get(fmt.RECOVERED))
+    rows += passed
+    if not (rows or session.is_recovery) and writer.run.plan.tasks:
+        rows = writer.rows({fmt.HALTED: None})  # any write will do to make it a thread to recover
+    session.expect("stopped" if writer.run.plan.tasks else "done")
     session.put(rows)
-    return start
+    return Start(saved.body["source"], resumed, undo)
+
+
+def _stops(session: ThreadSession, saved: Saved | None) -> list[list[str]]:
+    """The breakpoints of the call itself, which a recovery must stop at too."""
+    return (_saved_stops(saved) if saved and session.is_recovery else []) or session.stops
+
+
+def _saved_stops(saved: Saved) -> list[list[str]]:
+    stops: list[list[str]] = saved.records.get(fmt.STOPS, saved.body.get(fmt.STOPS, []))
+    return stops
 
 
 async def enter_child(
@@ -90,15 +119,15 @@ async def enter_child(
         _start_over(writer, saved, Entry(run.plan.tasks[0].arg, {}, None))
         return None
     writer.restore(saved)
-    start = _start(writer, saved, log)
+    resumed, passed = _resumption(writer, saved, log)
     # A snapshot of this namespace cannot see the root's answers, so drop the questions they answer.
     still_open = {
         fmt.PAUSE + key: fmt.pack_interrupts(item for item in asked if item.id not in log.answers)
         for key, asked in saved.pauses.items()
         if any(item.id in log.answers for item in asked)
     }
-    writer.session.put(writer.rows(writer.encode(still_open)), writer.gate)
-    return start
+    writer.session.put(writer.rows(writer.encode(still_open)) + passed, writer.gate)
+    return Start(saved.body["source"], resumed, {})
 
 
 def _start_over(writer: Writer, saved: Saved | None, entry: Entry) -> None:
@@ -124,7 +153,7 @@ def _fork(writer: Writer, saved: Saved, *, keeps_step: bool) -> tuple[Saved, lis
     records = {}
     if keeps_step:
         records = {
-            k: v for k, v in saved.records.items() if not k.startswith((fmt.VALUE, fmt.ADDED))
+            k: v for k, v in saved.records.items() if not k.startswith(fmt.OF_ONE_CHECKPOINT)
         }
         writer.is_head = True  # which has the new checkpoint clear the old one's records
     else:
@@ -165,22 +194,25 @@ def _changed(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
     return [name for name, value in new.items() if value is not old.get(name, MISSING)]
 
 
-def _start(writer: Writer, saved: Saved, log: ReplayLog) -> Start:
-    run, source = writer.run, saved.body["source"]
+def _resumption(writer: Writer, saved: Saved, log: ReplayLog) -> tuple[Resumption, list[Row]]:
+    """The step to go on with, and the row that says so if a caller passes its breakpoint."""
+    run, session = writer.run, writer.session
     results = {
         task.key: fmt.unpack_outcome(saved.results[task.key], task, run.program)
         for task in run.plan.tasks
         if task.key in saved.results
     }
+    parks = log.is_answering or session.is_recovery  # a caller's None asks each question anew
     parked = {
         key: asked
         for key, asked in saved.pauses.items()
-        if log.is_answering and asked and not any(item.id in log.answers for item in asked)
+        if parks and asked and not any(item.id in log.answers for item in asked)
     }
-    has_started = any(not key.startswith((fmt.VALUE, fmt.ADDED)) for key in saved.records)
-    are_due = source == "loop" and saved.checkpoint.body["tasks"] and not has_started
-    breakpoints_due_after = saved.cause.ran if are_due else None
-    return Start(source, Resumption(run.step_index, results, parked, breakpoints_due_after), {})
+    approval = approval_of(saved, session, writer.ns)
+    due_after = saved.cause.ran if approval == "due" else None
+    resumed = Resumption(run.step_index, results, parked, due_after, approval == "held")
+    passed = {fmt.BREAKPOINT: False} if approval == "passing" else {}
+    return resumed, writer.rows(writer.encode(passed))
 
 
 def _nothing_to_continue(thread_id: str, saved: Saved | None, is_answer: bool) -> Exception:

@@ -1,7 +1,9 @@
 """A root run's hold on its thread: the lease, and one ordered queue of writes.
 
 - A root run and its subgraphs share the queue, so the store never has a row without those before.
-- After a failed write nothing more is written, and the run is stopped.
+- Each write says what the thread is if this process dies next. See `checkpoint/_leases/status.py`.
+- When the store fails, nothing more is written and the run is stopped, not failed: the thread stays
+  as its last write left it, for recovery to finish.
 - No cancellation reaches a write or the release, or the thread would stay busy until it lapsed.
 """
 
@@ -18,10 +20,10 @@ from .._engine.program import Program
 from .._engine.run import RunState
 from .._features.gate import EffectGate, closed_gate
 from .._types.errors import RunCancelledError
-from ..checkpoint._base import BaseCheckpointSaver, codec_class, write_now_of
+from ..checkpoint._base import BaseCheckpointSaver, codec_class, keeps_resting_status, write_now_of
 from ..checkpoint._codec.codec import Codec
-from ..checkpoint._leases.lease import Lease, lost
-from ..checkpoint._rows import CheckpointRow, RecordRow, ThreadInfo
+from ..checkpoint._leases.lease import Lease, lost, rest_as
+from ..checkpoint._rows import CheckpointRow, RecordRow, ThreadInfo, ThreadStatus
 from .early import corrected
 
 Row = CheckpointRow | RecordRow
@@ -50,11 +52,17 @@ class ThreadSession:
         wait: bool = False,
         owner: str | None = None,
         admit: Admit | None = None,
+        is_recovery: bool = False,
     ) -> None:
         self.saver = saver
         self.thread_id = thread_id
         self.start_at = start_at  # a checkpoint's id, or else the newest
         self.durability = durability
+        self.is_recovery = is_recovery
+        self.status: ThreadStatus = "stopped"  # to go with the rows queued so far
+        self.was_paused = False  # the thread was found interrupted
+        self.paused: set[str] = set()  # namespaces that have met a breakpoint in this run
+        self.stops: list[list[str]] = []  # the call's own breakpoints: before, and after
         self.is_settled = True  # everything queued so far is written
         self.is_pausing = False  # a reader may have seen the pause, and nothing else is running
         self.lease: Lease | None = None
@@ -75,7 +83,8 @@ class ThreadSession:
     def is_ending(self) -> bool:
         return self._run.scope.cancelled or self.is_pausing
 
-    async def acquire(self, run: RunState) -> None:
+    async def acquire(self, run: RunState, graph: str | None) -> None:
+        """The thread takes the name `graph` with the first write."""
         key = id(self.saver), self.thread_id
         holder = _holders.get(key)
         if holder is not None and not self._wait:
@@ -83,32 +92,47 @@ class ThreadSession:
         wait = self._wait or (holder is not None and holder.is_ending)
         self._run, self._loop, self._thread = run, run.family.loop, get_ident()
         self.lease = await self.saver.acquire(
-            self.thread_id, graph=run.program.name, owner=self._owner, wait=wait
+            self.thread_id, graph=graph, owner=self._owner, wait=wait
         )
         _holders[key], self.previous = self, self.lease.previous
+        self.expect(self.previous.status if self.previous else "stopped")
+        self.was_paused = self.status == "interrupted"
         if self._admit is not None:
             self._admit(self.previous)
         self.lease.watch(lambda: self._stop(lost(self.thread_id)), self._cancel)
 
-    async def release(self, status: str | None) -> None:
+    async def release(self, status: ThreadStatus | None) -> None:
         """Finish the queued writes and give the thread up. No cancellation cuts this short."""
         if self.lease is not None:
             await to_completion(self._release(self.lease, status))
 
-    async def _release(self, lease: Lease, status: str | None) -> None:
+    async def _release(self, lease: Lease, status: ThreadStatus | None) -> None:
+        try:
+            await self._write_and_release(lease, status)
+        except Exception as error:
+            self._run.stopped_by = error  # whatever else was ending it, this is what it raises
+            raise
+        finally:
+            if _holders.get(key := (id(self.saver), self.thread_id)) is self:
+                del _holders[key]
+
+    async def _write_and_release(self, lease: Lease, status: ThreadStatus | None) -> None:
         try:
             await self.flush()
         except Exception:
-            status = status and "failed"
+            if status not in (None, "cancelled"):
+                status = None if keeps_resting_status(self.saver) else "stopped"
             raise
         finally:
             self._failure = self._failure or lost(self.thread_id)  # for an abandoned thread
-            try:
-                await self._writer.join()
-                await self.saver.release(lease, status)
-            finally:
-                if _holders.get(key := (id(self.saver), self.thread_id)) is self:
-                    del _holders[key]
+            await self._writer.join()
+            await self.saver.release(lease, status)
+
+    def expect(self, status: ThreadStatus) -> None:
+        """Set the status for the next write. Put its rows before the next `await`."""
+        self.status = status
+        if self.lease is not None and not self._is_writing:
+            rest_as(self.lease, status)
 
     def _cancel(self) -> None:
         self._stop(RunCancelledError(f"The run on thread {self.thread_id!r} was asked to stop."))
@@ -155,14 +179,21 @@ class ThreadSession:
         try:
             while self._queue:
                 rows, self._queue, count = self._queue, [], self._queued
+                rest_as(lease, self.status)
                 await self.saver.write(lease, rows)
                 self._written, self.is_settled = count, not self._queue
                 wake(self._waiters)
         except BaseException as error:
-            self._failure = error  # later rows would build on ones that are not there
-            wake(self._waiters)
+            self.fail(error)
             if not isinstance(error, Exception):
                 raise
-            self._run.stop(error)
         finally:
             self._is_writing = False
+            rest_as(lease, self.status)
+
+    def fail(self, error: BaseException) -> None:
+        """The run cannot go on for a reason that is none of its nodes'."""
+        self._failure = self._failure or error  # later rows would build on ones that are not there
+        wake(self._waiters)
+        if isinstance(error, Exception):
+            self._run.stop(error)

@@ -46,7 +46,7 @@ class Update:
         self.records = {
             key: value
             for key, value in (saved.records.items() if saved and writer.is_head else ())
-            if not key.startswith((fmt.VALUE, fmt.ADDED))
+            if not key.startswith(fmt.OF_ONE_CHECKPOINT)
         }
 
     async def apply(self, as_node: str | None, task_id: str | None) -> list[Row]:

@@ -15,7 +15,7 @@ from ..checkpoint._codec.chain import Appended, Chain, Change
 from ..checkpoint._rows import RecordRow
 from . import format as fmt
 from .body import Part, check_payloads, join, outline_of, part_of
-from .read import Saved, check_address, load
+from .read import Saved, check_address, read
 from .session import Row, ThreadSession, codec_for
 
 Records = dict[str, bytes | None]  # encoded, by key. None erases one.
@@ -53,15 +53,20 @@ class Writer:
         """Read a checkpoint, and go on from it."""
         saver, thread_id = self.session.saver, self.session.thread_id
         check_address("checkpoint_id", checkpoint_id)
-        loaded = await load(saver, self.codec, thread_id, self.ns, checkpoint_id)
-        if loaded is None:
+        try:
+            stored = await saver.load(thread_id, self.ns, checkpoint_id)
+        except Exception as error:
+            if self.ns:  # or it would count as a failure of the node that called the subgraph
+                self.session.fail(error)
+            raise
+        if stored is None:
             if checkpoint_id is not None:
                 raise InvalidArgumentError(
                     f"Thread {thread_id!r} has no checkpoint {checkpoint_id!r}. Take a config from "
                     "get_state_history(), or leave checkpoint_id out to use the newest."
                 )
             return None
-        saved, self.chain = loaded
+        saved, self.chain = read(self.codec, stored)
         if checkpoint_id is not None:
             [newest] = await saver.list_checkpoints(thread_id, self.ns, limit=1)
             self.is_head = newest.id == saved.id

@@ -20,29 +20,49 @@ from .errors import RunStoppedError
 from .replay import Replay
 
 
-class BackgroundRun(Hook):
-    """As a hook, it holds the run between its input and its first node until there is a place.
+class Place(Hook):
+    """Holds a run between its input and its first node until there is a place for it.
 
     So a queued run has its thread and is saved: it can be cancelled from any replica, and a
     shutdown or a crash does not lose it.
     """
 
+    is_taken = False
+
+    def __init__(self, places: anyio.CapacityLimiter) -> None:
+        self._places = places
+
+    async def before(self, step: Step) -> None:
+        if not (self.is_taken or step.is_input):
+            try:
+                self._places.acquire_on_behalf_of_nowait(self)  # which spares a turn of the loop
+            except anyio.WouldBlock:
+                await self._places.acquire_on_behalf_of(self)
+            self.is_taken = True
+
+    def give_up(self) -> None:
+        if self.is_taken:
+            self._places.release_on_behalf_of(self)
+
+
+class BackgroundRun(Hook):
     driver: Driver
     ending: Ending | None = None
     has_thread = False  # its lease is held, and a resume has been accepted
     has_started = False  # and its input is saved
-    has_place = False
+    is_in_trouble = False  # it was stopped by a fault around it, such as the loss of its store
     first_checkpoint: str | None = None  # the one that it went on from
     last_checkpoint: str | None = None
     on_start: Callable[[], None] | None = None
     on_end: Callable[[], None] | None = None
     _pause: Pause | None = None  # known before the thread is released
+    _cancellation: RunCancelledError | None = None
     _askers = 0  # callers that will be handed its error
 
     def __init__(self, places: anyio.CapacityLimiter, replay: Replay | None) -> None:
         self.id = os.urandom(8).hex()
         self.replay = replay
-        self._places = places
+        self.place = Place(places)
         self._started, self._ended = asyncio.Event(), asyncio.Event()
 
     @property
@@ -55,13 +75,8 @@ class BackgroundRun(Hook):
         self.has_thread, self.first_checkpoint = True, checkpoint_id_of(run)
 
     async def before(self, step: Step) -> None:
-        if not (self.has_place or step.is_input):
+        if not (self.has_started or step.is_input):
             self._start()
-            try:
-                self._places.acquire_on_behalf_of_nowait(self)  # which spares a turn of the loop
-            except anyio.WouldBlock:
-                await self._places.acquire_on_behalf_of(self)
-            self.has_place = True
 
     async def close(self, run: RunState, error: BaseException | None) -> None:
         self._pause = error if isinstance(error, Pause) else None
@@ -88,9 +103,11 @@ class BackgroundRun(Hook):
             self._askers -= 1
 
     def cancel(self) -> bool:
-        if self.driver.task.done():
+        saving = saving_of(self.driver.run)
+        if self.driver.task.done() or (saving is not None and not saving.note_cancel()):
             return False
-        self.driver.run.stop(RunCancelledError(f"{self.label} was cancelled."))
+        self._cancellation = RunCancelledError(f"{self.label} was cancelled.")
+        self.driver.run.stop(self._cancellation)
         return True
 
     def _start(self) -> None:
@@ -102,14 +119,14 @@ class BackgroundRun(Hook):
 
     def finish(self) -> None:
         """Once the driver's task is done."""
-        if self.has_place:
-            self._places.release_on_behalf_of(self)
+        self.place.give_up()
         ending = self.ending = self._read_ending()
         self.last_checkpoint = checkpoint_id_of(self.driver.run)
         if ending.error is None:
             self._start()  # a router on START can pause a run before its first step
-        elif ending.status == "failed" and not self._askers:
-            logging.getLogger("bsp_async").error("%s failed.", self.label, exc_info=ending.error)
+        elif (ending.status == "failed" or self.is_in_trouble) and not self._askers:
+            log = logging.getLogger("bsp_async")
+            log.error("%s %s.", self.label, ending.status, exc_info=ending.error)
         if self.replay is not None:
             self.replay.close()
         self._started.set()
@@ -128,6 +145,11 @@ class BackgroundRun(Hook):
             if self._pause is not None:
                 return ending_of(self._pause)
         if ending.status != "stopped":
+            return ending
+        if self._cancellation is not None:
+            return Ending("cancelled", self._cancellation)
+        if ending.error is not None:
+            self.is_in_trouble = True
             return ending
         advice = "Runner.recover, or None as the input, continues it from its last barrier."
         if saving_of(run) is None or not self.has_started:

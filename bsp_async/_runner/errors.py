@@ -19,6 +19,10 @@ class RunStoppedError(GraphError):
     """The runner shut down before the run had finished."""
 
 
+class RunCrashedError(GraphError):
+    """The run's process died again and again in one step, so recovery gave it up."""
+
+
 class ReplayGapError(GraphError):
     """The events up to the id `lost_until` have left the run's replay buffer."""
 

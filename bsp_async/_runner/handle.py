@@ -35,7 +35,7 @@ class Run:
         """It is "queued" until it has both its thread and one of the `max_runs` places."""
         if self._run.ending is not None:
             return self._run.ending.status
-        return "running" if self._run.has_place else "queued"
+        return "running" if self._run.place.is_taken else "queued"
 
     def __repr__(self) -> str:
         return f"<Run {self.id} of {self._run.driver.run.program.name!r}: {self.status}>"

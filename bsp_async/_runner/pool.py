@@ -10,12 +10,15 @@ import asyncio
 import logging
 from functools import cached_property
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import anyio
 
 from .._aio.portal import running_loop
 from .._aio.scope import to_completion
+from .._engine.program import Program
 from .._features.breakpoints import Drain
+from .._features.saving import saving_of
 from .._features.streaming.subscription import StreamFormat, Subscription
 from .._graph.definition import Definition
 from .._graph.driver import Driver
@@ -25,6 +28,7 @@ from .._types.control import Stop
 from .._types.errors import InvalidArgumentError
 from .._types.runtime import CURRENT
 from .background import BackgroundRun
+from .backoff import Backoff
 from .errors import RunnerClosedError, RunnerFullError
 from .handle import Run
 from .replay import Replay
@@ -46,6 +50,18 @@ class RunPool:
     def _places(self) -> anyio.CapacityLimiter:
         return anyio.CapacityLimiter(self._max_runs)  # late, so that an unused runner can be copied
 
+    @cached_property
+    def last_tries(self) -> asyncio.Lock:
+        return asyncio.Lock()
+
+    def backoff_for(self, graph: Definition) -> Backoff:
+        """By program, so that a graph that was compiled anew gets its try at once."""
+        return self._backoffs.setdefault(graph.program, Backoff())
+
+    @cached_property
+    def _backoffs(self) -> WeakKeyDictionary[Program, Backoff]:
+        return WeakKeyDictionary()
+
     @property
     def is_closed(self) -> bool:
         return self._drain.is_requested
@@ -54,10 +70,12 @@ class RunPool:
     def room(self) -> int:
         return 0 if self.is_closed else self._max_runs + self._max_queued - len(self.live)
 
-    def start(self, graph: Definition, given: Any, options: Options, format: StreamFormat) -> Run:
+    def start(
+        self, graph: Definition, given: Any, options: Options, format: StreamFormat
+    ) -> BackgroundRun:
         self._check_room()  # a replay needs the loop
         replay = Replay(self.max_events, format.shape)
-        return self.live[self.launch(graph, given, options, Subscription(replay, format))]
+        return self.launch(graph, given, options, Subscription(replay, format))
 
     def launch(
         self, graph: Definition, given: Any, options: Options, subscription: Subscription | None
@@ -67,7 +85,8 @@ class RunPool:
         assert replay is None or isinstance(replay, Replay)
         run = BackgroundRun(self._places, replay)
         # A run that is not saved cannot be continued, so it has until the deadline to finish.
-        options.hooks = (run,) if graph.saver is None else (run, self._drain)
+        drain = () if graph.saver is None else (self._drain,)
+        options.hooks = (run, *options.hooks, run.place, *drain)
         if CURRENT.get() is None:
             run.driver = Driver(graph, given, options, subscription)
         else:  # or it would be a subgraph of the calling node, and end with it
@@ -99,12 +118,15 @@ class RunPool:
     def reopen(self) -> None:
         if self.is_closed:
             self._drain = Drain()
+            vars(self).pop("last_tries", None)  # a lock is bound to the loop of its first waiter
 
     async def aclose(self) -> None:
         self._drain.is_requested = True
         for run in self.live:
             # Given its turn, it would put a new input over the work that was just stopped.
-            if run.driver.options.on_busy == "wait" and not run.has_thread:
+            is_behind = run.driver.options.on_busy == "wait" and not run.has_thread
+            is_queued = run.has_started and not run.place.is_taken and saving_of(run.driver.run)
+            if is_behind or is_queued:
                 run.driver.run.stop(Stop())
         if self.live:
             await to_completion(self._wind_down())

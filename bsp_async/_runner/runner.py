@@ -16,6 +16,7 @@ from .handle import Run
 
 if TYPE_CHECKING:
     from ..checkpoint import ThreadInfo
+    from .background import BackgroundRun
     from .pool import RunPool
 
 
@@ -63,7 +64,8 @@ class Runner:
         """Start a run and return at once, or raise `RunnerFullError`. Options are `astream`'s."""
         definition = definition_of(graph)
         checked = read_options(definition, config, options)
-        return self._pool.start(definition, input, checked, read_stream_format(checked, options))
+        run = self._pool.start(definition, input, checked, read_stream_format(checked, options))
+        return self._pool.live[run]
 
     async def recover(
         self,
@@ -82,7 +84,7 @@ class Runner:
 
         pool, definition = self._pool, definition_of(graph)
 
-        def start(thread: ThreadInfo, checked: Options) -> Run:
+        def start(thread: ThreadInfo, checked: Options) -> BackgroundRun:
             return pool.start(definition, None, checked, read_stream_format(checked, options))
 
         return await Recovery(pool, definition, start, context, config, options).sweep()

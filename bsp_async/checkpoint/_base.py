@@ -8,17 +8,18 @@ from __future__ import annotations
 import asyncio
 import math
 import os
-import threading
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any, Self, TypeVar, cast, get_args
 
 from .._types.errors import ArgumentTypeError, InvalidArgumentError, nearest
+from ._arguments import check_count, check_filters, check_seconds, check_text
 from ._codec.codec import Codec
-from ._leases import holder
+from ._leases.late import LateReleases
 from ._leases.lease import Lease, Turns, busy, watchers_of
 from ._leases.renewer import LeaseRenewer
+from ._leases.status import resting_status, status_of
 from ._prune import survivors
 from ._rows import CheckpointRow, RecordRow, Stored, ThreadInfo, ThreadRow, ThreadStatus, describe
 
@@ -38,6 +39,7 @@ class BaseCheckpointSaver(ABC):
 
     _codec_class = Codec
     _leases_lapse = True  # False for a store that dies with its holders
+    _keeps_resting_status = False  # see `_leases/status.py`
 
     def __init__(self, *, types: Iterable[Any] = (), lease_seconds: float = 15) -> None:
         if isinstance(types, type | str) or not isinstance(types, Iterable):
@@ -51,7 +53,7 @@ class BaseCheckpointSaver(ABC):
     def _start_leasing(self) -> None:
         self._turns = Turns()
         self._renewer = LeaseRenewer(self.lease_seconds)
-        self._cleanups: set[threading.Thread] = set()
+        self._late = LateReleases(self._turns)
 
     def _after_fork(self) -> None:
         """A child has none of its parent's threads, and must not renew its leases."""
@@ -68,7 +70,7 @@ class BaseCheckpointSaver(ABC):
         It works if the thread is new (create it with the lease's graph and owner, and no status),
         has no token, has lapsed, or has the token `replacing`. Then store the lease's token and
         holder for `lease.seconds`, and clear the cancel request. If it had a token, its status
-        becomes "stopped".
+        becomes "stopped". (The built-in stores keep a finer status: see docs/storage.md.)
         """
 
     @abstractmethod
@@ -156,17 +158,19 @@ class BaseCheckpointSaver(ABC):
         `owner` is kept only on creation. An existing thread takes the name `graph` once this
         lease writes or releases with a status, so a run that is turned away changes nothing.
         """
-        _check_text("thread_id", thread_id)
-        _check_filters(graph=graph, owner=owner)
+        check_text("thread_id", thread_id)
+        check_filters(graph=graph, owner=owner)
         seconds = self.lease_seconds if self._leases_lapse else math.inf
         lease = Lease(thread_id, seconds, graph=graph, owner=owner)
         await self._turns.enter(lease, wait)
         try:
+            if self._late.owed:
+                await self._late.pay(self.release_thread, thread_id)
             granted = await self._claim(lease, wait)
             if granted and self._leases_lapse:
                 self._renewer.keep(lease, self.renew_leases)
         except BaseException as error:
-            self._give_up(lease, None, error)
+            self._late.give_up(self.release_thread, lease, None, error)
             raise
         if not granted:
             self._turns.leave(lease)
@@ -179,10 +183,9 @@ class BaseCheckpointSaver(ABC):
             granted, row = await self.claim_thread(lease, replacing)
             if granted:
                 if row is not None:
-                    status = None if row.token else row.status
-                    lease.previous = describe(row, status or "stopped")
+                    lease.previous = describe(row, resting_status(row))
                 return True
-            if row is not None and row.token != replacing and _status(row) != "running":
+            if row is not None and row.token != replacing and status_of(row) != "running":
                 replacing = row.token
             elif wait:
                 await asyncio.sleep(pause)
@@ -198,45 +201,24 @@ class BaseCheckpointSaver(ABC):
         if status is not None and (status == "running" or status not in _STATUSES):
             ends = nearest(status, _STATUSES[1:])
             raise InvalidArgumentError(f"A run cannot end with the status {status!r}. {ends}")
-        ending = cast("ThreadStatus | None", status)
+        ending, previous = cast("ThreadStatus | None", status), lease.previous
+        if previous and previous.cancel_requested and previous.status == "stopped":
+            ending = ending or "cancelled"  # the claim has cleared the request
         watchers_of(lease).clear()
         self._renewer.drop(lease)
         self._turns.start_leaving(lease)
         try:
             await self.release_thread(lease, ending)
         except BaseException as error:
-            self._give_up(lease, ending, error)
+            self._late.give_up(self.release_thread, lease, ending, error)
             raise
         self._turns.leave(lease)
 
-    def _give_up(self, lease: Lease, status: ThreadStatus | None, why: BaseException) -> None:
-        """Let go of a lease that the store may or may not have on record."""
-        if isinstance(why, asyncio.CancelledError):
-            # The caller's loop may be about to close, so the release gets a loop of its own.
-            # An anyio portal would not do: whoever opens one has to wait for it.
-            self._turns.start_leaving(lease)
-            release = self._release_late(lease, status)
-            cleanup = threading.Thread(target=asyncio.run, args=(release,), daemon=True)
-            cleanup.start()
-            self._cleanups.add(cleanup)
-            self._cleanups -= {thread for thread in list(self._cleanups) if not thread.is_alive()}
-        else:
-            holder.abandoned.append(lease.token)
-            self._turns.leave(lease)
-
-    async def _release_late(self, lease: Lease, status: ThreadStatus | None) -> None:
-        try:
-            await self.release_thread(lease, status)
-        except Exception:
-            holder.abandoned.append(lease.token)
-        finally:
-            self._turns.leave(lease)
-
     async def request_cancel(self, thread_id: str) -> bool:
         """Ask the run that holds the thread, in any process, to stop. False if there is none."""
-        _check_text("thread_id", thread_id)
+        check_text("thread_id", thread_id)
         row = await self.read_thread(thread_id)
-        if row is None or row.token is None or _status(row) != "running":
+        if row is None or row.token is None or status_of(row) != "running":
             return False
         if not await self.flag_cancel(thread_id, row.token):
             return False
@@ -247,9 +229,9 @@ class BaseCheckpointSaver(ABC):
 
     async def get_thread(self, thread_id: str) -> ThreadInfo | None:
         """What is known of the thread, or `None`."""
-        _check_text("thread_id", thread_id)
+        check_text("thread_id", thread_id)
         row = await self.read_thread(thread_id)
-        return None if row is None else describe(row, _status(row))
+        return None if row is None else describe(row, status_of(row))
 
     # Upkeep.
 
@@ -265,7 +247,7 @@ class BaseCheckpointSaver(ABC):
         """Threads in order of id. For the next page, pass the last one's id as `after`."""
         if status is not None and status not in _STATUSES:
             raise InvalidArgumentError(f"Unknown status {status!r}. {nearest(status, _STATUSES)}")
-        _check_filters(graph=graph, owner=owner, after=after)
+        check_filters(graph=graph, owner=owner, after=after)
         if limit is not None:
             check_count("limit", limit, 0)
         wanted = cast("ThreadStatus | None", status)
@@ -275,11 +257,11 @@ class BaseCheckpointSaver(ABC):
             rows = await self.scan_threads(
                 status=wanted, graph=graph, owner=owner, after=after, limit=page
             )
-            threads = [describe(row, _status(row)) for row in rows]
+            threads = [describe(row, status_of(row)) for row in rows]
             found += [thread for thread in threads if status in (None, thread.status)]
             if len(rows) < page:
                 break
-            after = rows[-1].thread_id
+            after, page = rows[-1].thread_id, min(2 * page, _PAGE)
         return found[:limit]
 
     async def adelete_thread(self, thread_id: str) -> None:
@@ -305,9 +287,7 @@ class BaseCheckpointSaver(ABC):
 
         A subclass calls this first, and then closes its own.
         """
-        for cleanup in list(self._cleanups):
-            if cleanup.is_alive():
-                await asyncio.to_thread(cleanup.join)
+        await self._late.finish(self.release_thread)
         if (thread := self._renewer.rest()) is not None:
             await asyncio.to_thread(thread.join)
 
@@ -354,6 +334,11 @@ def codec_class(saver: BaseCheckpointSaver) -> type[Codec]:
     return saver._codec_class  # noqa: SLF001
 
 
+def keeps_resting_status(saver: BaseCheckpointSaver) -> bool:
+    """Whether a thread whose holder is gone has the status of its last write."""
+    return saver._keeps_resting_status  # noqa: SLF001
+
+
 def write_now_of(
     saver: BaseCheckpointSaver,
 ) -> Callable[[Lease, Sequence[CheckpointRow | RecordRow]], bool]:
@@ -369,38 +354,6 @@ def _wait_for(work: Awaitable[T]) -> T:
         # On Ctrl-C anyio would cancel at every await, and cut short a store's rollback. Behind the
         # shield, the work is cancelled once, as the loop ends.
         return portal.call(asyncio.shield, work)
-
-
-def _status(row: ThreadRow) -> ThreadStatus:
-    if row.token is None:
-        return row.status or "stopped"
-    return "stopped" if row.lapsed or holder.is_dead(row.holder or "", row.token) else "running"
-
-
-def check_seconds(name: str, value: object) -> None:
-    if isinstance(value, bool) or not isinstance(value, int | float):
-        raise ArgumentTypeError(f"{name} takes a number of seconds, not {type(value).__name__}.")
-    if not 0 < value < math.inf:
-        raise InvalidArgumentError(f"{name} must be finite and above 0, not {value!r}.")
-
-
-def check_count(name: str, value: object, least: int) -> None:
-    if isinstance(value, bool) or not isinstance(value, int):
-        raise ArgumentTypeError(f"{name} takes a whole number, not {type(value).__name__}.")
-    if value < least:
-        raise InvalidArgumentError(f"{name} must be at least {least}, not {value}.")
-
-
-def _check_text(name: str, value: object) -> None:
-    if not isinstance(value, str):
-        kind = type(value).__name__
-        raise ArgumentTypeError(f"{name} must be text, not {kind}. Pass str({name}).")
-
-
-def _check_filters(**values: object) -> None:
-    for name, value in values.items():
-        if value is not None:
-            _check_text(name, value)
 
 
 def _reset_savers() -> None:

@@ -11,7 +11,8 @@ from heapq import nsmallest
 from typing import Any
 
 from ._base import BaseCheckpointSaver
-from ._leases.lease import Lease, lost
+from ._leases.lease import Lease, lost, status_to_restore, status_to_write
+from ._leases.status import RestingRow
 from ._rows import CheckpointRow, RecordRow, Stored, ThreadRow, ThreadStatus
 
 
@@ -52,26 +53,39 @@ class _Thread:
     def row(self) -> ThreadRow:
         lapsed = self.token is not None and self.expires < time.monotonic()
         about = (self.id, self.graph, self.owner, self.status, self.cancel)
-        return ThreadRow(*about, self.created, self.updated, self.token, self.holder, lapsed)
+        return RestingRow(*about, self.created, self.updated, self.token, self.holder, lapsed)
 
-    def touch(self, lease: Lease, status: ThreadStatus) -> None:
-        self.status, self.updated = status, time.time()
+    def touch(self, lease: Lease) -> None:
+        self.updated = time.time()
         if lease.graph is not None:
             self.graph = lease.graph
 
     def may_read(self, status: ThreadStatus) -> bool:
-        return status in ("running", "stopped") if self.token else status == self.status
+        return bool(self.token) if status == "running" else status == (self.status or "stopped")
 
 
 class InMemorySaver(BaseCheckpointSaver):
     """Keeps threads in this process, encoded as the other savers encode them."""
 
     _leases_lapse = False
+    _keeps_resting_status = True
 
     def __init__(self, *, types: Iterable[Any] = (), lease_seconds: float = 15) -> None:
         super().__init__(types=types, lease_seconds=lease_seconds)
         self._lock = threading.Lock()
         self._threads: dict[str, _Thread] = {}
+        self._stopped: dict[str, _Thread] = {}  # those that rest so, for recovery to find
+
+    def _set_status(self, thread: _Thread, status: ThreadStatus | None) -> None:
+        thread.status = "cancelled" if thread.cancel and status == "stopped" else status
+        if thread.status in (None, "stopped"):
+            self._stopped[thread.id] = thread
+        else:
+            self._stopped.pop(thread.id, None)
+
+    def _remove(self, thread: _Thread) -> None:
+        del self._threads[thread.id]
+        self._stopped.pop(thread.id, None)
 
     def _held(self, thread_id: str, token: str) -> _Thread | None:
         thread = self._threads.get(thread_id)
@@ -88,12 +102,11 @@ class InMemorySaver(BaseCheckpointSaver):
             thread, before = self._threads.get(lease.thread_id), None
             if thread is None:
                 thread = self._threads[lease.thread_id] = _Thread(lease)
+                self._stopped[thread.id] = thread
             else:
                 before = thread.row()
-                if thread.token is not None:
-                    if thread.token != replacing and not before.lapsed:
-                        return False, before
-                    thread.status = "stopped"
+                if thread.token not in (None, replacing) and not before.lapsed:
+                    return False, before
             thread.token, thread.holder, thread.cancel = lease.token, lease.holder, False
             thread.expires = time.monotonic() + lease.seconds
             return True, before
@@ -112,14 +125,17 @@ class InMemorySaver(BaseCheckpointSaver):
             if thread := self._held(lease.thread_id, lease.token):
                 thread.token = thread.holder = None
                 if status is not None:
-                    thread.touch(lease, status)
-                elif thread.status is None:
-                    del self._threads[lease.thread_id]
+                    thread.touch(lease)
+                if status := status or status_to_restore(lease) or thread.status:
+                    self._set_status(thread, status)
+                else:
+                    self._remove(thread)
 
     async def flag_cancel(self, thread_id: str, token: str) -> bool:
         with self._lock:
             if thread := self._held(thread_id, token):
                 thread.cancel = True
+                self._set_status(thread, thread.status)
             return thread is not None
 
     async def read_thread(self, thread_id: str) -> ThreadRow | None:
@@ -139,7 +155,7 @@ class InMemorySaver(BaseCheckpointSaver):
         with self._lock:
             matches = (
                 thread.id
-                for thread in self._threads.values()
+                for thread in (self._stopped if status == "stopped" else self._threads).values()
                 if (after is None or thread.id > after)
                 and graph in (None, thread.graph)
                 and owner in (None, thread.owner)
@@ -161,7 +177,9 @@ class InMemorySaver(BaseCheckpointSaver):
             thread = self._threads.get(lease.thread_id)
             if thread is None or thread.token != lease.token:
                 raise lost(lease.thread_id)
-            thread.touch(lease, thread.status or "stopped")
+            thread.touch(lease)
+            if (status := status_to_write(lease)) != thread.status:
+                self._set_status(thread, status)
             for row in rows:
                 thread.spaces[row.ns].put(row)
 
@@ -177,7 +195,7 @@ class InMemorySaver(BaseCheckpointSaver):
                     spaces[row.ns].records[row.id] = records
             thread.spaces = spaces
             if not rows:
-                del self._threads[lease.thread_id]
+                self._remove(thread)
 
     async def load(
         self, thread_id: str, ns: str = "", checkpoint_id: str | None = None

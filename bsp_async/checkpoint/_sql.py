@@ -1,4 +1,4 @@
-"""What the SQLite and Postgres savers share: three tables, and the requests made of them.
+"""What the SQLite and Postgres savers share: their tables, and the requests made of them.
 
 Text is stored escaped to ASCII, because neither database takes NUL or lone surrogates. Where it
 is indexed, a long text is cut short and ends in its hash.
@@ -10,15 +10,25 @@ from abc import abstractmethod
 from codecs import unicode_escape_decode, unicode_escape_encode
 from collections.abc import Mapping, Sequence
 from hashlib import sha256
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from .._types.errors import CheckpointError
 from ._base import BaseCheckpointSaver
-from ._codec.codec import FORMAT_VERSION, damaged
-from ._leases.lease import Lease, lost
+from ._codec.codec import damaged
+from ._leases.lease import Lease, lost, status_to_restore, status_to_write
+from ._leases.status import RestingRow
 from ._rows import CheckpointRow, RecordRow, Stored, ThreadRow, ThreadStatus
 
+STORE_VERSION = 2  # of the tables. A blob has a version of its own.
+RESTING_STATUS = "coalesce(status, 'stopped')"  # as indexed
+OUTDATED_CLIENT = (
+    "This store has been upgraded to format 2, so this version of bsp_async may start no run on "
+    "it. Upgrade bsp_async"
+)
 _LONGEST_KEY = 200
+# Written out, since a plan made for any status would not know that "stopped" is rare.
+_STATUS_TESTS = {status: f"{RESTING_STATUS} = '{status}'" for status in get_args(ThreadStatus)}
+_STATUS_TESTS["running"] = "token IS NOT NULL"
 THREAD_COLUMNS = (
     "thread_id, graph, owner, status, cancel_requested, created_at, updated_at, token, holder"
 )
@@ -49,7 +59,7 @@ def _optional(text: str | None) -> str | None:
 def newer_format(store: str, version: object) -> CheckpointError:
     return CheckpointError(
         f"{store} is in format {version}, and this version of bsp_async reads format "
-        f"{FORMAT_VERSION}. Upgrade bsp_async. Nothing was changed."
+        f"{STORE_VERSION}. Upgrade bsp_async. Nothing was changed."
     )
 
 
@@ -75,10 +85,13 @@ class Renew(NamedTuple):
 
 
 class Release(NamedTuple):
+    """With no `status`, the time and the graph stay, and `restored` is stored if there is one."""
+
     thread: str
     token: str
     graph: str | None
     status: str | None
+    restored: str | None
 
 
 class Cancel(NamedTuple):
@@ -94,6 +107,7 @@ class Write(NamedTuple):
     thread: str
     token: str
     graph: str | None
+    status: str
     settled: list[tuple[str, str]]  # ns_key, checkpoint_id
     erased: list[tuple[str, str, str]]  # ns_key, checkpoint_id, record_key
     checkpoints: list[tuple[Any, ...]]  # ns_key, id, ns, parent_id, base_id, data
@@ -117,7 +131,10 @@ class Load(NamedTuple):
 
 
 class Query(NamedTuple):
-    """Answer: the rows. Parameters are `$1`, `$2`..., and `{now}` is the store's clock."""
+    """Answer: the rows. Parameters are `$1`, `$2` and so on.
+
+    `{now}` is the store's clock, and `{schema}` goes before the name of a table.
+    """
 
     sql: str
     parameters: Sequence[Any]
@@ -148,12 +165,13 @@ def _checkpoint(ns: str, columns: Sequence[Any]) -> CheckpointRow:
 def _thread(columns: Sequence[Any]) -> ThreadRow:
     thread_id, graph, owner, status, cancel, created, updated, token, holder, lapsed = columns
     names = (unescape(thread_id), graph and unescape(graph), owner and unescape(owner))
-    return ThreadRow(*names, status, bool(cancel), created, updated, token, holder, bool(lapsed))
+    return RestingRow(*names, status, bool(cancel), created, updated, token, holder, bool(lapsed))
 
 
 def _net_effect(lease: Lease, rows: Sequence[CheckpointRow | RecordRow]) -> Write:
     """Rows in order, as one set of deletes followed by one set of upserts."""
-    write = Write(key_of(lease.thread_id), lease.token, _optional(lease.graph), [], [], [], [])
+    thread, graph = key_of(lease.thread_id), _optional(lease.graph)
+    write = Write(thread, lease.token, graph, status_to_write(lease), [], [], [], [])
     records: dict[tuple[str, str], dict[str, bytes | None]] = {}
     for row in rows:
         if isinstance(row, RecordRow):
@@ -174,6 +192,8 @@ def _net_effect(lease: Lease, rows: Sequence[CheckpointRow | RecordRow]) -> Writ
 
 
 class SqlSaver(BaseCheckpointSaver):
+    _keeps_resting_status = True
+
     @abstractmethod
     async def _change(self, request: Change) -> Any:
         """Changes to one thread are made in the order asked, even if a caller stops waiting."""
@@ -202,8 +222,8 @@ class SqlSaver(BaseCheckpointSaver):
         return {lease.token: bool(flag) for lease, flag in flags if flag is not None}
 
     async def release_thread(self, lease: Lease, status: ThreadStatus | None) -> None:
-        thread = key_of(lease.thread_id)
-        await self._change(Release(thread, lease.token, _optional(lease.graph), status))
+        thread, graph = key_of(lease.thread_id), _optional(lease.graph)
+        await self._change(Release(thread, lease.token, graph, status, status_to_restore(lease)))
 
     async def flag_cancel(self, thread_id: str, token: str) -> bool:
         return bool(await self._change(Cancel(key_of(thread_id), token)))
@@ -218,7 +238,8 @@ class SqlSaver(BaseCheckpointSaver):
             raise lost(lease.thread_id)
 
     async def _threads(self, condition: str, parameters: Sequence[Any]) -> list[ThreadRow]:
-        sql = f"SELECT {THREAD_COLUMNS}, expires_at < {{now}} FROM bsp_threads WHERE {condition}"
+        columns = f"{THREAD_COLUMNS}, expires_at < {{now}}"
+        sql = f"SELECT {columns} FROM {{schema}}bsp_threads WHERE {condition}"
         return [_thread(row) for row in await self._read(Query(sql, parameters))]
 
     async def read_thread(self, thread_id: str) -> ThreadRow | None:
@@ -239,12 +260,9 @@ class SqlSaver(BaseCheckpointSaver):
             "graph = ?": _optional(graph),
             "owner = ?": _optional(owner),
         }
-        if status in ("running", "stopped"):
-            filters["(token IS NOT NULL OR status = ?)"] = status
-        else:
-            filters["token IS NULL AND status = ?"] = status
         used = {test: value for test, value in filters.items() if value is not None}
-        tests = [test.replace("?", f"${n}") for n, test in enumerate(used, 1)] or ["TRUE"]
+        tests = [test.replace("?", f"${n}") for n, test in enumerate(used, 1)]
+        tests.append("TRUE" if status is None else _STATUS_TESTS[status])
         condition = f"{' AND '.join(tests)} ORDER BY thread LIMIT {limit:d}"
         return await self._threads(condition, list(used.values()))
 
@@ -262,7 +280,7 @@ class SqlSaver(BaseCheckpointSaver):
         self, thread_id: str, ns: str = "", *, before: str | None = None, limit: int
     ) -> list[CheckpointRow]:
         sql = (
-            "SELECT id, parent_id, base_id, data FROM bsp_checkpoints "
+            "SELECT id, parent_id, base_id, data FROM {schema}bsp_checkpoints "
             "WHERE thread = $1 AND ns_key = $2 AND id < $3 ORDER BY id DESC LIMIT $4"
         )
         end = "\x7f" if before is None else escape(before)  # sorts after any escaped text
@@ -270,5 +288,5 @@ class SqlSaver(BaseCheckpointSaver):
         return [_checkpoint(ns, row) for row in await self._read(Query(sql, parameters))]
 
     async def list_namespaces(self, thread_id: str) -> list[str]:
-        sql = "SELECT DISTINCT ns FROM bsp_checkpoints WHERE thread = $1"
+        sql = "SELECT DISTINCT ns FROM {schema}bsp_checkpoints WHERE thread = $1"
         return [unescape(row[0]) for row in await self._read(Query(sql, [key_of(thread_id)]))]

@@ -87,13 +87,17 @@ class Follower:
         """Each checkpoint after `seen`, or from the newest on, until the thread comes to rest."""
         if gap is not None:
             yield _gap(gap)
+        written_at = None
         try:
             while not self.is_closing():  # else end with no `end`, and the client reconnects
-                is_active = self._goes_on((await thread.info()).status)
-                state = None if is_active else await thread.state()
-                for seen in await _unseen(thread, seen):  # noqa: B020
-                    shown = self.exposure.snapshot(await thread.at(seen))
-                    yield with_id(f"checkpoint:{seen}", frame("checkpoint", shown))
+                info = await thread.info()
+                state = None if self._goes_on(info.status) else await thread.state()
+                # Every write sets the time, so a quiet thread costs one look at its row.
+                if state is not None or info.updated_at != written_at:
+                    written_at = info.updated_at
+                    for seen in await _unseen(thread, seen):  # noqa: B020
+                        shown = self.exposure.snapshot(await thread.at(seen))
+                        yield with_id(f"checkpoint:{seen}", frame("checkpoint", shown))
                 if state is not None and not self._goes_on(state.status):
                     yield self._last_frame(thread, state)
                     return
@@ -120,7 +124,7 @@ async def _unseen(thread: Thread, seen: str | None) -> list[str]:
         return found
     page = found
     while page and page[-1] > seen:
-        page = await thread.checkpoint_ids(_PAGE, before=page[-1])
+        page = await thread.checkpoint_ids(min(len(found), _PAGE), before=page[-1])
         found += page
     return [checkpoint_id for checkpoint_id in reversed(found) if checkpoint_id > seen]
 

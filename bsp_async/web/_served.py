@@ -22,6 +22,7 @@ _BYTES_PER_RUN = 4 << 20
 _KEEP_SECONDS = 300
 _KEEP_RUNS = 1000
 _KEEP_BYTES = 64 << 20
+_STOPPED_BY_STORE = "The run could not use its store, and has stopped. The server's log says why."
 
 
 class Frames(Replay):
@@ -83,9 +84,11 @@ class Served:
         if self.frames is not None:
             self.end_id = end_id(run.last_checkpoint, status, interrupts)
         if self.thread_id is not None and status in ("interrupted", "stopped"):
-            self.is_kept = True
+            self.is_kept = self.is_kept or not run.is_in_trouble  # an error names no thread
         if status == "interrupted" and isinstance(error, ValidationError):
             self.problem = from_validation(error, "resume")
+        elif run.is_in_trouble:
+            self.problem = Problem("internal_error", _STOPPED_BY_STORE)
         elif status == "failed":
             self.problem = Problem("run_failed")
         elif status == "stopped" and self.thread_id is None:

@@ -13,7 +13,8 @@ from .._features.streaming.subscription import StreamFormat, Subscription
 from .._graph.compiled import AnyGraph
 from .._graph.definition import definition_of
 from .._graph.options import Options, read_context, read_options
-from .._runner import Run, Runner
+from .._runner import Runner
+from .._runner.background import BackgroundRun
 from .._runner.recovery import Recovery
 from .._runner.runner import pool_of
 from .._types.control import MISSING, Command
@@ -123,11 +124,11 @@ class Service:
         # What the thread's client had asked for is not saved, so these runs say what most would.
         modes = [mode for mode in self.modes if mode in _RECOVERED_MODES] or self.modes[:1]
 
-        def start(info: ThreadInfo, options: Options) -> Run:
+        def start(info: ThreadInfo, options: Options) -> BackgroundRun:
             thread = Thread(self.graph, info.thread_id, info.owner if self.has_owners else None)
             run = self._serve(None, options, modes, thread, True).run
             assert run is not None
-            return self.pool.live[run]
+            return run
 
         options = {"durability": self.durability}
         self.recovery = Recovery(self.pool, self.definition, start, context, None, options)

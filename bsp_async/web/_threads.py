@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import asyncio
 from typing import Any
 
 from .._aio.scope import to_completion
 from .._graph.compiled import AnyGraph
 from .._graph.definition import definition_of
-from .._runner.recovery import settle
+from .._runner.cancel import cancel_thread
 from .._types.control import StateSnapshot
 from .._types.errors import ThreadBusyError
 from ..checkpoint import ThreadInfo
 from ._problems import Problem
 
 _CANCEL_SECONDS = 5
-_FIRST_POLL, _LONGEST_POLL = 0.002, 0.1
 
 
 def config_of(thread_id: str, **more: str) -> dict[str, Any]:
@@ -93,19 +91,4 @@ class Thread:
 
     async def cancel(self) -> str:
         """Stop the thread's run wherever it is. The status is "running" if that takes a while."""
-        info = await self.info()
-        is_asked, pause = False, _FIRST_POLL
-        deadline = asyncio.get_running_loop().time() + _CANCEL_SECONDS
-        while asyncio.get_running_loop().time() < deadline:
-            if info.status == "stopped":  # or a replica would recover it
-                await to_completion(settle(self._saver, info, "cancelled"))
-                is_asked = False
-            elif info.status != "running":
-                break
-            elif not is_asked:
-                is_asked = await self._saver.request_cancel(self.id)
-            elif not info.cancel_requested:
-                return "cancelled"  # and a run that was waiting for the thread has taken it
-            await asyncio.sleep(pause := min(pause * 2, _LONGEST_POLL))
-            info = await self.info()
-        return info.status
+        return await cancel_thread(self._saver, self.info, _CANCEL_SECONDS)

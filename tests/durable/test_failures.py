@@ -253,7 +253,7 @@ async def test_a_savers_error_ends_the_run_and_loses_nothing_committed(
     with pytest.raises(CheckpointError, match="no room"):
         await graph.ainvoke({}, config, durability=durability)
     state = await graph.aget_state(config)
-    assert (state.values, state.next, state.status) == ({"log": ["a"]}, ("b",), "failed")
+    assert (state.values, state.next, state.status) == ({"log": ["a"]}, ("b",), "stopped")
     saver.failure = None
     assert await graph.ainvoke(None, config) == {"log": list("abcd")}
 

@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 from bsp_async._types.errors import CheckpointError, SerializationError
 from bsp_async.checkpoint import InMemorySaver, Stored
 from bsp_async.checkpoint._codec import chain as _chain
-from bsp_async.checkpoint._codec.chain import Appended, Chain, Merged, history, read_body, restore
+from bsp_async.checkpoint._codec.chain import Appended, Chain, Merged, read_body, restore
 from bsp_async.checkpoint._codec.codec import Codec
+from bsp_async.checkpoint._codec.history import history
 from tests.storage.values import TYPES, Frozen, shape, thorough
 
 codec = Codec(TYPES)

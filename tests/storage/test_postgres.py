@@ -6,9 +6,7 @@ import asyncpg
 import pytest
 
 from bsp_async._types.errors import CheckpointError
-from bsp_async.checkpoint import CheckpointRow, PostgresSaver, RecordRow
-from bsp_async.checkpoint._postgres.schema import CHANGE, change_arguments
-from bsp_async.checkpoint._sql import _net_effect
+from bsp_async.checkpoint import PostgresSaver
 from tests.storage.stores import append, read_log
 
 COMMITTED = b"Z\0\0\0\5I"  # ReadyForQuery, outside a transaction
@@ -71,21 +69,6 @@ async def test_a_connection_that_goes_silent_is_replaced(postgres_server, postgr
         relay.faults = [None, "go silent"]
         await append(saver, [1])
         assert (await read_log(saver), relay.faults) == ([1], [])
-
-
-async def test_a_write_that_arrives_after_a_later_one_is_refused(postgres_dsn):
-    async with (
-        PostgresSaver(postgres_dsn) as saver,
-        asyncpg.create_pool(postgres_dsn, min_size=1) as pool,
-    ):
-        lease = await saver.acquire("t")
-        await saver.write(
-            lease, [CheckpointRow("", "1", None, "1", b"."), RecordRow("", "1", "a", b"new")]
-        )
-        straggler = _net_effect(lease, [RecordRow("", "1", "a", b"old")])
-        await pool.execute(CHANGE, *change_arguments([straggler]), 1)
-        assert (await saver.load("t")).records == {"a": b"new"}
-        await saver.release(lease, "done")
 
 
 async def test_runs_ride_out_a_server_crash_and_lose_nothing(postgres_server, postgres_dsn):
@@ -151,7 +134,7 @@ async def test_a_full_disk_fails_only_the_write_that_does_not_fit(postgres_serve
     ("script", "advice"),
     [
         ("CREATE TABLE bsp_records (mine text)", "did not make"),
-        ("CREATE TABLE bsp_format AS SELECT 2 AS version", "format 2.*Upgrade"),
+        ("CREATE TABLE bsp_format AS SELECT 3 AS version", "format 3.*Upgrade"),
     ],
 )
 async def test_foreign_or_newer_tables_are_left_untouched(

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from time import perf_counter, time
 from typing import Any, NamedTuple
 
-from ..._engine.ending import Ending, ending_of
+from ..._engine.ending import Ending, ending_of, stop_ending
 from ..._engine.outcome import WriteBuffer
 from ..._engine.program import Task
 from ..._engine.run import Attempt, Hook, Perform, RunState, Step
@@ -210,9 +210,10 @@ class Observing(Watching):
 
     def end_run(self, run: RunState, error: BaseException | None) -> None:
         is_cancelled = isinstance(error, asyncio.CancelledError)
-        ending = ending_of((run.stopped_by or error) if is_cancelled else error)
+        reason = run.stopped_by if is_cancelled or error is run.stopped_by else None
+        ending = ending_of(error) if reason is None else stop_ending(reason)
         self._end_step(**_facts(ending))
-        if ending.status != "failed":  # else it may be the save that failed
+        if not ending.is_fault:  # else it may be the save that failed
             self._report_checkpoint(run)
         self._tell(o.RunEnded, run=self._run, interrupts=ending.interrupts, **_facts(ending))
 
@@ -232,4 +233,4 @@ class _Outermost(Hook):
 
 
 def _facts(ending: Ending) -> dict[str, Any]:
-    return {"status": ending.status, "error": ending.error if ending.status == "failed" else None}
+    return {"status": ending.status, "error": ending.error if ending.is_fault else None}

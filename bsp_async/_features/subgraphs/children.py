@@ -31,11 +31,19 @@ class ChildRun(RunState):
 
     @cached_property
     def ns(self) -> tuple[str, ...]:
-        name, above = self.caller.task.node.name, self.caller.step.run.ns
+        name, above = self.caller.task.node.name, _namespace_of(self.caller.step.run)
         suffix = (f"{self.role}{self.index}",) if self.index or self.role else ()
         if self.is_persistent:  # no task id at any level, so that the next call finds it
             return (*(part.partition(":")[0] for part in above), name, *suffix)
         return (*above, f"{name}:{self.caller.task_id}", *suffix)
+
+
+def _namespace_of(run: RunState) -> tuple[str, ...]:
+    """Worked out from the top down, since nesting may go deeper than recursion can."""
+    unknown = [run]
+    while "ns" not in vars(unknown[-1]) and (caller := unknown[-1].caller) is not None:
+        unknown.append(caller.step.run)
+    return [above.ns for above in reversed(unknown)][-1]
 
 
 class Children:

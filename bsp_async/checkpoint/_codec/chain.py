@@ -9,7 +9,7 @@ a store finds the newest checkpoint by its id.
 from __future__ import annotations
 
 import os
-from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
@@ -18,7 +18,7 @@ from time import time_ns
 from typing import Any, NamedTuple
 
 from ..._types.errors import SerializationError
-from .._rows import CheckpointRow, RowSource
+from .._rows import CheckpointRow
 from .codec import (
     MAX_BYTES,
     Codec,
@@ -40,7 +40,6 @@ _SLACK = 4096
 _NUMBERS = frozenset({int, bool, float})
 _TIME_DIGITS = 14
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_FIRST_PAGE, _LARGEST_PAGE = 16, 256
 
 
 @dataclass(slots=True)
@@ -250,7 +249,7 @@ def replay(rows: Sequence[CheckpointRow], contents: Sequence[Content]) -> Image:
     return image
 
 
-def _decode(codec: Codec, row: CheckpointRow, content: Content, image: Image) -> Checkpoint:
+def decode(codec: Codec, row: CheckpointRow, content: Content, image: Image) -> Checkpoint:
     values = {}
     for name, held in image.fields.items():
         try:
@@ -266,31 +265,9 @@ def restore(codec: Codec, rows: Sequence[CheckpointRow]) -> tuple[Checkpoint, Ch
     head, contents = rows[-1], [open_row(row) for row in rows]
     chain, image = Chain(codec, head.ns), replay(rows, contents)
     chain.continue_from(rows, image)
-    return _decode(codec, head, contents[-1], image), chain
+    return decode(codec, head, contents[-1], image), chain
 
 
 def read_body(codec: Codec, row: CheckpointRow) -> dict[str, Any]:
     body: dict[str, Any] = codec.unpack(open_row(row).body)
     return body
-
-
-async def history(
-    saver: RowSource, codec: Codec, thread_id: str, ns: str, *, before: str | None = None
-) -> AsyncIterator[Checkpoint]:
-    """Every checkpoint of every branch, newest first. Each chain is loaded once."""
-    rows: list[CheckpointRow] = []
-    contents: list[Content] = []
-    size = _FIRST_PAGE
-    while True:
-        page = await saver.list_checkpoints(thread_id, ns, before=before, limit=size)
-        for row in page:
-            if not rows or rows[-1].id != row.id:
-                stored = await saver.load(thread_id, ns, row.id)
-                if stored is None:
-                    continue  # pruned since the page was read
-                rows, contents = list(stored.chain), [open_row(link) for link in stored.chain]
-            image = replay(rows, contents)
-            yield _decode(codec, rows.pop(), contents.pop(), image)
-        if len(page) < size:
-            return
-        before, size = page[-1].id, min(2 * size, _LARGEST_PAGE)

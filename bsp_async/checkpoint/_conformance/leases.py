@@ -78,7 +78,8 @@ class LeaseChecks:
     @check
     async def test_a_lapsed_lease_is_taken_over(self, saver: Saver, thread: str) -> None:
         await saver.release(await saver.acquire(thread, graph=thread), "done")
-        await saver.claim_thread(Lease(thread, 0.001), None)
+        await saver.claim_thread(brief := Lease(thread, 0.001), None)
+        await saver.write(brief, [row(1)])
         while (await info(saver, thread)).status == "running":
             await asyncio.sleep(0.005)
         same(len(await saver.alist_threads(status="stopped", graph=thread)), 1)

@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from ..._types.errors import ThreadBusyError
-from .._codec.chain import Appended, Chain, history, restore
+from .._codec.chain import Appended, Chain, restore
 from .._codec.codec import Codec
+from .._codec.history import history
 from .._rows import RecordRow
 from .checks import ODD_TEXTS, Saver, check, ids, info, records, refused, row, same
 

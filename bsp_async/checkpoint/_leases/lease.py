@@ -14,7 +14,7 @@ from collections import deque
 from collections.abc import Callable
 
 from ..._types.errors import LeaseLostError, ThreadBusyError
-from .._rows import ThreadInfo
+from .._rows import ThreadInfo, ThreadStatus
 from .holder import this_process
 
 
@@ -28,10 +28,11 @@ class Lease:
         self, thread_id: str, seconds: float, *, graph: str | None = None, owner: str | None = None
     ) -> None:
         self.thread_id, self.seconds, self.graph, self.owner = thread_id, seconds, graph, owner
-        self.token = os.urandom(12).hex()
+        self.token = os.urandom(16).hex()  # an upgraded store refuses the 12 bytes of format 1
         self.holder = this_process()
         self.previous: ThreadInfo | None = None
         self._watchers = Watchers()
+        self._resting: ThreadStatus | None = None
 
     def watch(self, on_lost: Callable[[], object], on_cancel: Callable[[], object]) -> None:
         """Be told of a takeover or a cancel request: at most once each, from any thread."""
@@ -40,6 +41,21 @@ class Lease:
 
 def watchers_of(lease: Lease) -> Watchers:
     return lease._watchers  # noqa: SLF001
+
+
+def rest_as(lease: Lease, status: ThreadStatus) -> None:
+    """Say which resting status (see `status.py`) goes with the lease's next writes."""
+    lease._resting = status  # noqa: SLF001
+
+
+def status_to_write(lease: Lease) -> ThreadStatus:
+    return lease._resting or "stopped"  # noqa: SLF001
+
+
+def status_to_restore(lease: Lease) -> ThreadStatus | None:
+    """For a release with no status. A holder that used `rest_as` has left the right one."""
+    is_untold = lease._resting is None  # noqa: SLF001
+    return lease.previous.status if is_untold and lease.previous else None
 
 
 class Watchers:

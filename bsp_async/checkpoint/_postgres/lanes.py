@@ -9,18 +9,16 @@
 from __future__ import annotations
 
 import asyncio
-import json
 import time
 from collections import deque
 from collections.abc import Coroutine
-from itertools import count
 from typing import Any
 
 from ..._types.errors import CheckpointError
 from .._jobs import Job, answer, failures
 from .._sql import Load, Query, weight
-from . import schema
-from .pool import Database, Unreachable
+from .faults import Unreachable
+from .sender import Sender
 
 _BATCH_JOBS = 64
 _BATCH_BYTES = 8 * 2**20
@@ -29,14 +27,12 @@ _BATCH_BYTES = 8 * 2**20
 _PATIENCE = 0.004
 _EAGER_LANES = 2
 
-_attempts = count(1)
-
 
 class Lanes:
     """`submit` may be called from any thread. All else runs on `loop`."""
 
-    def __init__(self, database: Database, loop: asyncio.AbstractEventLoop) -> None:
-        self._database, self.loop = database, loop
+    def __init__(self, sender: Sender, loop: asyncio.AbstractEventLoop) -> None:
+        self._sender, self._connections, self.loop = sender, sender.database.connections, loop
         self._inbox: deque[Job] = deque()
         self._woken = False
         self._changes: list[Job] = []
@@ -55,11 +51,11 @@ class Lanes:
         return job.future
 
     async def drain(self) -> None:
-        """Finish all that was submitted, and close the pool if it is ours."""
+        """Finish all that was submitted, and close the connections that are ours."""
         self._dispatch()
         while self._tasks:
             await asyncio.wait(self._tasks)
-        await self._database.close()
+        await self._connections.close()
 
     def _dispatch(self, overdue: bool = False) -> None:
         self._woken = False
@@ -69,7 +65,7 @@ class Lanes:
                 self._start(self._serve([job]))
             else:
                 (self._loads if type(job.request) is Load else self._changes).append(job)
-        while (self._changes or self._loads) and self._batches < self._database.size:
+        while (self._changes or self._loads) and self._batches < self._connections.size:
             full = max(len(self._changes), len(self._loads)) >= _BATCH_JOBS
             if self._batches >= _EAGER_LANES and not (overdue or full):
                 self._timer = self._timer or self.loop.call_later(_PATIENCE, self._lose_patience)
@@ -126,7 +122,7 @@ class Lanes:
     async def _serve(self, jobs: list[Job]) -> None:
         requests = [job.request for job in jobs]
         try:
-            results = await self._database.run(lambda db: _send(db, requests), jobs[-1].asked)
+            results = await self._sender.send(requests, jobs[-1].asked)
         except CheckpointError as error:
             if len(jobs) > 1 and not isinstance(error, Unreachable):
                 for job in jobs:  # alone, so that one thread's bad request fails no other's
@@ -138,26 +134,3 @@ class Lanes:
             answer(jobs, failures(jobs, "The event loop of the saver's pool is closing.", None))
             raise
         answer(jobs, results)
-
-
-async def _send(db: Any, requests: list[Any]) -> list[Any]:
-    first = requests[0]
-    if type(first) is Query:
-        return [await db.fetch(first.sql.format(now=schema.NOW), *first.parameters)]
-    if type(first) is list:
-        return [await _change(db, first)]
-    if type(first) is not Load:
-        return await _change(db, requests)
-    found: list[list[Any]] = [[] for _ in requests]
-    for row in await db.fetch(schema.LOAD, json.dumps(requests)):
-        found[row[0]].append(row[1:])
-    return found
-
-
-async def _change(db: Any, requests: list[Any]) -> list[Any]:
-    # Every process locks threads in the same order, so batches cannot deadlock.
-    order = sorted(range(len(requests)), key=lambda n: requests[n].thread)
-    arguments = schema.change_arguments([requests[n] for n in order])
-    answers = json.loads(await db.fetchval(schema.CHANGE, *arguments, next(_attempts)))
-    by_position = dict(zip(order, answers, strict=True))
-    return [by_position[n] for n in range(len(requests))]

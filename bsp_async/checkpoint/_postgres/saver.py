@@ -7,12 +7,13 @@ import threading
 import weakref
 from collections.abc import Iterable, Sequence
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..._aio.portal import new_loop
 from ..._types.errors import ArgumentTypeError, CheckpointError, InvalidArgumentError
-from .._base import check_count, check_seconds
+from .._arguments import check_count, check_seconds, check_text
 from .._sql import Change, Load, Query, Renew, SqlSaver
+from .url import Url
 
 if TYPE_CHECKING:
     import asyncpg  # type: ignore[import-untyped]
@@ -23,11 +24,25 @@ _EXIT_WAIT = 2.0
 _LOOP_WAIT = 5.0
 
 
-def _new_lanes(source: Any, size: int, timeout: float, loop: asyncio.AbstractEventLoop) -> Lanes:
-    from .lanes import Lanes
-    from .pool import Database
+class _Settings(NamedTuple):
+    source: Any  # a `Url`, or the application's pool
+    size: int
+    timeout: float
+    schema: str | None
 
-    return Lanes(Database(source, size, timeout), loop)
+    def new_lanes(self, loop: asyncio.AbstractEventLoop) -> Lanes:
+        from .connections import SharedConnections, connections_to
+        from .database import Database
+        from .lanes import Lanes
+        from .sender import Sender
+
+        source, size, timeout, schema = self
+        if isinstance(source, Url):
+            connections, is_ambiguous = connections_to(source, size, timeout), source.is_ambiguous
+        else:
+            connections, is_ambiguous = SharedConnections(source, timeout), False
+        database = Database(connections, timeout, schema, is_ambiguous=is_ambiguous)
+        return Lanes(Sender(database), loop)
 
 
 class _OwnPool:
@@ -37,15 +52,15 @@ class _OwnPool:
     hold up the exit nor join itself when the collector calls it on that very thread.
     """
 
-    def __init__(self, dsn: str, size: int, timeout: float) -> None:
-        self._settings = dsn, size, timeout
+    def __init__(self, settings: _Settings) -> None:
+        self._settings = settings
         self._lock = threading.RLock()
         self._running: tuple[Lanes, threading.Thread] | None = None
 
     async def request(self, request: Any) -> Any:
         with self._lock:
             if self._running is None:
-                lanes = _new_lanes(*self._settings, new_loop())
+                lanes = self._settings.new_lanes(new_loop())
                 thread = threading.Thread(
                     target=self._serve, args=(lanes,), name="bsp-postgres", daemon=True
                 )
@@ -78,10 +93,10 @@ class _OwnPool:
 class _GivenPool:
     """The application's pool. It works only on its own loop, so requests are sent there."""
 
-    def __init__(self, pool: Any, timeout: float) -> None:
-        loop = pool._loop  # noqa: SLF001 (asyncpg has no public way to ask)
-        self._lanes = _new_lanes(pool, pool.get_max_size(), timeout, loop)
-        self._wait = min(timeout, _LOOP_WAIT)
+    def __init__(self, settings: _Settings) -> None:
+        loop = settings.source._loop  # noqa: SLF001 (asyncpg has no public way to ask)
+        self._lanes = settings.new_lanes(loop)
+        self._wait = min(settings.timeout, _LOOP_WAIT)
 
     async def request(self, request: Any) -> Any:
         if not await self._loop_answers():
@@ -112,6 +127,8 @@ class PostgresSaver(SqlSaver):
 
     With a DSN it opens up to `pool_size` connections. A given pool is used whole and never closed.
     `timeout` is how many seconds a request keeps trying while the server is out of reach.
+    `schema` is where the tables are, and is created if need be. By default it is the first in the
+    `search_path`.
     """
 
     def __init__(
@@ -122,6 +139,7 @@ class PostgresSaver(SqlSaver):
         lease_seconds: float = 15,
         timeout: float = 30,
         pool_size: int = 10,
+        schema: str | None = None,
     ) -> None:
         if find_spec("asyncpg") is None:
             raise ImportError(
@@ -130,16 +148,19 @@ class PostgresSaver(SqlSaver):
         _check_database(database)
         check_seconds("timeout", timeout)
         check_count("pool_size", pool_size, 1)
+        if schema is not None:
+            _check_schema(schema)
+        source = Url(database) if isinstance(database, str) else database
         super().__init__(types=types, lease_seconds=lease_seconds)
-        self._settings = database, pool_size, timeout
+        self._settings = _Settings(source, pool_size, timeout, schema)
         self._pool: _OwnPool | _GivenPool
         if isinstance(database, str):
             self._make_pool()
         else:
-            self._pool = _GivenPool(database, timeout)
+            self._pool = _GivenPool(self._settings)
 
     def _make_pool(self) -> None:
-        self._pool = _OwnPool(*self._settings)
+        self._pool = _OwnPool(self._settings)
         # Runs when the saver is collected, or else at exit.
         self._finalizer = weakref.finalize(self, self._pool.stop, _EXIT_WAIT)
 
@@ -172,7 +193,12 @@ def _check_database(database: object) -> None:
     if not isinstance(database, str | asyncpg.Pool):
         kind = f"{type(database).__module__}.{type(database).__name__}"
         raise ArgumentTypeError(f"PostgresSaver takes a DSN or an asyncpg.Pool, not a {kind}.")
-    if isinstance(database, str) and not database.startswith(("postgresql://", "postgres://")):
+
+
+def _check_schema(schema: str) -> None:
+    check_text("schema", schema)
+    # Postgres would cut a longer name short, and so give two tenants the same one.
+    if not (schema.isprintable() and 0 < len(schema.encode()) < 64) or schema == "$user":
         raise InvalidArgumentError(
-            "PostgresSaver takes a DSN of the form postgresql://user:password@host:5432/database."
+            "schema takes the exact name of a schema: 1 to 63 bytes of printable text."
         )

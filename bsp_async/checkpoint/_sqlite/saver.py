@@ -21,10 +21,10 @@ from contextlib import suppress
 from typing import Any
 
 from ..._types.errors import ArgumentTypeError, CheckpointError, InvalidArgumentError
-from .._base import check_seconds
+from .._arguments import check_seconds
 from .._jobs import Job, answer, failures
 from .._sql import Change, Load, Query, Renew, SqlSaver, Write
-from . import schema
+from . import schema, statements
 
 _LONGEST_TURN = 0.05  # seconds of work after which a group is committed and answered
 _WRITES_AT_ONCE = 128
@@ -110,7 +110,7 @@ class _Worker:
         while self._jobs and (not taken or time.monotonic() < end):
             taken.append(self._jobs.popleft())
             try:
-                results.append(schema.read(db, taken[-1].request))
+                results.append(statements.read(db, taken[-1].request))
             except sqlite3.Error as error:
                 results += self._explain(taken[-1:], error)
         return results
@@ -184,8 +184,8 @@ class _Writer(_Worker):
 def _apply(db: sqlite3.Connection, group: list[Job]) -> list[Any]:
     request = group[0].request
     if type(request) is Write:
-        return schema.write(db, [job.request for job in group])
-    return [schema.CHANGES[type(request)](db, request)]
+        return statements.write(db, [job.request for job in group])
+    return [statements.CHANGES[type(request)](db, request)]
 
 
 def _stop(workers: Sequence[_Worker], wait: float | None) -> None:

@@ -1,4 +1,4 @@
-"""The tables of a Postgres store, and the functions through which they are used.
+"""The functions through which a Postgres store is used, and how they are called.
 
 Each batch of requests is one call, so one statement and one transaction. A client that freezes
 holds no lock, nothing is kept in the session, and the server keeps the plans even behind a pooler.
@@ -10,7 +10,6 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from .._codec.codec import FORMAT_VERSION
 from .._sql import Replace, Write
 
 NOW = "date_part('epoch', clock_timestamp())"
@@ -18,39 +17,19 @@ NOW = "date_part('epoch', clock_timestamp())"
 # A plan cached while a table was still small must not scan it once it has grown.
 _SETTINGS = "SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan"
 
-CREATE = f"""
-SELECT pg_advisory_xact_lock({int.from_bytes(b"bspasync")});
+_VOIDED_SECONDS = 24 * 3600  # far longer than any link or pooler holds a message back
 
-CREATE TABLE bsp_format (version integer NOT NULL);
-INSERT INTO bsp_format VALUES ({FORMAT_VERSION});
+FUNCTIONS = f"""
+-- `home` is the schema of the tables, and becomes the search_path until the statement ends.
 
-CREATE TABLE bsp_threads (
-    thread text COLLATE "C" PRIMARY KEY, thread_id text NOT NULL, graph text, owner text,
-    status text, cancel_requested boolean NOT NULL,
-    created_at float8 NOT NULL, updated_at float8 NOT NULL,
-    token text, holder text, expires_at float8, attempt bigint NOT NULL
-) WITH (fillfactor = 70);
-CREATE INDEX bsp_threads_by_owner ON bsp_threads USING hash (owner) WHERE owner IS NOT NULL;
-
-CREATE TABLE bsp_checkpoints (
-    thread text COLLATE "C", ns_key text COLLATE "C", id text COLLATE "C", ns text NOT NULL,
-    parent_id text COLLATE "C", base_id text COLLATE "C" NOT NULL, data bytea NOT NULL,
-    PRIMARY KEY (thread, ns_key, id)
-);
-
-CREATE TABLE bsp_records (
-    thread text COLLATE "C", ns_key text COLLATE "C", checkpoint_id text COLLATE "C",
-    record_key text COLLATE "C", name text NOT NULL, data bytea NOT NULL,
-    PRIMARY KEY (thread, ns_key, checkpoint_id, record_key)
-);
-
-CREATE FUNCTION bsp_load_v1(requests jsonb)
+CREATE FUNCTION bsp_load_v2(home text, requests jsonb)
 RETURNS TABLE (request integer, id text, parent_id text, base_id text, data bytea)
 LANGUAGE plpgsql STABLE {_SETTINGS} AS $$
 DECLARE
     r jsonb;
     head record;
 BEGIN
+    PERFORM set_config('search_path', home, true);
     FOR n IN 0 .. jsonb_array_length(requests) - 1 LOOP
         r := requests->n;
         SELECT c.id, c.base_id INTO head FROM bsp_checkpoints c
@@ -71,7 +50,7 @@ END $$;
 -- Below, `r` is a request: [kind, thread, token, ...], with the fields of its class in _sql.py.
 -- A row's data is a start and a length in `blob`.
 
-CREATE FUNCTION bsp_insert_v1(key text, rows jsonb, blob bytea)
+CREATE FUNCTION bsp_insert_v2(key text, rows jsonb, blob bytea)
 RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
     INSERT INTO bsp_checkpoints
@@ -80,38 +59,41 @@ BEGIN
     RETURN true;
 END $$;
 
--- `attempt` refuses a write that was given up for lost, and arrives after a later one.
-CREATE FUNCTION bsp_write_v1(key text, mine text, r jsonb, blob bytea, this_attempt bigint)
+CREATE FUNCTION bsp_resting_v2(status text, cancel_requested boolean)
+RETURNS text LANGUAGE sql IMMUTABLE AS $$
+    SELECT CASE WHEN cancel_requested AND status = 'stopped' THEN 'cancelled' ELSE status END
+$$;
+
+CREATE FUNCTION bsp_write_v2(key text, mine text, r jsonb, blob bytea)
 RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
     UPDATE bsp_threads SET updated_at = {NOW}, graph = coalesce(r->>3, graph),
-        status = coalesce(status, 'stopped'), attempt = this_attempt
-    WHERE thread = key AND token = mine AND attempt <= this_attempt;
+        status = bsp_resting_v2(r->>4, cancel_requested)
+    WHERE thread = key AND token = mine;
     IF NOT FOUND THEN
         RETURN false;
     END IF;
-    FOR i IN 0 .. jsonb_array_length(r->4) - 1 LOOP
-        DELETE FROM bsp_records
-        WHERE thread = key AND ns_key = r->4->i->>0 AND checkpoint_id = r->4->i->>1;
-    END LOOP;
     FOR i IN 0 .. jsonb_array_length(r->5) - 1 LOOP
-        DELETE FROM bsp_records WHERE thread = key AND ns_key = r->5->i->>0
-            AND checkpoint_id = r->5->i->>1 AND record_key = r->5->i->>2;
+        DELETE FROM bsp_records
+        WHERE thread = key AND ns_key = r->5->i->>0 AND checkpoint_id = r->5->i->>1;
     END LOOP;
-    IF r->7 <> '[]' THEN
+    FOR i IN 0 .. jsonb_array_length(r->6) - 1 LOOP
+        DELETE FROM bsp_records WHERE thread = key AND ns_key = r->6->i->>0
+            AND checkpoint_id = r->6->i->>1 AND record_key = r->6->i->>2;
+    END LOOP;
+    IF r->8 <> '[]' THEN
         INSERT INTO bsp_records
         SELECT key, e->>0, e->>1, e->>2, e->>3, substr(blob, (e->4)::int, (e->5)::int)
-        FROM jsonb_array_elements(r->7) e
+        FROM jsonb_array_elements(r->8) e
         ON CONFLICT (thread, ns_key, checkpoint_id, record_key) DO UPDATE SET data = excluded.data;
     END IF;
-    RETURN r->6 = '[]' OR bsp_insert_v1(key, r->6, blob);
+    RETURN r->7 = '[]' OR bsp_insert_v2(key, r->7, blob);
 END $$;
 
-CREATE FUNCTION bsp_replace_v1(key text, mine text, rows jsonb, blob bytea, this_attempt bigint)
+CREATE FUNCTION bsp_replace_v2(key text, mine text, rows jsonb, blob bytea)
 RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
-    UPDATE bsp_threads SET attempt = this_attempt
-    WHERE thread = key AND token = mine AND attempt <= this_attempt;
+    PERFORM FROM bsp_threads WHERE thread = key AND token = mine FOR UPDATE;
     IF NOT FOUND THEN  -- removing a thread twice, after a lost answer, is no error
         RETURN rows = '[]' AND NOT EXISTS (SELECT FROM bsp_threads WHERE thread = key);
     END IF;
@@ -119,10 +101,10 @@ BEGIN
     DELETE FROM bsp_records WHERE thread = key
         AND (ns_key, checkpoint_id) NOT IN (SELECT e->>0, e->>1 FROM jsonb_array_elements(rows) e);
     DELETE FROM bsp_threads WHERE thread = key AND rows = '[]';
-    RETURN bsp_insert_v1(key, rows, blob);
+    RETURN bsp_insert_v2(key, rows, blob);
 END $$;
 
-CREATE FUNCTION bsp_claim_v1(key text, mine text, r jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
+CREATE FUNCTION bsp_claim_v2(key text, mine text, r jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
     t bsp_threads; clock float8; granted boolean;
 BEGIN
@@ -131,7 +113,7 @@ BEGIN
         clock := {NOW};
         EXIT WHEN FOUND;
         INSERT INTO bsp_threads VALUES (key, r->>5, r->>3, r->>6, NULL, false, clock, clock,
-            mine, r->>7, clock + (r->4)::float8, 0) ON CONFLICT DO NOTHING;
+            mine, r->>7, clock + (r->4)::float8) ON CONFLICT DO NOTHING;
         IF FOUND THEN
             RETURN '[true, null]';
         END IF;
@@ -141,9 +123,8 @@ BEGIN
     END IF;
     granted := t.token IS NULL OR t.expires_at < clock OR t.token = coalesce(r->>8, '');
     IF granted THEN
-        UPDATE bsp_threads SET token = mine, holder = r->>7, cancel_requested = false,
-            expires_at = clock + (r->4)::float8, attempt = 0,
-            status = CASE WHEN t.token IS NULL THEN status ELSE 'stopped' END
+        UPDATE bsp_threads SET token = mine, holder = r->>7, expires_at = clock + (r->4)::float8,
+            cancel_requested = cancel_requested AND token IS NOT DISTINCT FROM mine
         WHERE thread = key;
     END IF;
     IF t.token IS NULL AND t.status IS NULL THEN  -- and that first claim had made the thread
@@ -154,28 +135,44 @@ BEGIN
         t.created_at, t.updated_at, t.token, t.holder, t.expires_at < clock));
 END $$;
 
-CREATE FUNCTION bsp_change_v1(requests jsonb, blob bytea, attempt_number bigint)
-RETURNS jsonb LANGUAGE plpgsql {_SETTINGS} AS $$
+CREATE FUNCTION bsp_void_v2(attempts jsonb) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    DELETE FROM bsp_voided WHERE ctid = ANY (ARRAY(
+        SELECT ctid FROM bsp_voided WHERE voided_at < {NOW} - {_VOIDED_SECONDS}
+        FOR UPDATE SKIP LOCKED));
+    INSERT INTO bsp_voided SELECT e::bigint, {NOW} FROM jsonb_array_elements_text(attempts) e;
+END $$;
+
+CREATE FUNCTION bsp_change_v2(
+    home text, requests jsonb, blob bytea, this_attempt bigint, given_up jsonb
+) RETURNS jsonb LANGUAGE plpgsql {_SETTINGS} AS $$
 DECLARE
     r jsonb; key text; mine text; result jsonb; results jsonb[] := '{{}}';
 BEGIN
+    PERFORM set_config('search_path', home, true);
+    IF given_up <> '[]' THEN
+        PERFORM bsp_void_v2(given_up);
+    END IF;
     FOR n IN 0 .. jsonb_array_length(requests) - 1 LOOP
         r := requests->n; key := r->>1; mine := r->>2; result := NULL;
         CASE r->>0
         WHEN 'Write' THEN
-            result := to_jsonb(bsp_write_v1(key, mine, r, blob, attempt_number));
+            result := to_jsonb(bsp_write_v2(key, mine, r, blob));
         WHEN 'Replace' THEN
-            result := to_jsonb(bsp_replace_v1(key, mine, r->3, blob, attempt_number));
+            result := to_jsonb(bsp_replace_v2(key, mine, r->3, blob));
         WHEN 'Claim' THEN
-            result := bsp_claim_v1(key, mine, r);
+            result := bsp_claim_v2(key, mine, r);
         WHEN 'Release' THEN
             IF r->>4 IS NULL THEN
-                DELETE FROM bsp_threads WHERE thread = key AND token = mine AND status IS NULL;
-                UPDATE bsp_threads SET token = NULL, holder = NULL, expires_at = NULL
+                DELETE FROM bsp_threads
+                WHERE thread = key AND token = mine AND coalesce(r->>5, status) IS NULL;
+                UPDATE bsp_threads SET token = NULL, holder = NULL, expires_at = NULL,
+                    status = bsp_resting_v2(coalesce(r->>5, status), cancel_requested)
                 WHERE thread = key AND token = mine;
             ELSE
                 UPDATE bsp_threads SET token = NULL, holder = NULL, expires_at = NULL,
-                    status = r->>4, updated_at = {NOW}, graph = coalesce(r->>3, graph)
+                    status = bsp_resting_v2(r->>4, cancel_requested),
+                    updated_at = {NOW}, graph = coalesce(r->>3, graph)
                 WHERE thread = key AND token = mine;
             END IF;
         WHEN 'Renew' THEN
@@ -185,18 +182,23 @@ BEGIN
             SELECT to_jsonb(cancel_requested) INTO result FROM bsp_threads
             WHERE thread = key AND token = mine;
         WHEN 'Cancel' THEN
-            UPDATE bsp_threads SET cancel_requested = true WHERE thread = key AND token = mine;
+            UPDATE bsp_threads SET cancel_requested = true, status = bsp_resting_v2(status, true)
+            WHERE thread = key AND token = mine;
             result := to_jsonb(FOUND);
         END CASE;
         results := array_append(results, result);
     END LOOP;
+    -- Last, with the threads' rows locked: whatever overtook this attempt has committed by now.
+    IF EXISTS (SELECT FROM bsp_voided WHERE attempt = this_attempt) THEN
+        RAISE 'This request was given up for lost, and has no effect';
+    END IF;
     RETURN to_jsonb(results);
 END $$;
 """
 
 # Cast to and from text, so that it makes no difference which JSON codec a given pool has.
-CHANGE = "SELECT bsp_change_v1($1::text::jsonb, $2, $3)::text"
-LOAD = "SELECT * FROM bsp_load_v1($1::text::jsonb)"
+CHANGE = "SELECT {schema}bsp_change_v2($1, $2::text::jsonb, $3, $4, $5::text::jsonb)::text"
+LOAD = "SELECT * FROM {schema}bsp_load_v2($1, $2::text::jsonb)"
 
 
 def change_arguments(requests: Sequence[Any]) -> tuple[str, bytes]:
@@ -214,7 +216,7 @@ def change_arguments(requests: Sequence[Any]) -> tuple[str, bytes]:
     for request in requests:
         fields: tuple[Any, ...] = request
         if type(request) is Write:
-            fields = (*request[:5], located(request.checkpoints), located(request.records))
+            fields = (*request[:6], located(request.checkpoints), located(request.records))
         elif type(request) is Replace:
             fields = (*request[:2], located(request.checkpoints))
         encoded.append((type(request).__name__, *fields))

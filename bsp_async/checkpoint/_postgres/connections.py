@@ -1,0 +1,156 @@
+"""Where connections come from: the saver's own, or the application's pool with a few spares.
+
+After a failover, open connections may go silent while new ones work. Each would cost a whole
+time limit to find out, so when one does, all that are idle are `distrust`ed with it. asyncpg's own
+pool cannot do that without waiting for their goodbye, which is why there is a small one here.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
+from typing import Any, Protocol
+
+import asyncpg  # type: ignore[import-untyped]
+
+from .url import Url
+
+_IDLE_SECONDS = 300
+_SPARES, _SPARE_IDLE_SECONDS = 2, 5
+_POOL_PATIENCE = 0.25
+_GOODBYE_SECONDS = 1
+
+
+class Connections(Protocol):
+    """They belong to one event loop."""
+
+    size: int
+
+    def lend(self, *, at_once: bool) -> AbstractAsyncContextManager[Any]:
+        """With `at_once`, open one past `size` rather than wait."""
+
+    async def distrust(self) -> None: ...
+
+    async def close(self) -> None: ...
+
+
+class OwnConnections:
+    def __init__(self, connect: Callable[[], Awaitable[Any]], size: int, idle: float) -> None:
+        self.size = size
+        self.lent = 0
+        self._connect, self._idle_seconds = connect, idle
+        self._places = asyncio.Semaphore(size)
+        self._idle: dict[Any, asyncio.TimerHandle] = {}
+
+    @property
+    def count(self) -> int:
+        return self.lent + len(self._idle)
+
+    @asynccontextmanager
+    async def lend(self, *, at_once: bool) -> AsyncIterator[Any]:
+        if not at_once:
+            await self._places.acquire()
+        self.lent += 1
+        connection = None
+        try:
+            yield (connection := self._take_idle() or await self._connect())
+        finally:
+            self.lent -= 1
+            if connection is not None:
+                self._keep(connection)
+            if not at_once:
+                self._places.release()
+
+    def _take_idle(self) -> Any:
+        while self._idle:
+            connection, timer = self._idle.popitem()
+            timer.cancel()
+            if not connection.is_closed():
+                return connection
+        return None
+
+    def _keep(self, connection: Any) -> None:
+        if connection.is_closed() or self.count >= self.size:
+            connection.terminate()
+        else:
+            loop = asyncio.get_running_loop()
+            self._idle[connection] = loop.call_later(self._idle_seconds, self._drop, connection)
+
+    def _drop(self, connection: Any) -> None:
+        self._idle.pop(connection).cancel()
+        connection.terminate()
+
+    async def distrust(self) -> None:
+        for connection in list(self._idle):
+            self._drop(connection)
+
+    async def close(self) -> None:
+        goodbyes = [idle.close(timeout=_GOODBYE_SECONDS) for idle in iter(self._take_idle, None)]
+        await asyncio.gather(*goodbyes, return_exceptions=True)
+
+
+def connections_to(url: Url, size: int, timeout: float) -> Connections:
+    async def connect() -> Any:
+        host = url.first_host
+        try:
+            return await asyncpg.connect(
+                **url.arguments(),
+                timeout=url.connect_timeout or max(timeout / 3, 2),
+                statement_cache_size=0,  # a pooler may switch sessions between statements
+            )
+        except (TimeoutError, asyncio.CancelledError):
+            url.try_last(host)
+            raise
+
+    return OwnConnections(connect, size, _IDLE_SECONDS)
+
+
+class SharedConnections:
+    """The application's pool. While nodes keep that busy, spares carry renewals and writes."""
+
+    def __init__(self, pool: Any, timeout: float) -> None:
+        self.size: int = pool.get_max_size()
+        self._pool, self._timeout = pool, timeout
+        self._spares = OwnConnections(self._connect_spare, _SPARES, _SPARE_IDLE_SECONDS)
+
+    async def _connect_spare(self) -> Any:
+        # asyncpg has no public way to connect as a pool does, with its settings and callbacks.
+        connection = await self._pool._get_new_connection()  # noqa: SLF001
+        try:
+            if (set_up := self._pool._setup) is not None:  # noqa: SLF001
+                await set_up(connection)
+        except BaseException:
+            connection.terminate()
+            raise
+        return connection
+
+    @asynccontextmanager
+    async def lend(self, *, at_once: bool) -> AsyncIterator[Any]:
+        async with AsyncExitStack() as stack:
+            connection = None
+            if not self._spares.count or self._pool.get_idle_size() or self._pool.is_closing():
+                with suppress(TimeoutError):
+                    connection = await self._from_pool(stack, _POOL_PATIENCE)
+            if connection is None:
+                try:
+                    connection = await stack.enter_async_context(self._spares.lend(at_once=at_once))
+                except asyncpg.TooManyConnectionsError:
+                    connection = await self._from_pool(stack, None)
+            yield connection
+
+    async def _from_pool(self, stack: AsyncExitStack, patience: float | None) -> Any:
+        connection = await self._pool.acquire(timeout=patience)
+        stack.push_async_callback(self._give_back, connection)
+        return connection
+
+    async def _give_back(self, connection: Any) -> None:
+        with suppress(Exception):  # the pool drops a connection that it cannot reset
+            await self._pool.release(connection, timeout=self._timeout)
+
+    async def distrust(self) -> None:
+        await self._spares.distrust()
+        await self._pool.expire_connections()
+
+    async def close(self) -> None:
+        await self._spares.close()

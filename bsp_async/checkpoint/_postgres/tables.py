@@ -1,0 +1,88 @@
+"""The scripts that create a Postgres store, and that upgrade one of format 1."""
+
+from __future__ import annotations
+
+from .._sql import OUTDATED_CLIENT, RESTING_STATUS, STORE_VERSION
+from .functions import FUNCTIONS
+
+_SINCE_FORMAT_1 = """
+CREATE TABLE bsp_format (version integer NOT NULL);
+INSERT INTO bsp_format VALUES (1);
+
+CREATE TABLE bsp_threads (
+    thread text COLLATE "C" PRIMARY KEY, thread_id text NOT NULL, graph text, owner text,
+    status text, cancel_requested boolean NOT NULL,
+    created_at float8 NOT NULL, updated_at float8 NOT NULL,
+    token text, holder text, expires_at float8
+) WITH (fillfactor = 70);
+CREATE INDEX bsp_threads_by_owner ON bsp_threads USING hash (owner) WHERE owner IS NOT NULL;
+
+CREATE TABLE bsp_checkpoints (
+    thread text COLLATE "C", ns_key text COLLATE "C", id text COLLATE "C", ns text NOT NULL,
+    parent_id text COLLATE "C", base_id text COLLATE "C" NOT NULL, data bytea NOT NULL,
+    PRIMARY KEY (thread, ns_key, id)
+);
+
+CREATE TABLE bsp_records (
+    thread text COLLATE "C", ns_key text COLLATE "C", checkpoint_id text COLLATE "C",
+    record_key text COLLATE "C", name text NOT NULL, data bytea NOT NULL,
+    PRIMARY KEY (thread, ns_key, checkpoint_id, record_key)
+);
+"""
+
+_NEW_TABLES = """
+-- Not unique, or two statements that void the same attempt would wait for each other.
+CREATE TABLE bsp_voided (attempt bigint NOT NULL, voided_at float8 NOT NULL);
+CREATE INDEX bsp_voided_by_attempt ON bsp_voided (attempt);
+
+CREATE TABLE bsp_queue (
+    seq bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, thread text COLLATE "C" NOT NULL,
+    graph text COLLATE "C" NOT NULL, kind text NOT NULL, key text COLLATE "C", owner text,
+    state text NOT NULL, due_at float8, created_at float8 NOT NULL, data bytea NOT NULL
+);
+CREATE INDEX bsp_queue_by_time ON bsp_queue (graph, due_at) WHERE due_at IS NOT NULL;
+CREATE INDEX bsp_queue_by_thread ON bsp_queue (thread, seq);
+CREATE UNIQUE INDEX bsp_queue_by_key ON bsp_queue (graph, key) WHERE key IS NOT NULL;
+"""
+
+# Format 1's functions and its column `attempt` stay, so that older replicas can finish their runs.
+_FROM_FORMAT_1 = f"""
+ALTER TABLE bsp_threads ALTER attempt SET DEFAULT 0;
+
+-- There, a thread with a token rested as "stopped" whatever its status said.
+UPDATE bsp_threads SET status = CASE
+    WHEN cancel_requested OR status = 'cancelled' THEN 'cancelled' ELSE 'stopped' END
+WHERE (token IS NOT NULL AND status IS NOT NULL) OR (status = 'stopped' AND cancel_requested);
+
+-- An older replica would go on by the old rules. It is known by its tokens.
+CREATE FUNCTION bsp_outdated() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    RAISE '{OUTDATED_CLIENT}';
+END $$;
+CREATE TRIGGER bsp_outdated BEFORE INSERT OR UPDATE OF token ON bsp_threads
+FOR EACH ROW WHEN (length(NEW.token) = 24) EXECUTE FUNCTION bsp_outdated();
+
+-- Whoever could use the store still can.
+DO $$
+DECLARE
+    given record;
+BEGIN
+    FOR given IN SELECT grantee, privilege_type
+        FROM pg_class, aclexplode(coalesce(relacl, acldefault('r', relowner)))
+        WHERE oid = 'bsp_threads'::regclass
+    LOOP
+        EXECUTE format('GRANT %s ON bsp_voided, bsp_queue TO %s', given.privilege_type,
+            CASE given.grantee WHEN 0 THEN 'PUBLIC' ELSE given.grantee::regrole::text END);
+    END LOOP;
+END $$;
+"""
+
+_FINISH = f"""
+CREATE INDEX bsp_threads_by_status ON bsp_threads ({RESTING_STATUS}, thread);
+{FUNCTIONS}
+UPDATE bsp_format SET version = {STORE_VERSION};
+"""
+
+# Each starts with a CREATE TABLE, at which all but the first process to run it give up.
+CREATE = _SINCE_FORMAT_1 + _NEW_TABLES + _FINISH
+UPGRADE = _NEW_TABLES + _FROM_FORMAT_1 + _FINISH

@@ -1,0 +1,183 @@
+"""Each request to a SQLite store, as statements."""
+
+from __future__ import annotations
+
+import sqlite3
+import time
+from collections.abc import Sequence
+from itertools import chain
+from typing import Any
+
+from .._sql import THREAD_COLUMNS, Cancel, Claim, Load, Query, Release, Renew, Replace, Write
+
+_ROWS_AT_ONCE = 128  # within the 999 parameters that any SQLite build allows
+
+# Named marks: Python 3.12.0 to 3.12.3 warn of numbered ones.
+_LOAD = """
+    WITH head AS (
+        SELECT id, base_id FROM bsp_checkpoints
+        WHERE thread = :thread AND ns_key = :ns_key
+            AND id BETWEEN coalesce(:id, '') AND coalesce(:id, char(127))
+        ORDER BY id DESC LIMIT 1
+    )
+    SELECT c.id, c.parent_id, c.base_id, c.data FROM head CROSS JOIN bsp_checkpoints c
+    WHERE thread = :thread AND ns_key = :ns_key
+        AND c.id BETWEEN min(head.base_id, head.id) AND head.id
+        AND c.base_id = head.base_id
+    UNION ALL
+    SELECT name, NULL, NULL, data FROM head CROSS JOIN bsp_records
+    WHERE thread = :thread AND ns_key = :ns_key AND checkpoint_id = head.id
+"""
+_PUT_CHECKPOINTS = "INSERT OR REPLACE INTO bsp_checkpoints VALUES {}"
+_HELD = "WHERE thread = ? AND token = ?"
+
+
+def read(db: sqlite3.Connection, request: Load | Query) -> list[Any]:
+    if isinstance(request, Load):
+        return db.execute(
+            _LOAD, dict(zip(("thread", "ns_key", "id"), request, strict=True))
+        ).fetchall()
+    # The parameters are numbered in order of appearance, so plain marks will do.
+    sql = request.sql.format(now=repr(time.time()), schema="")
+    for number in range(len(request.parameters), 0, -1):
+        sql = sql.replace(f"${number}", "?")
+    return db.execute(sql, request.parameters).fetchall()
+
+
+def _for_rows(db: sqlite3.Connection, sql: str, rows: Sequence[Sequence[Any]]) -> None:
+    """Many rows to a statement. `executemany` would wait for the GIL again after every row."""
+    for start in range(0, len(rows), _ROWS_AT_ONCE):
+        some = rows[start : start + _ROWS_AT_ONCE]
+        marks = ",".join([f"({','.join('?' * len(some[0]))})"] * len(some))
+        db.execute(sql.format(marks), list(chain.from_iterable(some)))
+
+
+def _held(
+    db: sqlite3.Connection, requests: Sequence[Write | Renew | Replace]
+) -> dict[str, tuple[bool, str]]:
+    """The cancel flag and the status of each of the requests' threads, by its token."""
+    held: dict[str, tuple[bool, str]] = {}
+    for start in range(0, len(requests), _ROWS_AT_ONCE):
+        threads = [request.thread for request in requests[start : start + _ROWS_AT_ONCE]]
+        [(found,)] = db.execute(
+            "SELECT group_concat(token || ' ' || cancel_requested || coalesce(status, '')) "
+            f"FROM bsp_threads WHERE thread IN ({','.join('?' * len(threads))})",
+            threads,
+        )
+        for item in found.split(",") if found else ():
+            token, _, about = item.rpartition(" ")
+            held[token] = about[0] == "1", about[1:]
+    return held
+
+
+def write(db: sqlite3.Connection, requests: Sequence[Write]) -> list[bool]:
+    """Several writes together, each to a different thread."""
+    held = _held(db, requests)
+    writes = [request for request in requests if request.token in held]
+    alike: dict[tuple[str | None, str | None], list[str]] = {}
+    for request in writes:
+        is_cancelled, stored = held[request.token]
+        status = "cancelled" if is_cancelled and request.status == "stopped" else request.status
+        alike.setdefault((request.graph, None if status == stored else status), []).append(
+            request.thread
+        )
+    for (graph, new_status), threads in alike.items():
+        # Even setting a status to itself would rewrite a page of its index.
+        db.execute(
+            "UPDATE bsp_threads SET updated_at = ?, graph = coalesce(?, graph)"
+            f"{', status = ?' if new_status else ''} "
+            f"WHERE thread IN ({','.join('?' * len(threads))})",
+            [time.time(), graph, *filter(None, [new_status]), *threads],
+        )
+    delete = "DELETE FROM bsp_records WHERE (thread, ns_key, checkpoint_id%s) IN "
+    delete += "(SELECT * FROM (VALUES {}))"  # with a bare VALUES, SQLite scans the whole table
+    for sql, part in (
+        (delete % "", "settled"),
+        (delete % ", record_key", "erased"),
+        (_PUT_CHECKPOINTS, "checkpoints"),
+        ("INSERT OR REPLACE INTO bsp_records VALUES {}", "records"),
+    ):
+        _for_rows(db, sql, [(w.thread, *row) for w in writes for row in getattr(w, part)])
+    return [request.token in held for request in requests]
+
+
+def _claim(db: sqlite3.Connection, claim: Claim) -> tuple[bool, Any]:
+    now = time.time()
+    lease = (claim.token, claim.holder, now + claim.seconds)
+    sql = f"SELECT {THREAD_COLUMNS}, expires_at < ? FROM bsp_threads WHERE thread = ?"
+    before = db.execute(sql, (now, claim.thread)).fetchone()
+    if before is None:
+        db.execute(
+            "INSERT INTO bsp_threads VALUES (?, ?, ?, ?, NULL, 0, ?, ?, ?, ?, ?)",
+            (claim.thread, claim.thread_id, claim.graph, claim.owner, now, now, *lease),
+        )
+        return True, None
+    *_, token, _, lapsed = before
+    if token not in (None, claim.replacing) and not lapsed:
+        return False, before
+    db.execute(
+        "UPDATE bsp_threads SET cancel_requested = 0, token = ?, holder = ?, expires_at = ? "
+        "WHERE thread = ?",
+        (*lease, claim.thread),
+    )
+    return True, before
+
+
+def _renew(db: sqlite3.Connection, requests: list[Renew]) -> list[Any]:
+    now = time.time()
+    for seconds in {request.seconds for request in requests}:
+        # A lease with most of its time left is not written, so most ticks cost no fsync.
+        sql = (
+            f"UPDATE bsp_threads SET expires_at = {now + seconds!r} "
+            f"WHERE expires_at < {now + seconds * 0.8!r} "
+            "AND (thread, token) IN (SELECT * FROM (VALUES {}))"
+        )
+        _for_rows(db, sql, [request[:2] for request in requests if request.seconds == seconds])
+    held = _held(db, requests)
+    return [held[request.token][0] if request.token in held else None for request in requests]
+
+
+def _release(db: sqlite3.Connection, release: Release) -> None:
+    status = release.status or release.restored
+    if status is None:
+        db.execute(f"DELETE FROM bsp_threads {_HELD} AND status IS NULL", release[:2])
+    touched = (time.time(), release.graph) if release.status else (None, None)
+    db.execute(
+        "UPDATE bsp_threads SET token = NULL, holder = NULL, expires_at = NULL, "
+        "status = CASE WHEN cancel_requested AND ? = 'stopped' THEN 'cancelled' "
+        "ELSE coalesce(?, status) END, "
+        f"updated_at = coalesce(?, updated_at), graph = coalesce(?, graph) {_HELD}",
+        (status, status, *touched, *release[:2]),
+    )
+
+
+def _cancel(db: sqlite3.Connection, cancel: Cancel) -> bool:
+    sql = (
+        "UPDATE bsp_threads SET cancel_requested = 1, "
+        f"status = CASE status WHEN 'stopped' THEN 'cancelled' ELSE status END {_HELD}"
+    )
+    return db.execute(sql, cancel).rowcount > 0
+
+
+def _replace(db: sqlite3.Connection, replace: Replace) -> bool:
+    if replace.token not in _held(db, [replace]):
+        return False
+    db.execute("DELETE FROM bsp_checkpoints WHERE thread = ?", (replace.thread,))
+    _for_rows(db, _PUT_CHECKPOINTS, [(replace.thread, *row) for row in replace.checkpoints])
+    db.execute(
+        "DELETE FROM bsp_records WHERE thread = :thread AND (ns_key, checkpoint_id) NOT IN "
+        "(SELECT ns_key, id FROM bsp_checkpoints WHERE thread = :thread)",
+        {"thread": replace.thread},
+    )
+    if not replace.checkpoints:
+        db.execute("DELETE FROM bsp_threads WHERE thread = ?", (replace.thread,))
+    return True
+
+
+CHANGES: dict[type, Any] = {
+    Claim: _claim,
+    list: _renew,
+    Release: _release,
+    Cancel: _cancel,
+    Replace: _replace,
+}
