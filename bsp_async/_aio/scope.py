@@ -87,15 +87,17 @@ class Scope:
             for task in self._live:
                 task.cancel()
 
-    async def join(self, *, cancellable: bool = True) -> None:
-        """Wait for every task. If cancelled meanwhile, pass that on once, and still wait."""
+    async def join(self, on_cancel: Callable[[], object] | None = None) -> None:
+        """Wait for every task. If cancelled meanwhile, pass that on once, and still wait.
+
+        `on_cancel` is called in place of passing it on.
+        """
         try:
             while self._live:
                 self._joiners.append(ended := self.loop.create_future())
                 await ended
         except asyncio.CancelledError:
-            if cancellable:
-                self.cancel()
+            (on_cancel or self.cancel)()
             await self._outlast()
             raise
 
@@ -173,5 +175,5 @@ async def to_completion(work: Coroutine[Any, Any, Result]) -> Result:
     """Run `work` in its own task, which a cancellation waits for and does not reach."""
     scope = Scope()
     task = scope.spawn(work)
-    await scope.join(cancellable=False)
+    await scope.join(on_cancel=lambda: None)
     return task.result()

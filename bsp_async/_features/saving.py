@@ -49,7 +49,7 @@ class Saving(Hook):
     def note_cancel(self) -> bool:
         """Put a cancellation on record now, since the nodes' cleanup may outlast the process.
 
-        False if it comes too late: the thread is already being left "stopped".
+        False if it is too late: the thread has been left to recovery.
         """
 
     @abstractmethod

@@ -22,6 +22,7 @@ from .._engine.ending import (
 from .._engine.execute.call import stray_cancellation
 from .._engine.loop import run_with_hooks
 from .._engine.run import RunState
+from .._features.saving import saving_of
 from .._features.streaming.subscription import Subscription
 from .._features.subgraphs.children import children_of
 from .._langchain.ambient import callers_config, sharing_config
@@ -58,9 +59,19 @@ class Driver:
         run = self.run
         return run.remaining < run.limit or (run.step is not None and not run.step.is_input)
 
+    def cancel(self, reason: RunCancelledError | None = None) -> bool:
+        """For a caller who wants the run no more, so nobody recovers it. False if it has ended."""
+        saving = saving_of(self.run) if self.run.caller is None else None
+        is_in_time = not self.task.done() and (saving is None or saving.note_cancel())
+        if reason is None:
+            self.run.scope.cancel()
+        else:
+            self.run.stop(reason)
+        return is_in_time
+
     async def join(self) -> None:
         try:
-            await self.run.scope.join()
+            await self.run.scope.join(self.cancel)
         except asyncio.CancelledError:
             log_unraised(None if self.task.cancelled() else self.task.exception())
             raise

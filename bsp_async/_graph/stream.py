@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any, Self
 
 from .._aio.scope import call_on, log_unraised
-from .._engine.run import RunState
 from .._features.streaming.buffer import Buffer, Chunk
 from .._features.streaming.subscription import StreamFormat, Subscription
 from .config import merge_configs
@@ -74,7 +73,7 @@ class ChunkStream:
     async def aclose(self) -> None:
         was_over, self._is_over = self._is_over, True
         if (driver := self.driver) is not None:
-            _abandon(driver.run, self._buffer)
+            _abandon(driver, self._buffer)
             await driver.join()
             if not (was_over or driver.task.cancelled()):
                 log_unraised(driver.task.exception())
@@ -82,11 +81,11 @@ class ChunkStream:
     def __del__(self) -> None:
         # A bare `break` leaves no chance to wait. The run cleans up by itself.
         if self.driver is not None and not self.driver.task.done():
-            call_on(self._buffer.loop, _abandon, self.driver.run, self._buffer)
+            call_on(self._buffer.loop, _abandon, self.driver, self._buffer)
 
 
-def _abandon(run: RunState, buffer: Buffer) -> None:
-    run.scope.cancel()
+def _abandon(driver: Driver, buffer: Buffer) -> None:
+    driver.cancel()
     buffer.close()
     buffer.chunks.clear()
 

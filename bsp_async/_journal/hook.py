@@ -58,7 +58,7 @@ class Journal(Saving):
         self._input: Step | None = None  # until its checkpoint is written
         self._unrecorded: Outcome | None = None  # the step's last, until its checkpoint
         self._has_begun = False  # False while a failure would leave the thread as it was
-        self._has_claim = self._is_cancelled = self._is_left_stopped = False
+        self._has_claim = self._is_closing = False
         self._without_result = self._paused = 0  # counts of the step's tasks
 
     @property
@@ -190,9 +190,9 @@ class Journal(Saving):
         status: ThreadStatus = run_ending(run, error).status
         if isinstance(error, Pause):
             self._note_pausing()
-        if self._is_cancelled and status == "stopped":
+        if self.session.is_cancelled and status == "stopped":
             status = "cancelled"
-        self._is_left_stopped = status == "stopped"
+        self._is_closing = True
         try:
             if error is not None and (self._has_begun or self._unsaved_records):
                 self._save_ending(run, error, status)
@@ -208,13 +208,13 @@ class Journal(Saving):
             raise self._log.rejected from None
 
     def note_cancel(self) -> bool:
-        if self._is_left_stopped:
-            return False
-        self._is_cancelled = True
-        if self.session.status == "stopped" and self._has_begun and self.checkpoint_id:
-            self.session.expect("cancelled")
-            self.session.put([halt_row(self.checkpoint_id, "cancelled")])
-        return True
+        session = self.session
+        is_going_on = session.status == "stopped" and not (session.is_pausing or self._is_closing)
+        session.is_cancelled = True
+        if is_going_on and self._has_begun and self.checkpoint_id:
+            session.expect("cancelled")
+            session.put([halt_row(self.checkpoint_id, "cancelled")])
+        return not session.is_left_stopped
 
     def _note_pausing(self) -> None:
         """A reader that answers from inside its loop then waits for the thread's release."""

@@ -19,12 +19,19 @@ from .._aio.scope import Scope, call_on, to_completion, waiter, wake
 from .._engine.program import Program
 from .._engine.run import RunState
 from .._features.gate import EffectGate, closed_gate
-from .._types.errors import RunCancelledError
-from ..checkpoint._base import BaseCheckpointSaver, codec_class, keeps_resting_status, write_now_of
+from .._types.errors import LeaseLostError, RunCancelledError
+from ..checkpoint._base import (
+    BaseCheckpointSaver,
+    codec_class,
+    keeps_resting_status,
+    owe_cancel,
+    write_now_of,
+)
 from ..checkpoint._codec.codec import Codec
 from ..checkpoint._leases.lease import Lease, lost, rest_as
 from ..checkpoint._rows import CheckpointRow, RecordRow, ThreadInfo, ThreadStatus
 from .early import corrected
+from .halt import halt
 
 Row = CheckpointRow | RecordRow
 Admit = Callable[[ThreadInfo | None], None]
@@ -60,6 +67,8 @@ class ThreadSession:
         self.durability = durability
         self.is_recovery = is_recovery
         self.status: ThreadStatus = "stopped"  # to go with the rows queued so far
+        self.is_cancelled = False  # by its caller, whatever else is ending the run
+        self.is_left_stopped = False  # so it is too late for that
         self.was_paused = False  # the thread was found interrupted
         self.paused: set[str] = set()  # namespaces that have met a breakpoint in this run
         self.stops: list[list[str]] = []  # the call's own breakpoints: before, and after
@@ -117,16 +126,34 @@ class ThreadSession:
                 del _holders[key]
 
     async def _write_and_release(self, lease: Lease, status: ThreadStatus | None) -> None:
+        has_work_left = status == "stopped"
         try:
             await self.flush()
         except Exception:
             if status not in (None, "cancelled"):
+                has_work_left = True
                 status = None if keeps_resting_status(self.saver) else "stopped"
             raise
         finally:
             self._failure = self._failure or lost(self.thread_id)  # for an abandoned thread
             await self._writer.join()
+            if has_work_left and not self.is_cancelled:
+                await self._leave_to_recovery(lease, status)
+            else:
+                await self.saver.release(lease, "cancelled" if has_work_left else status)
+
+    async def _leave_to_recovery(self, lease: Lease, status: ThreadStatus | None) -> None:
+        """In an outage this takes long, and a cancellation that comes meanwhile still counts."""
+        try:
             await self.saver.release(lease, status)
+        except Exception:
+            if self.is_cancelled:
+                owe_cancel(self.saver, lease)
+            raise
+        finally:
+            self.is_left_stopped = not self.is_cancelled
+        if self.is_cancelled and (thread := await self.saver.get_thread(self.thread_id)):
+            await halt(self.saver, thread, "cancelled")
 
     def expect(self, status: ThreadStatus) -> None:
         """Set the status for the next write. Put its rows before the next `await`."""
@@ -153,8 +180,13 @@ class ThreadSession:
             call_on(self._loop, self.put, rows)
         elif self._failure is not None or self.lease is None:
             return
-        elif self._is_writing or not self._write_now(self.lease, rows):
-            self._enqueue(self.lease, rows)
+        else:
+            try:
+                if self._is_writing or not self._write_now(self.lease, rows):
+                    self._enqueue(self.lease, rows)
+            except LeaseLostError as error:
+                self.fail(error)
+                raise
 
     def _enqueue(self, lease: Lease, rows: list[Row]) -> None:
         self.is_settled = False

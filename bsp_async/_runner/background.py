@@ -103,11 +103,10 @@ class BackgroundRun(Hook):
             self._askers -= 1
 
     def cancel(self) -> bool:
-        saving = saving_of(self.driver.run)
-        if self.driver.task.done() or (saving is not None and not saving.note_cancel()):
+        reason = RunCancelledError(f"{self.label} was cancelled.")
+        if self.driver.task.done() or not self.driver.cancel(reason):
             return False
-        self._cancellation = RunCancelledError(f"{self.label} was cancelled.")
-        self.driver.run.stop(self._cancellation)
+        self._cancellation = reason
         return True
 
     def _start(self) -> None:

@@ -339,6 +339,11 @@ def keeps_resting_status(saver: BaseCheckpointSaver) -> bool:
     return saver._keeps_resting_status  # noqa: SLF001
 
 
+def owe_cancel(saver: BaseCheckpointSaver, lease: Lease) -> None:
+    """After its release has failed: keep trying to release it as "cancelled"."""
+    saver._late.owe(saver.release_thread, lease)  # noqa: SLF001
+
+
 def write_now_of(
     saver: BaseCheckpointSaver,
 ) -> Callable[[Lease, Sequence[CheckpointRow | RecordRow]], bool]:

@@ -1,51 +1,14 @@
 import asyncio
 import os
-from contextlib import asynccontextmanager, suppress
+from contextlib import suppress
 
 import asyncpg
 import pytest
 
 from bsp_async._types.errors import CheckpointError
 from bsp_async.checkpoint import PostgresSaver
+from tests.storage.relay import relayed
 from tests.storage.stores import append, read_log
-
-COMMITTED = b"Z\0\0\0\5I"  # ReadyForQuery, outside a transaction
-
-
-class Relay:
-    """Stands between a saver and the test server, and can lose the answer to a change."""
-
-    def __init__(self, port):
-        self.port, self.faults, self.tasks = port, [], []
-
-    async def serve(self, client, to_client):
-        async def carry(source, sink, is_answer):
-            with suppress(OSError):
-                while data := await source.read(2**16):
-                    asked[0] |= b"SELECT bsp_change" in data and not is_answer
-                    if is_answer and asked[0] and data.endswith(COMMITTED):
-                        asked[0] = False
-                        fault = self.faults.pop(0) if self.faults else None
-                        if fault == "hang up":
-                            break
-                        if fault == "go silent":
-                            continue
-                    sink.write(data)
-            sink.close()
-
-        asked = [False]
-        self.tasks.append(asyncio.current_task())
-        server, to_server = await asyncio.open_connection("127.0.0.1", self.port)
-        await asyncio.gather(carry(client, to_server, False), carry(server, to_client, True))
-
-
-@asynccontextmanager
-async def relayed(server, dsn):
-    relay = Relay(server.port)
-    async with await asyncio.start_server(relay.serve, "127.0.0.1", 0) as listener:
-        port = listener.sockets[0].getsockname()[1]
-        yield relay, dsn.replace(f":{server.port}/", f":{port}/")
-        await asyncio.gather(*relay.tasks)
 
 
 async def test_a_change_whose_answer_is_lost_takes_effect_once(postgres_server, postgres_dsn):

@@ -56,15 +56,18 @@ class LateReleases:
     def _leave_unreleased(
         self, release: Release, lease: Lease, status: ThreadStatus | None
     ) -> None:
-        if status != "cancelled":
-            holder.abandoned.append(lease.token)
+        if status == "cancelled":
+            self.owe(release, lease)
         else:
-            with self._lock:
-                self.owed[lease.thread_id] = lease
-                if not self._is_retrying:
-                    self._is_retrying = True
-                    threading.Thread(target=self._retry, args=(release,), daemon=True).start()
+            holder.abandoned.append(lease.token)
         self._turns.leave(lease)
+
+    def owe(self, release: Release, lease: Lease) -> None:
+        with self._lock:
+            self.owed[lease.thread_id] = lease
+            if not self._is_retrying:
+                self._is_retrying = True
+                threading.Thread(target=self._retry, args=(release,), daemon=True).start()
 
     def _retry(self, release: Release) -> None:
         while True:

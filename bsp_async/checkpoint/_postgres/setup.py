@@ -15,6 +15,11 @@ from .tables import CREATE, UPGRADE
 _OLDEST_SERVER = 12  # for plan_cache_mode
 # Processes that start at once queue on this lock, and all but the first find the work done.
 _LOCK = f"SELECT pg_advisory_xact_lock({int.from_bytes(b'bspasync')});"
+_MADE_ALREADY = (
+    asyncpg.DuplicateTableError,
+    asyncpg.DuplicateFunctionError,
+    asyncpg.UniqueViolationError,  # of a schema, which this session's cache still has as missing
+)
 _SEARCH = """
     SELECT current_setting('search_path'), current_user::text, current_schema()::text, (
         SELECT nspname::text FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
@@ -81,7 +86,7 @@ async def _first_schema(connection: Any) -> str:
 async def _run_once(connection: Any, home: str, script: str) -> None:
     """As one message, and so one transaction."""
     settings = f"SET LOCAL statement_timeout = 0; SET LOCAL search_path = {home};"
-    with suppress(asyncpg.DuplicateTableError, asyncpg.DuplicateFunctionError):
+    with suppress(*_MADE_ALREADY):
         await connection.execute(settings + _LOCK + script)
 
 

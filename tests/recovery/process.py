@@ -1,0 +1,94 @@
+"""A process as its store sees it: a saver that passes each call on, until a planned fault."""
+
+from functools import partial
+
+from bsp_async import CheckpointError
+from bsp_async.checkpoint import BaseCheckpointSaver
+
+CHANGES = ("claim_thread", "release_thread", "flag_cancel", "write", "replace_checkpoints")
+READS = ("read_thread", "scan_threads", "load", "list_checkpoints", "list_namespaces")
+
+# Whether the call reaches the store, and whether its caller hears that it did.
+FAULTS = {
+    "crash before": (False, False),
+    "crash after": (True, False),
+    "lose the request": (False, False),
+    "lose the answer": (True, False),
+    "deliver it again late": (True, True),
+    "deliver it only late": (False, False),
+}
+
+
+class Process(BaseCheckpointSaver):
+    """`fault` strikes call number `at`. Leases whose tokens are in `lapsed` read as out of time."""
+
+    def __init__(self, store, lapsed, fault=None, at=None):
+        super().__init__()
+        self._keeps_resting_status = getattr(store, "_keeps_resting_status", False)
+        self.store, self.lapsed, self.fault, self.at = store, lapsed, fault, at
+        self.calls, self.tokens = [], []
+        self.changes = 0  # that reached the store
+        self.has_struck = self.is_dead = False
+        self.late = None
+
+    async def _call(self, name, *args, **options):
+        if self.is_dead:
+            raise CheckpointError("this process is dead")
+        call = partial(getattr(self.store, name), *args, **options)
+        is_struck = len(self.calls) == self.at
+        self.calls.append(name)
+        arrives, is_heard = FAULTS[self.fault] if is_struck else (True, True)
+        if is_struck:
+            self.has_struck, self.is_dead = True, self.fault.startswith("crash")
+            self.late = call if self.fault.endswith("late") else None
+        if arrives:
+            self.changes += name in CHANGES
+            result = await call()
+        if not is_heard:
+            raise CheckpointError(self.fault)
+        return result
+
+    def _seen(self, row):
+        return row._replace(lapsed=True) if row and row.token in self.lapsed else row
+
+    async def end(self):
+        """Then whatever it holds, or claims from now on, belongs to nobody."""
+        await self.aclose()
+        self.is_dead = True
+        self.lapsed.update(self.tokens)
+
+    async def claim_thread(self, lease, replacing):
+        self.tokens.append(lease.token)
+        granted, row = await self._call("claim_thread", lease, replacing)
+        return granted, self._seen(row)
+
+    async def read_thread(self, thread_id):
+        return self._seen(await self._call("read_thread", thread_id))
+
+    async def scan_threads(self, **filters):
+        return [self._seen(row) for row in await self._call("scan_threads", **filters)]
+
+    async def renew_leases(self, leases):
+        """It goes by the clock, so it has no number."""
+        return {} if self.is_dead else await self.store.renew_leases(leases)
+
+    async def release_thread(self, *args):
+        await self._call("release_thread", *args)
+
+    async def flag_cancel(self, *args):
+        return await self._call("flag_cancel", *args)
+
+    async def write(self, *args):
+        await self._call("write", *args)
+
+    async def replace_checkpoints(self, *args):
+        await self._call("replace_checkpoints", *args)
+
+    async def load(self, *args):
+        return await self._call("load", *args)
+
+    async def list_checkpoints(self, *args, **options):
+        return await self._call("list_checkpoints", *args, **options)
+
+    async def list_namespaces(self, thread_id):
+        return await self._call("list_namespaces", thread_id)
