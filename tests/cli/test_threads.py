@@ -1,6 +1,8 @@
 import re
 import sys
 
+import pytest
+
 from bsp_async._aio.portal import run_sync
 from bsp_async.checkpoint import SqliteSaver
 
@@ -21,6 +23,38 @@ def test_threads_are_listed_by_status(cli):
         assert [t["thread_id"] for t in cli(f"threads {narrowed} --db t.db --json").json] == [
             expected
         ]
+
+
+def test_a_stopped_thread_is_cancelled_with_no_server(cli):
+    cli("run flows.py:asks --db t.db --thread t")
+    assert cli("cancel --db t.db --thread t")[::2] == (
+        1,
+        "Thread 't' is interrupted, so it has no run to cancel.\n",
+    )
+    with SqliteSaver("t.db") as saver:
+        lease = run_sync(lambda: saver.acquire("t"))
+        run_sync(lambda: saver.release(lease, "stopped"))
+        assert "of graph 'graph'" in cli("cancel flows.py:graph --db t.db --thread t").complaint
+        assert "Did you mean 't'" in cli("cancel --db t.db --thread tt").complaint
+        for _ in range(2):
+            assert cli("cancel --db t.db --thread t") == (0, "", "Thread 't' is cancelled.\n")
+        assert [thread.status for thread in saver.list_threads()] == ["cancelled"]
+
+
+@pytest.mark.parametrize(
+    "db",
+    [
+        "host=127.0.0.1 password=Zq7",
+        "postgresql:/ann:Zq7@127.0.0.1/db",
+        "ann:Zq7@127.0.0.1/db",
+        "ann:Zq7://x@127.0.0.1/db",
+        "postgresql+asyncpg://ann:Zq7@127.0.0.1/db",
+    ],
+)
+def test_a_malformed_database_url_is_not_shown_or_taken_for_a_file(cli, db):
+    for command in "threads", "run flows.py:graph":
+        complaint = cli(f"{command} --db '{db}'").complaint
+        assert "postgresql://" in complaint and "Zq7" not in complaint
 
 
 def test_history_shows_each_steps_changes_without_the_graphs_classes(cli, project):

@@ -9,6 +9,7 @@ from benchmarks.web.serving import routed, serve
 from bsp_async import ArgumentTypeError, Command, Runner, interrupt
 from bsp_async.checkpoint import InMemorySaver
 from bsp_async.web import EventStreamResponse
+from tests.recovery.kit import Unreliable
 from tests.runner.graphs import Steps, one_node, thread, until
 from tests.web.serving import has_status, names, read_all, rest, streaming
 from tests.web.test_privacy import MODES, secretive
@@ -124,6 +125,41 @@ async def test_a_follower_waits_for_a_stopped_thread_to_be_recovered_with_its_co
         assert names(await read_all(client, EVENTS)) == ["updates", "updates", "end"]
         assert await has_status(client, "unwanted", "cancelled")
     assert steps.contexts == ["requested"] * 2 + ["recovered for ada"] * 2
+
+
+async def test_a_follower_reads_no_checkpoint_while_nothing_changes(monkeypatch):
+    monkeypatch.setattr("bsp_async.web._follow._POLL_SECONDS", 0.001)
+    steps, saver, reads = Steps("a", "b", held=["b"]), InMemorySaver(), []
+
+    def counted(name, read):
+        return lambda *args, **options: reads.append(name) or read(*args, **options)
+
+    for name in ("read_thread", "load", "list_checkpoints"):
+        monkeypatch.setattr(saver, name, counted(name, getattr(saver, name)))
+    graph = steps.compile(saver)
+    async with routed(graph) as near, routed(graph) as far:
+        await far.post(RUNS, json=NEW | {"background": True})
+        await steps.entered["b"].wait()
+        async with streaming(near, EVENTS) as events:
+            assert [(await anext(events)).name for _ in range(2)] == ["gap", "checkpoint"]
+            reads.clear()
+            await until(lambda: len(reads) > 20)
+            assert set(reads) == {"read_thread"}
+            steps.release.set()
+            assert names(await rest(events)) == ["checkpoint", "end"]
+
+
+async def test_a_run_that_loses_its_store_says_so_and_is_recovered():
+    steps, saver = Steps("a", "b", held=["a"]), Unreliable()
+    async with routed(steps.compile(saver), recover_every=0.01) as client:
+        answer = asyncio.create_task(client.post(RUNS, json=NEW))
+        await steps.entered["a"].wait()
+        saver.down = {"write"}
+        steps.release.set()
+        assert (await answer).status_code == 500
+        assert "could not use its store" in (await answer).json()["message"]
+        saver.down = set()
+        await until(lambda: has_status(client, "t", "done"))
 
 
 async def test_no_text_can_forge_an_event():

@@ -1,0 +1,496 @@
+--
+-- PostgreSQL database dump
+--
+
+
+-- Dumped from database version 15.18 (Debian 15.18-0+deb12u1)
+-- Dumped by pg_dump version 15.18 (Debian 15.18-0+deb12u1)
+
+SET statement_timeout = 0;
+SET lock_timeout = 0;
+SET idle_in_transaction_session_timeout = 0;
+SET client_encoding = 'UTF8';
+SET standard_conforming_strings = on;
+SELECT pg_catalog.set_config('search_path', '', false);
+SET check_function_bodies = false;
+SET xmloption = content;
+SET client_min_messages = warning;
+SET row_security = off;
+
+--
+-- Name: bsp_change_v2(text, jsonb, bytea, bigint, jsonb); Type: FUNCTION; Schema: public; Owner: -
+--
+
+CREATE FUNCTION public.bsp_change_v2(home text, requests jsonb, blob bytea, this_attempt bigint, given_up jsonb) RETURNS jsonb
+    LANGUAGE plpgsql
+    SET enable_seqscan TO 'off'
+    SET jit TO 'off'
+    SET plan_cache_mode TO 'force_generic_plan'
+    AS $$
+DECLARE
+    r jsonb; key text; mine text; result jsonb; results jsonb[] := '{}';
+BEGIN
+    PERFORM set_config('search_path', home, true);
+    IF given_up <> '[]' THEN
+        PERFORM bsp_void_v2(given_up);
+    END IF;
+    FOR n IN 0 .. jsonb_array_length(requests) - 1 LOOP
+        r := requests->n; key := r->>1; mine := r->>2; result := NULL;
+        CASE r->>0
+        WHEN 'Write' THEN
+            result := to_jsonb(bsp_write_v2(key, mine, r, blob));
+        WHEN 'Replace' THEN
+            result := to_jsonb(bsp_replace_v2(key, mine, r->3, blob));
+        WHEN 'Claim' THEN
+            result := bsp_claim_v2(key, mine, r);
+        WHEN 'Release' THEN
+            IF r->>4 IS NULL THEN
+                DELETE FROM bsp_threads
+                WHERE thread = key AND token = mine AND coalesce(r->>5, status) IS NULL;
+                UPDATE bsp_threads SET token = NULL, holder = NULL, expires_at = NULL,
+                    status = bsp_resting_v2(coalesce(r->>5, status), cancel_requested)
+                WHERE thread = key AND token = mine;
+            ELSE
+                UPDATE bsp_threads SET token = NULL, holder = NULL, expires_at = NULL,
+                    status = bsp_resting_v2(r->>4, cancel_requested),
+                    updated_at = date_part('epoch', clock_timestamp()), graph = coalesce(r->>3, graph)
+                WHERE thread = key AND token = mine;
+            END IF;
+        WHEN 'Renew' THEN
+            -- A lease with most of its time left is not written, so most ticks only read.
+            UPDATE bsp_threads SET expires_at = date_part('epoch', clock_timestamp()) + (r->3)::float8
+            WHERE thread = key AND token = mine AND expires_at < date_part('epoch', clock_timestamp()) + (r->3)::float8 * 0.8;
+            SELECT to_jsonb(cancel_requested) INTO result FROM bsp_threads
+            WHERE thread = key AND token = mine;
+        WHEN 'Cancel' THEN
+            UPDATE bsp_threads SET cancel_requested = true, status = bsp_resting_v2(status, true)
+            WHERE thread = key AND token = mine;
+            result := to_jsonb(FOUND);
+        END CASE;
+        results := array_append(results, result);
+    END LOOP;
+    -- Last, with the threads' rows locked: whatever overtook this attempt has committed by now.
+    IF EXISTS (SELECT FROM bsp_voided WHERE attempt = this_attempt) THEN
+        RAISE 'This request was given up for lost, and has no effect';
+    END IF;
+    RETURN to_jsonb(results);
+END $$;
+
+
+--
+-- Name: bsp_claim_v2(text, text, jsonb); Type: FUNCTION; Schema: public; Owner: -
+--
+
+CREATE FUNCTION public.bsp_claim_v2(key text, mine text, r jsonb) RETURNS jsonb
+    LANGUAGE plpgsql
+    AS $$
+DECLARE
+    t bsp_threads; clock float8; granted boolean;
+BEGIN
+    LOOP
+        SELECT * INTO t FROM bsp_threads WHERE thread = key FOR UPDATE;
+        clock := date_part('epoch', clock_timestamp());
+        EXIT WHEN FOUND;
+        INSERT INTO bsp_threads VALUES (key, r->>5, r->>3, r->>6, NULL, false, clock, clock,
+            mine, r->>7, clock + (r->4)::float8) ON CONFLICT DO NOTHING;
+        IF FOUND THEN
+            RETURN '[true, null]';
+        END IF;
+    END LOOP;
+    IF t.token = mine THEN  -- a repeat, whose first answer was lost
+        t.token := NULL;
+    END IF;
+    granted := t.token IS NULL OR t.expires_at < clock OR t.token = coalesce(r->>8, '');
+    IF granted THEN
+        UPDATE bsp_threads SET token = mine, holder = r->>7, expires_at = clock + (r->4)::float8,
+            cancel_requested = cancel_requested AND token IS NOT DISTINCT FROM mine
+        WHERE thread = key;
+    END IF;
+    IF t.token IS NULL AND t.status IS NULL THEN  -- and that first claim had made the thread
+        RETURN '[true, null]';
+    END IF;
+    RETURN jsonb_build_array(granted, jsonb_build_array(
+        t.thread_id, t.graph, t.owner, t.status, t.cancel_requested,
+        t.created_at, t.updated_at, t.token, t.holder, t.expires_at < clock));
+END $$;
+
+
+--
+-- Name: bsp_insert_v2(text, jsonb, bytea); Type: FUNCTION; Schema: public; Owner: -
+--
+
+CREATE FUNCTION public.bsp_insert_v2(key text, rows jsonb, blob bytea) RETURNS boolean
+    LANGUAGE plpgsql
+    AS $$
+BEGIN
+    INSERT INTO bsp_checkpoints
+    SELECT key, e->>0, e->>1, e->>2, e->>3, e->>4, substr(blob, (e->5)::int, (e->6)::int)
+    FROM jsonb_array_elements(rows) e ON CONFLICT DO NOTHING;
+    RETURN true;
+END $$;
+
+
+--
+-- Name: bsp_load_v2(text, jsonb); Type: FUNCTION; Schema: public; Owner: -
+--
+
+CREATE FUNCTION public.bsp_load_v2(home text, requests jsonb) RETURNS TABLE(request integer, id text, parent_id text, base_id text, data bytea)
+    LANGUAGE plpgsql STABLE
+    SET enable_seqscan TO 'off'
+    SET jit TO 'off'
+    SET plan_cache_mode TO 'force_generic_plan'
+    AS $$
+DECLARE
+    r jsonb;
+    head record;
+BEGIN
+    PERFORM set_config('search_path', home, true);
+    FOR n IN 0 .. jsonb_array_length(requests) - 1 LOOP
+        r := requests->n;
+        SELECT c.id, c.base_id INTO head FROM bsp_checkpoints c
+        WHERE thread = r->>0 AND ns_key = r->>1
+            AND c.id BETWEEN coalesce(r->>2, '') AND coalesce(r->>2, chr(127))
+        ORDER BY c.id DESC LIMIT 1;
+        CONTINUE WHEN NOT FOUND;
+        RETURN QUERY
+            SELECT n, c.id, c.parent_id, c.base_id, c.data FROM bsp_checkpoints c
+            WHERE thread = r->>0 AND ns_key = r->>1 AND c.base_id = head.base_id
+                AND c.id BETWEEN least(head.base_id, head.id) AND head.id
+            UNION ALL
+            SELECT n, name, NULL, NULL, d.data FROM bsp_records d
+            WHERE thread = r->>0 AND ns_key = r->>1 AND checkpoint_id = head.id;
+    END LOOP;
+END $$;
+
+
+--
+-- Name: bsp_replace_v2(text, text, jsonb, bytea); Type: FUNCTION; Schema: public; Owner: -
+--
+
+CREATE FUNCTION public.bsp_replace_v2(key text, mine text, rows jsonb, blob bytea) RETURNS boolean
+    LANGUAGE plpgsql
+    AS $$
+BEGIN
+    PERFORM FROM bsp_threads WHERE thread = key AND token = mine FOR UPDATE;
+    IF NOT FOUND THEN  -- removing a thread twice, after a lost answer, is no error
+        RETURN rows = '[]' AND NOT EXISTS (SELECT FROM bsp_threads WHERE thread = key);
+    END IF;
+    DELETE FROM bsp_checkpoints WHERE thread = key;
+    DELETE FROM bsp_records WHERE thread = key
+        AND (ns_key, checkpoint_id) NOT IN (SELECT e->>0, e->>1 FROM jsonb_array_elements(rows) e);
+    DELETE FROM bsp_threads WHERE thread = key AND rows = '[]';
+    RETURN bsp_insert_v2(key, rows, blob);
+END $$;
+
+
+--
+-- Name: bsp_resting_v2(text, boolean); Type: FUNCTION; Schema: public; Owner: -
+--
+
+CREATE FUNCTION public.bsp_resting_v2(status text, cancel_requested boolean) RETURNS text
+    LANGUAGE sql IMMUTABLE
+    AS $$
+    SELECT CASE WHEN cancel_requested AND status = 'stopped' THEN 'cancelled' ELSE status END
+$$;
+
+
+--
+-- Name: bsp_void_v2(jsonb); Type: FUNCTION; Schema: public; Owner: -
+--
+
+CREATE FUNCTION public.bsp_void_v2(attempts jsonb) RETURNS void
+    LANGUAGE plpgsql
+    AS $$
+BEGIN
+    DELETE FROM bsp_voided WHERE ctid = ANY (ARRAY(
+        SELECT ctid FROM bsp_voided WHERE voided_at < date_part('epoch', clock_timestamp()) - 86400
+        FOR UPDATE SKIP LOCKED));
+    INSERT INTO bsp_voided SELECT e::bigint, date_part('epoch', clock_timestamp()) FROM jsonb_array_elements_text(attempts) e;
+END $$;
+
+
+--
+-- Name: bsp_write_v2(text, text, jsonb, bytea); Type: FUNCTION; Schema: public; Owner: -
+--
+
+CREATE FUNCTION public.bsp_write_v2(key text, mine text, r jsonb, blob bytea) RETURNS boolean
+    LANGUAGE plpgsql
+    AS $$
+BEGIN
+    UPDATE bsp_threads SET updated_at = date_part('epoch', clock_timestamp()), graph = coalesce(r->>3, graph),
+        status = bsp_resting_v2(r->>4, cancel_requested)
+    WHERE thread = key AND token = mine;
+    IF NOT FOUND THEN
+        RETURN false;
+    END IF;
+    FOR i IN 0 .. jsonb_array_length(r->5) - 1 LOOP
+        DELETE FROM bsp_records
+        WHERE thread = key AND ns_key = r->5->i->>0 AND checkpoint_id = r->5->i->>1;
+    END LOOP;
+    FOR i IN 0 .. jsonb_array_length(r->6) - 1 LOOP
+        DELETE FROM bsp_records WHERE thread = key AND ns_key = r->6->i->>0
+            AND checkpoint_id = r->6->i->>1 AND record_key = r->6->i->>2;
+    END LOOP;
+    IF r->8 <> '[]' THEN
+        INSERT INTO bsp_records
+        SELECT key, e->>0, e->>1, e->>2, e->>3, substr(blob, (e->4)::int, (e->5)::int)
+        FROM jsonb_array_elements(r->8) e
+        ON CONFLICT (thread, ns_key, checkpoint_id, record_key) DO UPDATE SET data = excluded.data;
+    END IF;
+    RETURN r->7 = '[]' OR bsp_insert_v2(key, r->7, blob);
+END $$;
+
+
+SET default_tablespace = '';
+
+SET default_table_access_method = heap;
+
+--
+-- Name: bsp_checkpoints; Type: TABLE; Schema: public; Owner: -
+--
+
+CREATE TABLE public.bsp_checkpoints (
+    thread text NOT NULL COLLATE pg_catalog."C",
+    ns_key text NOT NULL COLLATE pg_catalog."C",
+    id text NOT NULL COLLATE pg_catalog."C",
+    ns text NOT NULL,
+    parent_id text COLLATE pg_catalog."C",
+    base_id text NOT NULL COLLATE pg_catalog."C",
+    data bytea NOT NULL
+);
+
+
+--
+-- Name: bsp_format; Type: TABLE; Schema: public; Owner: -
+--
+
+CREATE TABLE public.bsp_format (
+    version integer NOT NULL
+);
+
+
+--
+-- Name: bsp_queue; Type: TABLE; Schema: public; Owner: -
+--
+
+CREATE TABLE public.bsp_queue (
+    seq bigint NOT NULL,
+    thread text NOT NULL COLLATE pg_catalog."C",
+    graph text NOT NULL COLLATE pg_catalog."C",
+    kind text NOT NULL,
+    key text COLLATE pg_catalog."C",
+    owner text,
+    state text NOT NULL,
+    due_at double precision,
+    created_at double precision NOT NULL,
+    data bytea NOT NULL
+);
+
+
+--
+-- Name: bsp_queue_seq_seq; Type: SEQUENCE; Schema: public; Owner: -
+--
+
+ALTER TABLE public.bsp_queue ALTER COLUMN seq ADD GENERATED ALWAYS AS IDENTITY (
+    SEQUENCE NAME public.bsp_queue_seq_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1
+);
+
+
+--
+-- Name: bsp_records; Type: TABLE; Schema: public; Owner: -
+--
+
+CREATE TABLE public.bsp_records (
+    thread text NOT NULL COLLATE pg_catalog."C",
+    ns_key text NOT NULL COLLATE pg_catalog."C",
+    checkpoint_id text NOT NULL COLLATE pg_catalog."C",
+    record_key text NOT NULL COLLATE pg_catalog."C",
+    name text NOT NULL,
+    data bytea NOT NULL
+);
+
+
+--
+-- Name: bsp_threads; Type: TABLE; Schema: public; Owner: -
+--
+
+CREATE TABLE public.bsp_threads (
+    thread text NOT NULL COLLATE pg_catalog."C",
+    thread_id text NOT NULL,
+    graph text,
+    owner text,
+    status text,
+    cancel_requested boolean NOT NULL,
+    created_at double precision NOT NULL,
+    updated_at double precision NOT NULL,
+    token text,
+    holder text,
+    expires_at double precision
+)
+WITH (fillfactor='70');
+
+
+--
+-- Name: bsp_voided; Type: TABLE; Schema: public; Owner: -
+--
+
+CREATE TABLE public.bsp_voided (
+    attempt bigint NOT NULL,
+    voided_at double precision NOT NULL
+);
+
+
+--
+-- Data for Name: bsp_checkpoints; Type: TABLE DATA; Schema: public; Owner: -
+--
+
+INSERT INTO public.bsp_checkpoints VALUES ('paused', '', '06638ed56bbb712167b32697aa469375', '', NULL, '06638ed56bbb712167b32697aa469375', '\xfc261ea30193cf0006638ed56bbb71c5028287a6736f75726365a5696e707574a473746570ffa372756eb036643738306264626461636633386239a36c617000a86d6574616461746181a475736572a3616e6ea57461736b739192a95f5f73746172745f5f9492a36c6f6791d978696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e7075742092a5696e6465788101a36f6e6592a56f7264657297c70023d92274657374732e64757261626c652e666f726d61745f312e67726170683a4f7264657282a5707269636593c70014a7446563696d616ca4312e3130a770617263656c739194c70022d92374657374732e64757261626c652e666f726d61745f312e67726170683a50617263656c82a473697a6593c70020d92174657374732e64757261626c652e666f726d61745f312e67726170683a53697a65a56c61726765a5706c61636594c70021d92274657374732e64757261626c652e666f726d61745f312e67726170683a506f696e7482a17801a17902808092a770617263656c73a57072696365c0c08092a4726963689992c7000293c700010102c40200ff92c70005c409400000000000000000cb7ff8000000000000ae6e756c2000206c6f6e6520eda0bd93c7000903019ac7000dcd07e80a1b021e000092c70012ad4575726f70652f4265726c696e0193c70014a455554944d92430303030303030302d303030302d303030302d303030302d30303030303030303030303793c70014ad50757265506f73697850617468a3612f62a372616e9082a36c6f67c40190a5696e646578c40180');
+INSERT INTO public.bsp_checkpoints VALUES ('paused', '', '06638ed56bbca72167b32697aa469375', '', '06638ed56bbb712167b32697aa469375', '06638ed56bbb712167b32697aa469375', '\xab994ad60193cf0006638ed56bbca7c46487a6736f75726365a46c6f6f70a47374657000a372756eb036643738306264626461636633386239a36c617001a86d6574616461746181a475736572a3616e6ea57461736b739291a5666972737491a56561726c79a372616e91a95f5f73746172745f5f84a36c6f6793c4019100c47ad978696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420a5696e64657881c40101c404a36f6e65a56f72646572c4ee97c70023d92274657374732e64757261626c652e666f726d61745f312e67726170683a4f7264657282a5707269636593c70014a7446563696d616ca4312e3130a770617263656c739194c70022d92374657374732e64757261626c652e666f726d61745f312e67726170683a50617263656c82a473697a6593c70020d92174657374732e64757261626c652e666f726d61745f312e67726170683a53697a65a56c61726765a5706c61636594c70021d92274657374732e64757261626c652e666f726d61745f312e67726170683a506f696e7482a17801a17902808092a770617263656c73a57072696365c0c080a472696368c4a19992c7000293c700010102c40200ff92c70005c409400000000000000000cb7ff8000000000000ae6e756c2000206c6f6e6520eda0bd93c7000903019ac7000dcd07e80a1b021e000092c70012ad4575726f70652f4265726c696e0193c70014a455554944d92430303030303030302d303030302d303030302d303030302d30303030303030303030303793c70014ad50757265506f73697850617468a3612f62');
+INSERT INTO public.bsp_checkpoints VALUES ('paused', '', '06638ed56bd3a42167b32697aa469375', '', '06638ed56bbca72167b32697aa469375', '06638ed56bbb712167b32697aa469375', '\xfeaa90c10193cf0006638ed56bd3a4c501578aa6736f75726365a46c6f6f70a47374657001a372756eb036643738306264626461636633386239a36c617002a86d6574616461746181a475736572a3616e6ea57461736b739491a56368696c6491a47369646595a473656e7494c70021d92274657374732e64757261626c652e666f726d61745f312e67726170683a506f696e7482a17800a1790080b03238623934643465653130613466613300933cc0a46175746f95a473656e7494c70021d92274657374732e64757261626c652e666f726d61745f312e67726170683a506f696e7482a17800a1790180b03238623934643465653130613466613301933cc0a46175746fa372616e92a56669727374a56561726c79a6726f7574656481a5666972737491b032386239346434656531306134666133a468656c649191a46c617374a76172726976656481b56a6f696e3a6561726c792b6368696c643a6a6f696e91a56561726c7982a36c6f6793c401937ac40ca56669727374a56561726c79a5696e64657882c406a56669727374c401c0c406a56561726c79c401c0');
+INSERT INTO public.bsp_checkpoints VALUES ('paused', 'child:0b8e200c-03c7-87e0-4f99-6cf87e09ee95', '06638ed56be9781f45ec8b9bae3a6d82', 'child:0b8e200c-03c7-87e0-4f99-6cf87e09ee95', NULL, '06638ed56be9781f45ec8b9bae3a6d82', '\xf5c0b57d0193cf0006638ed56be978c502e489a6736f75726365a5696e707574a473746570ffa372756eb037303535313235653966316663623931a36c617000a86d6574616461746181a475736572a3616e6ea7706172656e747381a0d9203036363338656435366264336134323136376233323639376161343639333735a663616c6c657292b03664373830626462646163663338623902a57461736b739192a95f5f73746172745f5f9493a36c6f6793d978696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420a56669727374a56561726c79c393a5696e6465788301a36f6e65a56669727374c0a56561726c79c0c392a56f7264657297c70023d92274657374732e64757261626c652e666f726d61745f312e67726170683a4f7264657282a5707269636593c70014a7446563696d616ca4312e3130a770617263656c739194c70022d92374657374732e64757261626c652e666f726d61745f312e67726170683a50617263656c82a473697a6593c70020d92174657374732e64757261626c652e666f726d61745f312e67726170683a53697a65a56c61726765a5706c61636594c70021d92274657374732e64757261626c652e666f726d61745f312e67726170683a506f696e7482a17801a17902808092a770617263656c73a57072696365c0c08092a4726963689992c7000293c700010102c40200ff92c70005c409400000000000000000cb7ff8000000000000ae6e756c2000206c6f6e6520eda0bd93c7000903019ac7000dcd07e80a1b021e000092c70012ad4575726f70652f4265726c696e0193c70014a455554944d92430303030303030302d303030302d303030302d303030302d30303030303030303030303793c70014ad50757265506f73697850617468a3612f62a372616e9083a36c6f67c40190a5696e646578c40180a95f5f77726f74655f5fc40190');
+INSERT INTO public.bsp_checkpoints VALUES ('paused', 'child:0b8e200c-03c7-87e0-4f99-6cf87e09ee95', '06638ed56bea3d1f45ec8b9bae3a6d82', 'child:0b8e200c-03c7-87e0-4f99-6cf87e09ee95', '06638ed56be9781f45ec8b9bae3a6d82', '06638ed56be9781f45ec8b9bae3a6d82', '\xd738fe330193cf0006638ed56bea3dc4a389a6736f75726365a46c6f6f70a47374657000a372756eb037303535313235653966316663623931a36c617001a86d6574616461746181a475736572a3616e6ea7706172656e747381a0d9203036363338656435366264336134323136376233323639376161343639333735a663616c6c657292b03664373830626462646163663338623902a57461736b739191a5696e6e6572a372616e91a95f5f73746172745f5f85a36c6f67c48793d978696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420a56669727374a56561726c79a5696e646578c4148301a36f6e65a56669727374c0a56561726c79c0a95f5f77726f74655f5f93c4019000c400a56f72646572c4ee97c70023d92274657374732e64757261626c652e666f726d61745f312e67726170683a4f7264657282a5707269636593c70014a7446563696d616ca4312e3130a770617263656c739194c70022d92374657374732e64757261626c652e666f726d61745f312e67726170683a50617263656c82a473697a6593c70020d92174657374732e64757261626c652e666f726d61745f312e67726170683a53697a65a56c61726765a5706c61636594c70021d92274657374732e64757261626c652e666f726d61745f312e67726170683a506f696e7482a17801a17902808092a770617263656c73a57072696365c0c080a472696368c4a19992c7000293c700010102c40200ff92c70005c409400000000000000000cb7ff8000000000000ae6e756c2000206c6f6e6520eda0bd93c7000903019ac7000dcd07e80a1b021e000092c70012ad4575726f70652f4265726c696e0193c70014a455554944d92430303030303030302d303030302d303030302d303030302d30303030303030303030303793c70014ad50757265506f73697850617468a3612f62');
+INSERT INTO public.bsp_checkpoints VALUES ('paused', 'child:0b8e200c-03c7-87e0-4f99-6cf87e09ee95', '06638ed56bfccd1f45ec8b9bae3a6d82', 'child:0b8e200c-03c7-87e0-4f99-6cf87e09ee95', '06638ed56bea3d1f45ec8b9bae3a6d82', '06638ed56be9781f45ec8b9bae3a6d82', '\xc9b306100193cf0006638ed56bfccdc49d89a6736f75726365a46c6f6f70a47374657001a372756eb037303535313235653966316663623931a36c617002a86d6574616461746181a475736572a3616e6ea7706172656e747381a0d9203036363338656435366264336134323136376233323639376161343639333735a663616c6c657292b03664373830626462646163663338623902a57461736b739191a361736ba372616e91a5696e6e657282a36c6f6793c40194cc86c406a5696e6e6572a95f5f77726f74655f5f93c4019100c40c92a36c6f6791a5696e6e6572');
+INSERT INTO public.bsp_checkpoints VALUES ('at a breakpoint \x00', '', '06638ed56c99eb3d58fe887b5ba3c447', '', NULL, '06638ed56c99eb3d58fe887b5ba3c447', '\xc7990ab40193cf0006638ed56c99ebc5027e87a6736f75726365a5696e707574a473746570ffa372756eb032313938373665303439383539363030a36c617000a573746f70739291a56368696c6490a57461736b739192a95f5f73746172745f5f9492a36c6f6791d978696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e7075742092a5696e6465788101a36f6e6592a56f7264657297c70023d92274657374732e64757261626c652e666f726d61745f312e67726170683a4f7264657282a5707269636593c70014a7446563696d616ca4312e3130a770617263656c739194c70022d92374657374732e64757261626c652e666f726d61745f312e67726170683a50617263656c82a473697a6593c70020d92174657374732e64757261626c652e666f726d61745f312e67726170683a53697a65a56c61726765a5706c61636594c70021d92274657374732e64757261626c652e666f726d61745f312e67726170683a506f696e7482a17801a17902808092a770617263656c73a57072696365c0c08092a4726963689992c7000293c700010102c40200ff92c70005c409400000000000000000cb7ff8000000000000ae6e756c2000206c6f6e6520eda0bd93c7000903019ac7000dcd07e80a1b021e000092c70012ad4575726f70652f4265726c696e0193c70014a455554944d92430303030303030302d303030302d303030302d303030302d30303030303030303030303793c70014ad50757265506f73697850617468a3612f62a372616e9082a36c6f67c40190a5696e646578c40180');
+INSERT INTO public.bsp_checkpoints VALUES ('at a breakpoint \x00', '', '06638ed56c9aa43d58fe887b5ba3c447', '', '06638ed56c99eb3d58fe887b5ba3c447', '06638ed56c99eb3d58fe887b5ba3c447', '\x8e2b75fa0193cf0006638ed56c9aa4c46087a6736f75726365a46c6f6f70a47374657000a372756eb032313938373665303439383539363030a36c617001a573746f70739291a56368696c6490a57461736b739291a5666972737491a56561726c79a372616e91a95f5f73746172745f5f84a36c6f6793c4019100c47ad978696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420a5696e64657881c40101c404a36f6e65a56f72646572c4ee97c70023d92274657374732e64757261626c652e666f726d61745f312e67726170683a4f7264657282a5707269636593c70014a7446563696d616ca4312e3130a770617263656c739194c70022d92374657374732e64757261626c652e666f726d61745f312e67726170683a50617263656c82a473697a6593c70020d92174657374732e64757261626c652e666f726d61745f312e67726170683a53697a65a56c61726765a5706c61636594c70021d92274657374732e64757261626c652e666f726d61745f312e67726170683a506f696e7482a17801a17902808092a770617263656c73a57072696365c0c080a472696368c4a19992c7000293c700010102c40200ff92c70005c409400000000000000000cb7ff8000000000000ae6e756c2000206c6f6e6520eda0bd93c7000903019ac7000dcd07e80a1b021e000092c70012ad4575726f70652f4265726c696e0193c70014a455554944d92430303030303030302d303030302d303030302d303030302d30303030303030303030303793c70014ad50757265506f73697850617468a3612f62');
+INSERT INTO public.bsp_checkpoints VALUES ('at a breakpoint \x00', '', '06638ed56ca9083d58fe887b5ba3c447', '', '06638ed56c9aa43d58fe887b5ba3c447', '06638ed56c99eb3d58fe887b5ba3c447', '\x0c2704e40193cf0006638ed56ca908c501538aa6736f75726365a46c6f6f70a47374657001a372756eb032313938373665303439383539363030a36c617002a573746f70739291a56368696c6490a57461736b739491a56368696c6491a47369646595a473656e7494c70021d92274657374732e64757261626c652e666f726d61745f312e67726170683a506f696e7482a17800a1790080b03238623934643465653130613466613300933cc0a46175746f95a473656e7494c70021d92274657374732e64757261626c652e666f726d61745f312e67726170683a506f696e7482a17800a1790180b03238623934643465653130613466613301933cc0a46175746fa372616e92a56669727374a56561726c79a6726f7574656481a5666972737491b032386239346434656531306134666133a468656c649191a46c617374a76172726976656481b56a6f696e3a6561726c792b6368696c643a6a6f696e91a56561726c7982a36c6f6793c401937ac40ca56669727374a56561726c79a5696e64657882c406a56669727374c401c0c406a56561726c79c401c0');
+INSERT INTO public.bsp_checkpoints VALUES ('at a breakpoint \x00', '', '06638ed56ce1bfee6b8b1f1cdc2b467a', '', '06638ed56ca9083d58fe887b5ba3c447', '06638ed56c99eb3d58fe887b5ba3c447', '\xad1f43900193cf0006638ed56ce1bfc501548aa6736f75726365a6757064617465a47374657002a372756eb032313938373665303439383539363030a36c617002a57461736b739491a56368696c6491a47369646595a473656e7494c70021d92274657374732e64757261626c652e666f726d61745f312e67726170683a506f696e7482a17800a1790080b03238623934643465653130613466613300933cc0a46175746f95a473656e7494c70021d92274657374732e64757261626c652e666f726d61745f312e67726170683a506f696e7482a17800a1790180b03238623934643465653130613466613301933cc0a46175746fa372616e92a56669727374a56561726c79a6726f7574656481a5666972737491b032386239346434656531306134666133a761735f6e6f6465a56669727374a468656c649191a46c617374a76172726976656481b56a6f696e3a6561726c792b6368696c643a6a6f696e91a56561726c7981a36c6f6793c40194cc86c407a6757064617465');
+INSERT INTO public.bsp_checkpoints VALUES ('stopped', '', '06638ed56d0715b0d868bebdfff9c294', '', NULL, '06638ed56d0715b0d868bebdfff9c294', '\xa87fb5b00193cf0006638ed56d0715c45387a6736f75726365a5696e707574a473746570ffa372756eb039663564326337626365336131303930a36c617000a573746f70739291a370617990a57461736b739192a95f5f73746172745f5f90a372616e9081a36c6f67c40190');
+INSERT INTO public.bsp_checkpoints VALUES ('stopped', '', '06638ed56d074bb0d868bebdfff9c294', '', '06638ed56d0715b0d868bebdfff9c294', '06638ed56d0715b0d868bebdfff9c294', '\x680b3fb80193cf0006638ed56d074bc45787a6736f75726365a46c6f6f70a47374657000a372756eb039663564326337626365336131303930a36c617001a573746f70739291a370617990a57461736b739191a56472616674a372616e91a95f5f73746172745f5f80');
+INSERT INTO public.bsp_checkpoints VALUES ('stopped', '', '06638ed56d13a1b0d868bebdfff9c294', '', '06638ed56d074bb0d868bebdfff9c294', '06638ed56d0715b0d868bebdfff9c294', '\xcbf3a1710193cf0006638ed56d13a1c45187a6736f75726365a46c6f6f70a47374657001a372756eb039663564326337626365336131303930a36c617002a573746f70739291a370617990a57461736b739191a3706179a372616e91a5647261667481a36c6f6793c4019100c406a56472616674');
+
+
+--
+-- Data for Name: bsp_format; Type: TABLE DATA; Schema: public; Owner: -
+--
+
+INSERT INTO public.bsp_format VALUES (2);
+
+
+--
+-- Data for Name: bsp_queue; Type: TABLE DATA; Schema: public; Owner: -
+--
+
+
+
+--
+-- Data for Name: bsp_records; Type: TABLE DATA; Schema: public; Owner: -
+--
+
+INSERT INTO public.bsp_records VALUES ('paused', '', '06638ed56bd3a42167b32697aa469375', 'result:sent:28b94d4ee10a4fa3.0', 'result:sent:28b94d4ee10a4fa3.0', '\xdd4f584f0181a67772697465739192a36c6f679193c7000194c70021d92274657374732e64757261626c652e666f726d61745f312e67726170683a506f696e7482a17800a1790080c0');
+INSERT INTO public.bsp_records VALUES ('paused', '', '06638ed56bd3a42167b32697aa469375', 'pause:sent:28b94d4ee10a4fa3.1', 'pause:sent:28b94d4ee10a4fa3.1', '\x561b05cc019193a573656e743fd9203039633437353731343231373232353335653635303234616535666633363232c0');
+INSERT INTO public.bsp_records VALUES ('paused', '', '06638ed56bd3a42167b32697aa469375', 'result:side', 'result:side', '\x65273fef0183a67772697465739193a5696e64657893c7000493c700010203a473696465c3a46e6578749191a56578747261a4676f746f91a56578747261');
+INSERT INTO public.bsp_records VALUES ('paused', '', '06638ed56bd3a42167b32697aa469375', 'once:2d55bba6-a1fd-1d74-df51-1573c42f7761:ticket', 'once:2d55bba6-a1fd-1d74-df51-1573c42f7761:ticket', '\xbdbd742b0192c7000107');
+INSERT INTO public.bsp_records VALUES ('paused', '', '06638ed56bd3a42167b32697aa469375', 'answer:5b8b195558c2a0235d8072db9b4cfef8', 'answer:5b8b195558c2a0235d8072db9b4cfef8', '\x933b875a0193c70020d92174657374732e64757261626c652e666f726d61745f312e67726170683a53697a65a56c61726765');
+INSERT INTO public.bsp_records VALUES ('paused', '', '06638ed56bd3a42167b32697aa469375', 'value:log', 'value:log', '\x82d26ac10194d978696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420696e70757420a56669727374a56561726c79a465646974');
+INSERT INTO public.bsp_records VALUES ('paused', 'child:0b8e200c-03c7-87e0-4f99-6cf87e09ee95', '06638ed56bfccd1f45ec8b9bae3a6d82', 'pause:ask', 'pause:ask', '\x670950d301919381a67365636f6e6494c70021d92274657374732e64757261626c652e666f726d61745f312e67726170683a506f696e7482a17803a1790480d920343966386338343338353535313330366236626663633637633330623966636181a474797065a7696e7465676572');
+INSERT INTO public.bsp_records VALUES ('paused', '', '06638ed56bd3a42167b32697aa469375', 'pause:child', 'pause:child', '\x670950d301919381a67365636f6e6494c70021d92274657374732e64757261626c652e666f726d61745f312e67726170683a506f696e7482a17803a1790480d920343966386338343338353535313330366236626663633637633330623966636181a474797065a7696e7465676572');
+INSERT INTO public.bsp_records VALUES ('stopped', '', '06638ed56d13a1b0d868bebdfff9c294', 'stops', 'stops', '\x8f33c2ff019291a47368697090');
+INSERT INTO public.bsp_records VALUES ('stopped', '', '06638ed56d13a1b0d868bebdfff9c294', 'breakpoint', 'breakpoint', '\x2da8802201c2');
+
+
+--
+-- Data for Name: bsp_threads; Type: TABLE DATA; Schema: public; Owner: -
+--
+
+INSERT INTO public.bsp_threads VALUES ('stopped', 'stopped', 'payments', NULL, 'stopped', false, 1798314977.459753, 1798314977.489504, NULL, NULL, NULL);
+INSERT INTO public.bsp_threads VALUES ('paused', 'paused', 'orders', NULL, 'interrupted', false, 1798314977.373425, 1798314977.426741, NULL, NULL, NULL);
+INSERT INTO public.bsp_threads VALUES ('at a breakpoint \x00', 'at a breakpoint \x00', 'orders', NULL, 'interrupted', false, 1798314977.432809, 1798314977.45566, NULL, NULL, NULL);
+
+
+--
+-- Data for Name: bsp_voided; Type: TABLE DATA; Schema: public; Owner: -
+--
+
+
+
+--
+-- Name: bsp_queue_seq_seq; Type: SEQUENCE SET; Schema: public; Owner: -
+--
+
+SELECT pg_catalog.setval('public.bsp_queue_seq_seq', 1, false);
+
+
+--
+-- Name: bsp_checkpoints bsp_checkpoints_pkey; Type: CONSTRAINT; Schema: public; Owner: -
+--
+
+ALTER TABLE ONLY public.bsp_checkpoints
+    ADD CONSTRAINT bsp_checkpoints_pkey PRIMARY KEY (thread, ns_key, id);
+
+
+--
+-- Name: bsp_queue bsp_queue_pkey; Type: CONSTRAINT; Schema: public; Owner: -
+--
+
+ALTER TABLE ONLY public.bsp_queue
+    ADD CONSTRAINT bsp_queue_pkey PRIMARY KEY (seq);
+
+
+--
+-- Name: bsp_records bsp_records_pkey; Type: CONSTRAINT; Schema: public; Owner: -
+--
+
+ALTER TABLE ONLY public.bsp_records
+    ADD CONSTRAINT bsp_records_pkey PRIMARY KEY (thread, ns_key, checkpoint_id, record_key);
+
+
+--
+-- Name: bsp_threads bsp_threads_pkey; Type: CONSTRAINT; Schema: public; Owner: -
+--
+
+ALTER TABLE ONLY public.bsp_threads
+    ADD CONSTRAINT bsp_threads_pkey PRIMARY KEY (thread);
+
+
+--
+-- Name: bsp_queue_by_key; Type: INDEX; Schema: public; Owner: -
+--
+
+CREATE UNIQUE INDEX bsp_queue_by_key ON public.bsp_queue USING btree (graph, key) WHERE (key IS NOT NULL);
+
+
+--
+-- Name: bsp_queue_by_thread; Type: INDEX; Schema: public; Owner: -
+--
+
+CREATE INDEX bsp_queue_by_thread ON public.bsp_queue USING btree (thread, seq);
+
+
+--
+-- Name: bsp_queue_by_time; Type: INDEX; Schema: public; Owner: -
+--
+
+CREATE INDEX bsp_queue_by_time ON public.bsp_queue USING btree (graph, due_at) WHERE (due_at IS NOT NULL);
+
+
+--
+-- Name: bsp_threads_by_owner; Type: INDEX; Schema: public; Owner: -
+--
+
+CREATE INDEX bsp_threads_by_owner ON public.bsp_threads USING hash (owner) WHERE (owner IS NOT NULL);
+
+
+--
+-- Name: bsp_threads_by_status; Type: INDEX; Schema: public; Owner: -
+--
+
+CREATE INDEX bsp_threads_by_status ON public.bsp_threads USING btree (COALESCE(status, 'stopped'::text), thread);
+
+
+--
+-- Name: bsp_voided_by_attempt; Type: INDEX; Schema: public; Owner: -
+--
+
+CREATE INDEX bsp_voided_by_attempt ON public.bsp_voided USING btree (attempt);
+
+
+--
+-- PostgreSQL database dump complete
+--
+
+
