@@ -106,6 +106,7 @@ class BaseCheckpointSaver(ABC):
         """The first `limit` threads past the id `after` that pass the filters, in order of id.
 
         A thread with a token passes as both "running" and "stopped", and as nothing else.
+        (In the built-in stores, as "running" and as its stored status.)
         """
 
     @abstractmethod

@@ -6,6 +6,7 @@ is indexed, a long text is cut short and ends in its hash.
 
 from __future__ import annotations
 
+import logging
 from abc import abstractmethod
 from codecs import unicode_escape_decode, unicode_escape_encode
 from collections.abc import Mapping, Sequence
@@ -60,6 +61,13 @@ def newer_format(store: str, version: object) -> CheckpointError:
     return CheckpointError(
         f"{store} is in format {version}, and this version of bsp_async reads format "
         f"{STORE_VERSION}. Upgrade bsp_async. Nothing was changed."
+    )
+
+
+def announce_upgrade(store: str) -> None:
+    logging.getLogger("bsp_async").warning(
+        "%s is now in format %d. Older versions of bsp_async can start no run on it.",
+        *(store, STORE_VERSION),
     )
 
 

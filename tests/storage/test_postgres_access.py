@@ -74,6 +74,8 @@ async def test_a_url_that_psql_takes_works(strict_server, query):
         ("channel_binding=yes", "disable, prefer or require"),
         ("gssencmode=require", "gssencmode asks for a safeguard"),
         ("connect_timeout=soon", "whole number of seconds"),
+        ("ssl=verify-full", "DSN"),
+        ("sslrootcert=system&sslcert=mine.crt", "name the authority's file"),
         ("no_such_setting=1", "no_such_setting"),
     ],
 )
@@ -93,6 +95,8 @@ async def test_a_safeguard_is_never_dropped_in_silence(strict_server, query, adv
         "postgresql://postgres@{place}/postgres?password=Zq7&Xv9=Kw3",
         "postgresql://ann:Zq7%ZZXv9@{place}/postgres",
         "postgresql://ann:Zq7Xv9@[127.0.0.1/postgres",
+        "postgresql://postgres@{place}/postgres&password=Zq7Xv9",
+        "postgresql://postgres@{place}/postgres?lock_timeout=5?password=Zq7Xv9",
         "host=127.0.0.1 password=Zq7Xv9",
     ],
 )
@@ -133,6 +137,41 @@ async def test_a_silent_host_does_not_hide_the_next(postgres_dsn):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         hosts = postgres_dsn.replace("@", f"@127.0.0.1:{silent.getsockname()[1]},")
         assert await works(f"{hosts}?connect_timeout=1")
+
+
+async def test_the_port_and_the_schema_may_be_parameters(postgres_server, postgres_dsn):
+    port = postgres_server.port
+    assert await works(f"{postgres_dsn.replace(f':{port}/', '/')}?port={port}&schema=My%20own")
+    assert postgres_server.sql('SELECT count(*) FROM "My own".bsp_threads', postgres_dsn) == "1"
+
+
+async def test_a_schema_made_later_does_not_take_over_a_running_saver(postgres_dsn):
+    async with (
+        PostgresSaver(postgres_dsn) as ours,
+        PostgresSaver(postgres_dsn, schema="postgres") as theirs,
+    ):
+        await append(ours, [1], "ours")
+        await append(theirs, [2], "theirs")  # "$user" now comes first in our search_path
+        assert [thread.thread_id for thread in await ours.alist_threads()] == ["ours"]
+
+
+async def test_logical_replication_is_no_obstacle(postgres_server, postgres_dsn):
+    postgres_server.sql("CREATE PUBLICATION everything FOR ALL TABLES", postgres_dsn)
+    async with relayed(postgres_server, postgres_dsn) as (relay, dsn):
+        relay.faults = ["hang up"]
+        assert await works(dsn) and not relay.faults
+
+
+async def test_a_pool_that_is_slow_to_connect_still_fills(postgres_dsn):
+    async def slowly(connection):
+        await asyncio.sleep(0.4)
+
+    async with (
+        asyncpg.create_pool(postgres_dsn, min_size=0, max_size=1, init=slowly) as pool,
+        PostgresSaver(pool) as saver,
+    ):
+        await append(saver, [1])
+        assert pool.get_size() == 1
 
 
 @pytest.mark.parametrize("source", ["dsn", "pool"])

@@ -106,6 +106,10 @@ async def test_a_role_that_may_not_upgrade_is_told_and_keeps_its_rights(old_post
     role = f"app_{os.urandom(4).hex()}"
     rights = "SELECT, INSERT, UPDATE, DELETE"
     old_postgres.sql(f"CREATE USER {role}; GRANT {rights} ON ALL TABLES IN SCHEMA public TO {role}")
+    old_postgres.sql(
+        "ALTER DEFAULT PRIVILEGES REVOKE EXECUTE ON FUNCTIONS FROM PUBLIC;"
+        "CREATE PUBLICATION everything FOR ALL TABLES"
+    )
     async with PostgresSaver(old_postgres.address.replace("postgres@", f"{role}@")) as app:
         with pytest.raises(CheckpointError, match="once as the owner"):
             await app.load("t")
@@ -117,20 +121,29 @@ async def test_a_role_that_may_not_upgrade_is_told_and_keeps_its_rights(old_post
 
 async def test_an_upgrade_of_postgres_that_is_cut_off_changes_nothing(old_postgres):
     old_postgres.add("t", "done", is_held=True)
-    before, blocker = old_postgres.dump(), await asyncpg.connect(old_postgres.address)
-    waiting = "SELECT pid FROM pg_locks WHERE relation = 'bsp_format'::regclass AND NOT granted"
+    old_postgres.sql(
+        "CREATE FUNCTION die() RETURNS trigger LANGUAGE plpgsql AS "
+        "$$ BEGIN PERFORM pg_terminate_backend(pg_backend_pid()), pg_sleep(9); END $$;"
+        "CREATE TRIGGER die AFTER UPDATE ON bsp_format EXECUTE FUNCTION die()"  # near its end
+    )
+    before = old_postgres.dump()
+    async with PostgresSaver(old_postgres.address, timeout=1) as saver:
+        with pytest.raises(CheckpointError, match="out of reach"):
+            await saver.get_thread("t")
+    assert old_postgres.dump() == before
+    old_postgres.sql("DROP TRIGGER die ON bsp_format")
     async with PostgresSaver(old_postgres.address) as saver:
-        async with blocker.transaction():
-            await blocker.execute("LOCK bsp_format IN SHARE MODE")  # its last statement waits
-            first_use = asyncio.create_task(saver.get_thread("t"))
-            while not (pid := await blocker.fetchval(waiting)):
-                await asyncio.sleep(0.005)
-            await blocker.execute("SELECT pg_cancel_backend($1)", pid)
-            with pytest.raises(CheckpointError, match="cancel"):
-                await first_use
-        assert old_postgres.dump() == before
         assert (await saver.get_thread("t")).status == "stopped"
-    await blocker.close()
+
+
+async def test_an_upgrade_behind_a_long_reader_leaves_nobody_waiting(old_postgres):
+    reader = await asyncpg.connect(old_postgres.address)
+    async with reader.transaction(), PostgresSaver(old_postgres.address, timeout=1) as saver:
+        await reader.execute("SELECT FROM bsp_threads")
+        with pytest.raises(CheckpointError, match="held a lock"):
+            await saver.get_thread("t")
+        assert await reader.fetchval("SELECT count(*) FROM pg_locks WHERE NOT granted") == 0
+    await reader.close()
 
 
 @pytest.mark.parametrize("statement", ["CREATE TRIGGER", "CREATE TABLE", "COMMIT"])

@@ -10,6 +10,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
 from typing import Any, Protocol
 
 import asyncpg  # type: ignore[import-untyped]
@@ -91,17 +92,18 @@ class OwnConnections:
 
 
 def connections_to(url: Url, size: int, timeout: float) -> Connections:
+    connect_within = partial(
+        asyncpg.connect,
+        timeout=url.connect_timeout or max(timeout / 3 / len(url.hosts), 2),
+        statement_cache_size=0,  # a pooler may switch sessions between statements
+    )
+
     async def connect() -> Any:
-        host = url.first_host
-        try:
-            return await asyncpg.connect(
-                **url.arguments(),
-                timeout=url.connect_timeout or max(timeout / 3, 2),
-                statement_cache_size=0,  # a pooler may switch sessions between statements
-            )
-        except (TimeoutError, asyncio.CancelledError):
-            url.try_last(host)
-            raise
+        # asyncpg has one time limit for all hosts, so one that is silent would hide the rest.
+        for skipped in range(len(url.hosts) - 1):
+            with suppress(TimeoutError):
+                return await connect_within(**url.arguments(skipped))
+        return await connect_within(**url.arguments(len(url.hosts) - 1))
 
     return OwnConnections(connect, size, _IDLE_SECONDS)
 
@@ -113,6 +115,7 @@ class SharedConnections:
         self.size: int = pool.get_max_size()
         self._pool, self._timeout = pool, timeout
         self._spares = OwnConnections(self._connect_spare, _SPARES, _SPARE_IDLE_SECONDS)
+        self._late: dict[asyncio.Future[Any], asyncio.Task[None]] = {}
 
     async def _connect_spare(self) -> Any:
         # asyncpg has no public way to connect as a pool does, with its settings and callbacks.
@@ -130,8 +133,7 @@ class SharedConnections:
         async with AsyncExitStack() as stack:
             connection = None
             if not self._spares.count or self._pool.get_idle_size() or self._pool.is_closing():
-                with suppress(TimeoutError):
-                    connection = await self._from_pool(stack, _POOL_PATIENCE)
+                connection = await self._from_pool(stack, _POOL_PATIENCE)
             if connection is None:
                 try:
                     connection = await stack.enter_async_context(self._spares.lend(at_once=at_once))
@@ -140,17 +142,28 @@ class SharedConnections:
             yield connection
 
     async def _from_pool(self, stack: AsyncExitStack, patience: float | None) -> Any:
-        connection = await self._pool.acquire(timeout=patience)
-        stack.push_async_callback(self._give_back, connection)
-        return connection
+        """None if it takes longer. The asking goes on, since the pool may be slow to connect."""
+        asking = asyncio.ensure_future(self._pool.acquire(timeout=self._timeout))
+        stack.push_async_callback(self._give_back, asking)
+        await asyncio.wait([asking], timeout=patience)
+        return asking.result() if asking.done() else None
 
-    async def _give_back(self, connection: Any) -> None:
-        with suppress(Exception):  # the pool drops a connection that it cannot reset
-            await self._pool.release(connection, timeout=self._timeout)
+    async def _give_back(self, asking: asyncio.Future[Any]) -> None:
+        async def release() -> None:
+            with suppress(Exception):  # the pool drops a connection that it cannot reset
+                await self._pool.release(await asking, timeout=self._timeout)
+
+        if asking.done():
+            await release()
+        else:
+            self._late[asking] = task = asyncio.create_task(release())
+            task.add_done_callback(lambda _: self._late.pop(asking))
 
     async def distrust(self) -> None:
         await self._spares.distrust()
         await self._pool.expire_connections()
 
     async def close(self) -> None:
-        await self._spares.close()
+        for asking in self._late:
+            asking.cancel()
+        await asyncio.gather(*self._late.values(), self._spares.close(), return_exceptions=True)

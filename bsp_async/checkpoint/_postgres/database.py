@@ -25,33 +25,33 @@ class Database:
     """Belongs to one event loop."""
 
     def __init__(
-        self, connections: Connections, timeout: float, schema: str | None, *, is_ambiguous: bool
+        self,
+        connections: Connections,
+        timeout: float,
+        schema: str | None,
+        *,
+        may_hide_password: bool,
     ) -> None:
         self.connections = connections
         self.home = ""  # the quoted name of the tables' schema, once they are set up
         self.has_written = False
-        self._timeout, self._schema, self._is_ambiguous = timeout, schema, is_ambiguous
+        self._timeout, self._schema, self._may_hide_password = timeout, schema, may_hide_password
         self._opening = asyncio.Lock()
 
-    @property
-    def prefix(self) -> str:
-        """For the name of a table or a function. With no schema given, the search_path finds it."""
-        return f"{self.home}." if self._schema else ""
-
     async def run(
-        self, work: Callable[[Any], Awaitable[T]], asked: float, *, urgency: float | None = None
+        self, work: Callable[[Any], Awaitable[T]], asked: float, *, patience: float | None = None
     ) -> T:
         """Call `work(connection)`, and again after a passing fault.
 
-        A try is cut short, to leave time for another if its connection has gone silent. `urgency`
+        A try is cut short, to leave time for another if its connection has gone silent. `patience`
         cuts the first after that many seconds, and lets later ones wait behind no other request.
         """
-        limit, pause, at_once = min(self._timeout / 3, urgency or self._timeout), 0.02, False
+        limit, pause, at_once = min(self._timeout / 3, patience or self._timeout), 0.02, False
         while True:
             try:
-                async with asyncio.timeout(limit):
+                async with asyncio.timeout(limit) as clock:
                     if not self.home:
-                        await self._set_up()
+                        await self._set_up(clock, limit)
                     return await self._attempt(work, at_once)
             except CheckpointError:
                 raise
@@ -60,12 +60,12 @@ class Database:
             spent = time.monotonic() - asked
             if spent + pause >= self._timeout or not self._is_worth_waiting(fault, spent):
                 # A DSN with which the store was set up has been read rightly.
-                is_discreet = self._is_ambiguous and not self.home
-                raise explain(fault, is_set_up=bool(self.home), is_discreet=is_discreet)
+                guards_password = self._may_hide_password and not self.home
+                raise explain(fault, is_set_up=bool(self.home), guards_password=guards_password)
             await asyncio.sleep(pause)
             if isinstance(fault, TimeoutError):  # or else a request that is merely slow never ends
                 limit = min(2 * limit, max(self._timeout - spent - pause, self._timeout / 3))
-            pause, at_once = min(pause * 2, 0.25), urgency is not None
+            pause, at_once = min(pause * 2, 0.25), patience is not None
 
     def _is_worth_waiting(self, fault: Exception, spent: float) -> bool:
         code = code_of(fault)
@@ -76,10 +76,14 @@ class Database:
             is_misdirected = not self.home and (is_refused or code == "08P01")
         return is_passing(fault) and not (is_misdirected and spent > _FIRST_CONTACT)
 
-    async def _set_up(self) -> None:
+    async def _set_up(self, clock: asyncio.Timeout, limit: float) -> None:
+        def allow(seconds: float) -> None:
+            clock.reschedule(asyncio.get_running_loop().time() + seconds)
+
         async with self._opening:
             if not self.home:
-                self.home = await self._attempt(lambda db: set_up(db, self._schema), False)
+                self.home = await self._attempt(lambda db: set_up(db, self._schema, allow), False)
+        allow(limit)
 
     async def _attempt(self, work: Callable[[Any], Awaitable[T]], at_once: bool) -> T:
         async with self.connections.lend(at_once=at_once) as connection:

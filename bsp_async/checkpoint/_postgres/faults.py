@@ -69,15 +69,17 @@ def is_passing(error: Exception) -> bool:
     return isinstance(error, OSError | asyncpg.InternalClientError)
 
 
-def explain(error: Exception, *, is_set_up: bool, is_discreet: bool) -> CheckpointError:
-    """With `is_discreet`, nothing of `error` is passed on, since it may quote the DSN."""
+def explain(error: Exception, *, is_set_up: bool, guards_password: bool) -> CheckpointError:
+    """With `guards_password`, nothing of `error` is passed on, since it may quote the DSN."""
     code = code_of(error)
     advice = _UNTRUSTED if isinstance(error, SSLCertVerificationError) else _ADVICE.get(code, "")
     if isinstance(error, ValueError) and not (advice or is_set_up):
         return Unreachable(f"The DSN cannot be read, or has a bad parameter. {HOW_TO_WRITE}")
     if isinstance(error, TimeoutError):
         reason = "no answer: a dead link, or a lock that another session holds"
-    elif is_discreet or code == "28P01":  # that one names the user, which is many a password too
+    elif (
+        guards_password or code == "28P01"
+    ):  # that one names the user, which is many a password too
         reason = type(error).__name__
     else:
         reason = str(error).partition("\n")[0].rstrip(".")  # the detail may quote saved values
@@ -85,9 +87,9 @@ def explain(error: Exception, *, is_set_up: bool, is_discreet: bool) -> Checkpoi
         message = f"Postgres is out of reach ({reason}). {_UNREACHED}"
     else:
         message = f"Postgres cannot be used: {reason}. {advice}".strip()
-    if is_discreet:
+    if guards_password:
         message += f" The server's words are left out, as they may quote the DSN. {HOW_TO_WRITE}"
     is_of_one_request = is_set_up and not (is_passing(error) or code.startswith(_OF_LOGIN))
     explained = CheckpointError(message) if is_of_one_request else Unreachable(message)
-    explained.__cause__ = None if is_discreet or code == "28P01" else error
+    explained.__cause__ = None if guards_password or code == "28P01" else error
     return explained

@@ -197,7 +197,10 @@ END $$;
 """
 
 # Cast to and from text, so that it makes no difference which JSON codec a given pool has.
-CHANGE = "SELECT {schema}bsp_change_v2($1, $2::text::jsonb, $3, $4, $5::text::jsonb)::text"
+CHANGE = (
+    "SELECT bsp_change_v2::text "
+    "FROM {schema}bsp_change_v2($1, $2::text::jsonb, $3, $4, $5::text::jsonb)"
+)
 LOAD = "SELECT * FROM {schema}bsp_load_v2($1, $2::text::jsonb)"
 
 

@@ -38,10 +38,13 @@ class _Settings(NamedTuple):
 
         source, size, timeout, schema = self
         if isinstance(source, Url):
-            connections, is_ambiguous = connections_to(source, size, timeout), source.is_ambiguous
+            connections, may_hide_password = (
+                connections_to(source, size, timeout),
+                source.may_hide_password,
+            )
         else:
-            connections, is_ambiguous = SharedConnections(source, timeout), False
-        database = Database(connections, timeout, schema, is_ambiguous=is_ambiguous)
+            connections, may_hide_password = SharedConnections(source, timeout), False
+        database = Database(connections, timeout, schema, may_hide_password=may_hide_password)
         return Lanes(Sender(database), loop)
 
 
@@ -127,8 +130,8 @@ class PostgresSaver(SqlSaver):
 
     With a DSN it opens up to `pool_size` connections. A given pool is used whole and never closed.
     `timeout` is how many seconds a request keeps trying while the server is out of reach.
-    `schema` is where the tables are, and is created if need be. By default it is the first in the
-    `search_path`.
+    `schema` is where the tables are, and is created if need be. By default it is the DSN's
+    `schema` parameter, or else the first in the `search_path`.
     """
 
     def __init__(
@@ -148,9 +151,11 @@ class PostgresSaver(SqlSaver):
         _check_database(database)
         check_seconds("timeout", timeout)
         check_count("pool_size", pool_size, 1)
+        source = Url(database) if isinstance(database, str) else database
+        if schema is None and isinstance(source, Url):
+            schema = source.schema
         if schema is not None:
             _check_schema(schema)
-        source = Url(database) if isinstance(database, str) else database
         super().__init__(types=types, lease_seconds=lease_seconds)
         self._settings = _Settings(source, pool_size, timeout, schema)
         self._pool: _OwnPool | _GivenPool

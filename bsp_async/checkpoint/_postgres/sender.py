@@ -32,14 +32,14 @@ class Sender:
         if type(first) is Query:
             return [await run(partial(self._query, first), asked)]
         if type(first) is list:  # a silent connection must not cost the leases
-            urgency = max(min(renewal.seconds for renewal in first) / 4, _SHORTEST_TRY)
-            return [await run(partial(self._change, first), asked, urgency=urgency)]
+            patience = max(min(renewal.seconds for renewal in first) / 4, _SHORTEST_TRY)
+            return [await run(partial(self._change, first), asked, patience=patience)]
         return await run(
             partial(self._load if type(first) is Load else self._change, requests), asked
         )
 
     def _sql(self, template: str) -> str:
-        return template.format(now=NOW, schema=self.database.prefix)
+        return template.format(now=NOW, schema=f"{self.database.home}.")
 
     async def _query(self, query: Query, db: Any) -> Any:
         return await db.fetch(self._sql(query.sql), *query.parameters)

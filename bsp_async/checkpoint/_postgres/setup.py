@@ -3,23 +3,28 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 import asyncpg  # type: ignore[import-untyped]
 
-from .._sql import STORE_VERSION, newer_format
+from .._sql import STORE_VERSION, announce_upgrade, newer_format
 from .faults import Unreachable
 from .tables import CREATE, UPGRADE
 
 _OLDEST_SERVER = 12  # for plan_cache_mode
 # Processes that start at once queue on this lock, and all but the first find the work done.
 _LOCK = f"SELECT pg_advisory_xact_lock({int.from_bytes(b'bspasync')});"
+_UPGRADE_SECONDS = 600  # it indexes every thread
+# Behind another session's long transaction, the upgrade's lock would hold up all other users.
+_BRIEF_LOCK_WAITS = "SET LOCAL lock_timeout = '500ms';"
 _MADE_ALREADY = (
     asyncpg.DuplicateTableError,
     asyncpg.DuplicateFunctionError,
     asyncpg.UniqueViolationError,  # of a schema, which this session's cache still has as missing
 )
+_IN_A_URL = "A URL takes it as ?schema=."
 _SEARCH = """
     SELECT current_setting('search_path'), current_user::text, current_schema()::text, (
         SELECT nspname::text FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
@@ -28,8 +33,8 @@ _SEARCH = """
 _EXISTS = "SELECT to_regnamespace($1) IS NOT NULL, to_regclass($1 || '.bsp_format') IS NOT NULL"
 
 
-async def set_up(connection: Any, schema: str | None) -> str:
-    """Return the quoted name of the schema that has the tables."""
+async def set_up(connection: Any, schema: str | None, allow: Callable[[float], None]) -> str:
+    """Return the quoted name of the schema that has the tables. `allow` asks for more time."""
     if (server := connection.get_server_version().major) < _OLDEST_SERVER:
         raise Unreachable(
             f"This server is Postgres {server}, and bsp_async needs {_OLDEST_SERVER} or later."
@@ -41,8 +46,9 @@ async def set_up(connection: Any, schema: str | None) -> str:
         make_schema = "" if has_schema else f"CREATE SCHEMA IF NOT EXISTS {home};"
         await _run_once(connection, home, make_schema + CREATE)
     if (version := await _version(connection, home)) == 1:
+        allow(_UPGRADE_SECONDS)
         try:
-            await _run_once(connection, home, UPGRADE)
+            await _run_once(connection, home, _BRIEF_LOCK_WAITS + UPGRADE)
         except asyncpg.InsufficientPrivilegeError as error:
             raise Unreachable(
                 "This store is in format 1, and this role may not upgrade it. Use it once as the "
@@ -50,6 +56,7 @@ async def set_up(connection: Any, schema: str | None) -> str:
             ) from error
         if (version := await _version(connection, home)) == 1:
             raise _foreign()
+        announce_upgrade("The Postgres store")
     if version != STORE_VERSION:
         raise Unreachable(str(newer_format("This database", version)))
     return home
@@ -72,13 +79,13 @@ async def _first_schema(connection: Any) -> str:
         raise Unreachable(
             f"The search_path starts with schema {first!r}, but bsp_async's tables are in "
             f"{found!r}. Pass PostgresSaver(schema={found!r}) to go on with the threads that are "
-            f"there, or schema={first!r} for separate tables. Nothing was changed."
+            f"there, or schema={first!r} for separate tables. {_IN_A_URL}"
         )
     if usable != first:
         other = f", or schema={usable!r} to keep the threads there" if usable else ""
         raise Unreachable(
             f"The search_path starts with schema {first!r}, which does not exist or is closed to "
-            f"this role. Pass PostgresSaver(schema={first!r}) to create it{other}."
+            f"this role. Pass PostgresSaver(schema={first!r}) to create it{other}. {_IN_A_URL}"
         )
     return first
 

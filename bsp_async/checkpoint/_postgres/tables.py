@@ -35,6 +35,11 @@ _NEW_TABLES = """
 CREATE TABLE bsp_voided (attempt bigint NOT NULL, voided_at float8 NOT NULL);
 CREATE INDEX bsp_voided_by_attempt ON bsp_voided (attempt);
 
+-- A table with no key needs this to be changed in a database that has logical replication.
+ALTER TABLE bsp_voided REPLICA IDENTITY FULL;
+ALTER TABLE bsp_format REPLICA IDENTITY FULL;
+
+-- Reserved for queued runs, timers and signals, so that they will need no further upgrade.
 CREATE TABLE bsp_queue (
     seq bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, thread text COLLATE "C" NOT NULL,
     graph text COLLATE "C" NOT NULL, kind text NOT NULL, key text COLLATE "C", owner text,
@@ -61,17 +66,26 @@ BEGIN
 END $$;
 CREATE TRIGGER bsp_outdated BEFORE INSERT OR UPDATE OF token ON bsp_threads
 FOR EACH ROW WHEN (length(NEW.token) = 24) EXECUTE FUNCTION bsp_outdated();
+"""
 
--- Whoever could use the store still can.
+# Whoever could use the store still can.
+_COPY_GRANTS = """
 DO $$
 DECLARE
     given record;
 BEGIN
-    FOR given IN SELECT grantee, privilege_type
+    FOR given IN
+        SELECT grantee, privilege_type, 'bsp_voided, bsp_queue' AS target
         FROM pg_class, aclexplode(coalesce(relacl, acldefault('r', relowner)))
         WHERE oid = 'bsp_threads'::regclass
+        UNION ALL
+        SELECT grantee, privilege_type, 'FUNCTION ' || added.oid::regprocedure
+        FROM pg_proc added, pg_proc v1,
+            aclexplode(coalesce(v1.proacl, acldefault('f', v1.proowner)))
+        WHERE v1.oid = 'bsp_change_v1'::regproc
+            AND added.pronamespace = v1.pronamespace AND added.proname ~ '^bsp_.*_v2$'
     LOOP
-        EXECUTE format('GRANT %s ON bsp_voided, bsp_queue TO %s', given.privilege_type,
+        EXECUTE format('GRANT %s ON %s TO %s', given.privilege_type, given.target,
             CASE given.grantee WHEN 0 THEN 'PUBLIC' ELSE given.grantee::regrole::text END);
     END LOOP;
 END $$;
@@ -85,4 +99,4 @@ UPDATE bsp_format SET version = {STORE_VERSION};
 
 # Each starts with a CREATE TABLE, at which all but the first process to run it give up.
 CREATE = _SINCE_FORMAT_1 + _NEW_TABLES + _FINISH
-UPGRADE = _NEW_TABLES + _FROM_FORMAT_1 + _FINISH
+UPGRADE = _NEW_TABLES + _FROM_FORMAT_1 + _FINISH + _COPY_GRANTS

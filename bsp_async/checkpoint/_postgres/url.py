@@ -30,6 +30,7 @@ _UNSUPPORTED = {
     "requirepeer": (),
     "sslcrldir": (),
 }
+_SSL_MODES = {"true": "require", "1": "require", "0": "prefer"}
 # As in libpq, all up to the first "@", unless a "/" comes first or the "@" is in a parameter.
 _CREDENTIALS = re.compile(r"(?![^@]*[?&](?:user|password|application_name)=)([^@/]*)@")
 
@@ -43,35 +44,29 @@ class Url:
         if found := _CREDENTIALS.match(rest):
             self._credentials, rest = quote(found[1], safe=":%") + "@", rest[found.end() :]
         # Then what looks like a host, a database or a setting may be the rest of a password.
-        self.is_ambiguous = bool(re.search("@|password=.*&", rest))
+        self.may_hide_password = bool(re.search("@|password|pwd=", rest, re.IGNORECASE))
         place, _, query = rest.replace("#", "%23").partition("?")
         hosts, _, self._database = place.partition("/")
-        self._hosts = hosts.split(",")
+        self.hosts = hosts.split(",")
         pairs = [pair.partition("=") for pair in query.split("&") if pair]
         if "@" in hosts or not all(is_pair for _, is_pair, _ in pairs):
             raise InvalidArgumentError(f"The DSN cannot be read. {HOW_TO_WRITE}")
         # Values stay encoded.
         self._parameters = {name: value for name, _, value in pairs if name not in _IGNORED}
         self.connect_timeout = self._take_timeout()
+        self.schema = unquote(self._parameters.pop("schema", "")) or None
         self._take_addresses()
         self._refuse_unsupported()
         self._uses_system_roots = self._take_tls()
         if name := self._parameters.pop("fallback_application_name", ""):
             self._parameters.setdefault("application_name", name)
 
-    def arguments(self) -> dict[str, Any]:
-        """For `asyncpg.connect`."""
+    def arguments(self, skipped: int) -> dict[str, Any]:
+        """For `asyncpg.connect`, without the first `skipped` hosts."""
         query = "&".join(f"{name}={value}" for name, value in self._parameters.items())
-        dsn = f"postgresql://{self._credentials}{','.join(self._hosts)}/{self._database}?{query}"
+        hosts = ",".join(self.hosts[skipped:])
+        dsn = f"postgresql://{self._credentials}{hosts}/{self._database}?{query}"
         return {"dsn": dsn, "ssl": self._uses_system_roots or None}
-
-    @property
-    def first_host(self) -> str:
-        return self._hosts[0]
-
-    def try_last(self, host: str) -> None:
-        """asyncpg has one time limit for all hosts, so one that is silent would hide the rest."""
-        self._hosts.sort(key=host.__eq__)
 
     def _take_timeout(self) -> int | None:
         try:
@@ -83,15 +78,17 @@ class Url:
         return seconds if seconds > 0 else None
 
     def _take_addresses(self) -> None:
-        """Each `hostaddr` takes the place of its host's name."""
-        if addresses := unquote(self._parameters.pop("hostaddr", "")):
-            ports = [re.sub(r"^(\[.*\]|[^:]*)", "", host) for host in self._hosts]
-            if "port" in self._parameters:
-                ports = [f":{port}" for port in unquote(self._parameters["port"]).split(",")]
-            self._hosts = [
-                (f"[{address}]" if ":" in address else address) + ports[place % len(ports)]
-                for place, address in enumerate(addresses.split(","))
-            ]
+        """`hostaddr` and `port` are lists that go with the hosts, which asyncpg does not know."""
+        addresses = unquote(self._parameters.pop("hostaddr", ""))
+        if not (addresses or self.hosts[0]):
+            return  # the host is a parameter too, or in the environment
+        names = [re.sub(r":\d*$", "", host) for host in self.hosts]
+        ports = [host.removeprefix(name) for host, name in zip(self.hosts, names, strict=True)]
+        if not any(ports) and (listed := unquote(self._parameters.pop("port", ""))):
+            ports = [f":{port}" for port in listed.split(",")]
+        if addresses:
+            names = [f"[{one}]" if ":" in one else one for one in addresses.split(",")]
+        self.hosts = [name + ports[place % len(ports)] for place, name in enumerate(names)]
 
     def _refuse_unsupported(self) -> None:
         for name, harmless in _UNSUPPORTED.items():
@@ -104,8 +101,9 @@ class Url:
     def _take_tls(self) -> bool:
         """Whether the server's certificate is to be checked against the system's authorities."""
         given = self._parameters
-        if {given.pop("ssl", ""), given.pop("requiressl", "")} & {"true", "1", "require"}:
-            given.setdefault("sslmode", "require")
+        for old_name in ("ssl", "requiressl"):
+            if mode := given.pop(old_name, ""):
+                given.setdefault("sslmode", _SSL_MODES.get(mode, mode))
         binding = given.pop("channel_binding", "") or "prefer"
         if binding not in ("disable", "prefer", "require"):
             raise InvalidArgumentError(
@@ -115,4 +113,9 @@ class Url:
         if binding == "require" and given.get("sslmode") != "verify-ca":
             given["sslmode"] = "verify-full"
             given.setdefault("sslrootcert", "system")
-        return given.get("sslrootcert") == "system"
+        uses_system_roots = given.get("sslrootcert") == "system"
+        if uses_system_roots and given.keys() & {"sslcert", "sslcrl"}:
+            raise InvalidArgumentError(
+                "With sslcert or sslcrl, the DSN must name the authority's file in sslrootcert."
+            )
+        return uses_system_roots

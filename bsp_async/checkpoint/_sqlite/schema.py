@@ -7,7 +7,7 @@ import sqlite3
 import time
 
 from ..._types.errors import CheckpointError
-from .._sql import OUTDATED_CLIENT, RESTING_STATUS, STORE_VERSION, newer_format
+from .._sql import OUTDATED_CLIENT, RESTING_STATUS, STORE_VERSION, announce_upgrade, newer_format
 
 APPLICATION_ID = int.from_bytes(b"BSPa")
 _SMALLEST_DATABASE = 512
@@ -34,6 +34,7 @@ _FORMAT_1 = (
 )
 _FORMAT_2 = (
     f"CREATE INDEX bsp_threads_by_status ON bsp_threads ({RESTING_STATUS}, thread)",
+    # Reserved for queued runs, timers and signals, so that they will need no further upgrade.
     """CREATE TABLE bsp_queue (
         seq INTEGER PRIMARY KEY AUTOINCREMENT, thread TEXT NOT NULL, graph TEXT NOT NULL,
         kind TEXT NOT NULL, key TEXT, owner TEXT, state TEXT NOT NULL, due_at REAL,
@@ -76,9 +77,11 @@ def connect(path: str, timeout: float) -> sqlite3.Connection:
         if version != STORE_VERSION and (not version or os.access(path, os.W_OK)):
             # One transaction. Of processes that start at once, the first does all of it.
             db.execute("BEGIN IMMEDIATE")
-            for statement in _UPGRADES[_version(db, path)]:
+            for statement in _UPGRADES[version := _version(db, path)]:
                 db.execute(statement)
             db.execute("COMMIT")
+            if version == 1:
+                announce_upgrade(repr(path))
     except BaseException:
         db.close()
         raise
