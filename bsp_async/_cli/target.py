@@ -23,6 +23,8 @@ _KINDS = (CompiledStateGraph, StateGraph)
 
 
 def load_graph(target: str) -> Definition:
+    if "://" in target or "password=" in target:  # so it is not shown
+        raise Problem("GRAPH takes file.py:name or module:name. A database goes after --db.")
     place, colon, name = target.rpartition(":")
     if not colon or (PureWindowsPath(target).drive == f"{place}:" and target.endswith(".py")):
         place, name = target, ""

@@ -31,8 +31,8 @@ class Breakpoints(Hook):
             )
         if (resumed := saving.resumed) is None:
             return
-        if resumed.stops:
-            before, after = resumed.stops
+        if resumed.call_breakpoints:
+            before, after = resumed.call_breakpoints
             self._before, self._after = {*self._before, *before}, {*self._after, *after}
         # A crash or a cancel between a barrier and its pause must not skip an approval.
         if resumed.breakpoints_due_after is not None:

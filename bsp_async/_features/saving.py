@@ -21,8 +21,8 @@ class Resumption(NamedTuple):
     breakpoints_due_after: Sequence[str] | None
     is_held: bool  # at a breakpoint that nobody has passed
     # In a recovery: the call's own `interrupt_before` and `interrupt_after`, and the earlier tries.
-    stops: Sequence[Sequence[str]] = ()
-    recovered: tuple[Sequence[str], int] | None = None
+    call_breakpoints: Sequence[Sequence[str]] = ()
+    recovered: tuple[Mapping[str, bool], int] | None = None
 
 
 class Saving(Hook):

@@ -148,10 +148,21 @@ class Thread:
             if not self.ns:
                 status = "interrupted" if run.plan.tasks else "done"
                 session.expect(status)
+            elif session.approvals.was_interrupted:
+                rows += await self._show(writer.chain.head_id)
             session.put([*rows, *halt_rows(self.saver, writer.chain.head_id, status)])
         finally:
             await session.release(status)
         return address(self.id, self.ns, writer.chain.head_id)
+
+    async def _show(self, checkpoint_id: str | None) -> list[Row]:
+        """Whoever edits a paused subgraph has seen where it stands. See `_journal/approval.py`."""
+        codec, root = Codec(), await self.saver.load(self.id)
+        if root is None:
+            return []
+        shown = codec.decode(root.records[fmt.SHOWN]) if fmt.SHOWN in root.records else []
+        data = codec.encode([*shown, checkpoint_id], "a checkpoint's id")
+        return [RecordRow("", root.chain[-1].id, fmt.SHOWN, data)]
 
     async def _withdraw(self, questions: set[str], parents: Iterable[str]) -> list[Row]:
         """Each graph above a subgraph lists its open questions too."""

@@ -187,7 +187,7 @@ def _root_journal(graph: Definition, run: RunState, entry: Entry, options: Optio
     )
     before, after = options.interrupt_before or (), options.interrupt_after or ()
     if before or after:
-        session.stops = [sorted(before), sorted(after)]
+        session.call_breakpoints = [sorted(before), sorted(after)]
     return Journal(run, session, entry)
 
 

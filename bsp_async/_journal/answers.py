@@ -50,7 +50,7 @@ def _match(writer: Writer, saved: Saved, resume: Any) -> dict[str, Any]:
         )
     if candidates:
         return {candidates[0]: resume}
-    if writer.is_head and writer.session.was_paused:
+    if writer.is_head and writer.session.approvals.was_interrupted:
         return {}
     raise InvalidResumeError(
         f"{thread} has no open interrupt at this checkpoint. To carry on from it, or to have its "

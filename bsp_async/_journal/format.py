@@ -28,12 +28,14 @@ EFFECT: Final = "once:"  # a task's id, and the key given to `once`
 VALUE: Final = "value:"  # a field that was changed outside a barrier
 ADDED: Final = "added"  # the tasks that an input's `goto` added to the plan
 BREAKPOINT: Final = "breakpoint"  # see `approval`
-STOPS: Final = "stops"  # the breakpoints that the call itself set. Also a key of the body.
+SHOWN: Final = "shown"  # see `approval`
+PASSED: Final = "passed"  # see `approval`
+CALL_BREAKPOINTS: Final = "stops"  # those that the call itself set. Also a key of the body.
 HALTED: Final = "halted"  # see `halt`
 RECOVERED: Final = "recovered"  # the processes that took the step up, and how much was finished
 
 # These are about one checkpoint, and go with no copy of it.
-OF_ONE_CHECKPOINT: Final = (VALUE, ADDED, BREAKPOINT, STOPS, HALTED, RECOVERED)
+OF_ONE_CHECKPOINT: Final = (VALUE, ADDED, BREAKPOINT, CALL_BREAKPOINTS, HALTED, RECOVERED)
 
 PARENT_WRITES: Final = "__wrote__"  # stored as a field of a subgraph node's state
 

@@ -77,15 +77,13 @@ class Journal(Saving):
             self._log.saving = self
             await self.session.acquire(run, run.program.name)
             start = await enter_root(self.writer, self._log, self._entry)
-            # With "exit", a subgraph may write before the input is saved. That must not hand the
-            # thread's older work to recovery.
-            if start is None and not self._on_exit:
-                self.session.expect("stopped")
         if start is not None:
             self.resumed, self._undo_command, self._has_begun = start.resumed, start.undo, True
             self._announce(start.source, run.number, run.step_index, run.values, run.plan)
             if self._is_sync:
                 await self.session.flush()  # an answer is on record before any node acts on it
+            if start.resumed.is_held and not run.plan.tasks:  # after a subgraph's last node
+                raise Pause()
 
     async def _open_child(self, run: ChildRun) -> Start | None:
         above = run.caller.step.run.find(Journal)
@@ -178,13 +176,20 @@ class Journal(Saving):
             if not (self._is_sync or session.is_settled):
                 await session.flush()  # so at most one write is in flight
         finally:
-            if not run.plan.tasks and run.caller is None:
-                session.expect("done")
+            if run.caller is None and rows and (step.is_input or not run.plan.tasks):
+                self._expect_progress()
             session.put(rows, writer.gate)
         if self._is_sync and not session.is_settled:
             await session.flush()
         if run.caller is None:
             self._log.clear()
+            session.approvals.reached.clear()
+
+    def _expect_progress(self) -> None:
+        """Not before the input is saved. A subgraph that a router on START calls writes sooner,
+        and so does any with "exit". That must not hand the thread's older work to recovery."""
+        going_on: ThreadStatus = "cancelled" if self.session.is_cancelled else "stopped"
+        self.session.expect(going_on if self.run.plan.tasks else "done")
 
     async def close(self, run: RunState, error: BaseException | None) -> None:
         status: ThreadStatus = run_ending(run, error).status
@@ -203,9 +208,15 @@ class Journal(Saving):
             if self._has_claim:
                 self.session.persistent.discard(self.writer.ns)
             if run.caller is None:
-                await self.session.release(status if self._has_begun else None)
+                await self.session.release(status if self._has_begun else self._unbegun_status())
         if run.caller is None and isinstance(error, Pause) and self._log.rejected is not None:
             raise self._log.rejected from None
+
+    def _unbegun_status(self) -> ThreadStatus | None:
+        """None leaves the thread as it was, which would undo the cancellation of a recovery."""
+        session = self.session
+        is_undone = session.is_recovery and session.is_cancelled and session.status == "stopped"
+        return "cancelled" if is_undone else None
 
     def note_cancel(self) -> bool:
         session = self.session
@@ -227,7 +238,10 @@ class Journal(Saving):
             self._unsaved_records.update(records)
         else:
             if self._input is not None:
-                self.session.put(self._input_rows(), self.writer.gate)
+                rows = self._input_rows()
+                if self.run.caller is None:
+                    self._expect_progress()
+                self.session.put(rows, self.writer.gate)
             self._has_begun = True
             self.session.put(self.writer.rows(records), self.writer.gate)
 
@@ -299,8 +313,9 @@ class Journal(Saving):
             with suppress(SerializationError):  # it runs again, and fails then
                 self.record(self.writer.result(self._unrecorded, step.values))
         elif step is None and isinstance(error, Pause):
-            self.session.paused.add(self.writer.ns)
             self.record(self.writer.encode({fmt.BREAKPOINT: True}))
+        if run.caller is None and self._has_shown_pauses(status):
+            self.record(self.writer.encode(self.session.approvals.shown()))
         if self._undo_command and self._log.rejected is not None:
             # The corrected Command will bring its edits again.
             self.record(self.writer.encode(self._undo_command))
@@ -311,10 +326,19 @@ class Journal(Saving):
                 rows = [self.writer.checkpoint("loop", self._unsaved_outline)]
             self._has_begun = True
             rows += self.writer.rows(self._unsaved_records)
+        is_at_breakpoint = step is None or (self.resumed and self.resumed.is_held)
+        if isinstance(error, Pause) and is_at_breakpoint:  # only now has "exit" made the checkpoint
+            self.session.approvals.reached[self.writer.ns] = self.checkpoint_id
         if run.caller is None:
             self.session.expect(status)
             rows += halt_rows(self.session.saver, self.checkpoint_id, status)
         self.session.put(rows, self.writer.gate)
+
+    def _has_shown_pauses(self, status: ThreadStatus) -> bool:
+        """A reader sees a subgraph's pause at once, and may leave before its siblings end."""
+        is_read = any(reader.format.subgraphs for reader in subscriptions(self.run))
+        is_shown = status == "interrupted" or (status == "cancelled" and is_read)
+        return is_shown and bool(self.session.approvals.reached)
 
     def _input_rows(self) -> list[Row]:
         """The input's checkpoint, which waits until the input is known to be valid."""

@@ -27,7 +27,6 @@ from .._types.control import MISSING, Command
 from .._types.errors import EmptyInputError, InvalidArgumentError, InvalidResumeError
 from . import format as fmt
 from .answers import match_answers
-from .approval import approval_of
 from .early import correct_on_adoption
 from .halt import Halted
 from .read import Saved
@@ -47,9 +46,9 @@ async def enter_root(writer: Writer, log: ReplayLog, entry: Entry) -> Start | No
     """Set the run's values and plan. None for a new input."""
     session, command = writer.session, entry.command or Command()
     saved = await writer.load(session.start_at) if session.previous or session.start_at else None
-    stops = _stops(session, saved)
-    if stops:
-        writer.labels[fmt.STOPS] = stops
+    breakpoints = _call_breakpoints(session, saved)
+    if breakpoints:
+        writer.labels[fmt.CALL_BREAKPOINTS] = breakpoints
     if entry.writes is not None:
         _start_over(writer, saved, entry)
         return None
@@ -59,7 +58,7 @@ async def enter_root(writer: Writer, log: ReplayLog, entry: Entry) -> Start | No
     if halted := saved.records.get(fmt.HALTED):
         if session.is_recovery:
             raise Halted(halted)
-        session.was_paused |= halted == "interrupted"
+        session.approvals.was_interrupted |= halted == "interrupted"
     writer.restore(saved)
     answers = match_answers(writer, saved, command.resume) if is_answer else {}
     rows: list[Row] = []
@@ -67,34 +66,42 @@ async def enter_root(writer: Writer, log: ReplayLog, entry: Entry) -> Start | No
         saved, rows = _fork(writer, saved, keeps_step=is_answer)
     edits = await _edit(writer, saved, command)
     records = {fmt.ANSWER + question: answer for question, answer in answers.items()}
+    records |= session.approvals.take_up(saved)
     if not session.is_recovery:
         spent = (fmt.REOPENED, fmt.HALTED, fmt.RECOVERED)
         records |= {key: MISSING for key in saved.records if key.startswith(spent)}
-    if stops != _saved_stops(saved):
-        records[fmt.STOPS] = stops
+    if breakpoints != _saved_breakpoints(saved):
+        records[fmt.CALL_BREAKPOINTS] = breakpoints
     rows += writer.rows(writer.encode(records | edits))
     log.answers, log.effects = saved.answers | answers, saved.under(fmt.EFFECT)
     log.is_answering = bool(answers)
     undo = {key: saved.records.get(key, MISSING) for key in edits}
     resumed, passed = _resumption(writer, saved, log)
     if session.is_recovery:
-        resumed = resumed._replace(stops=stops, recovered=saved.records.get(fmt.RECOVERED))
+        resumed = resumed._replace(
+            call_breakpoints=breakpoints, recovered=saved.records.get(fmt.RECOVERED)
+        )
     rows += passed
     if not (rows or session.is_recovery) and writer.run.plan.tasks:
-        rows = writer.rows({fmt.HALTED: None})  # any write will do to make it a thread to recover
+        # Only a write makes it a thread to recover, so erase a record that is not there.
+        rows = writer.rows({fmt.HALTED: None})
     session.expect("stopped" if writer.run.plan.tasks else "done")
     session.put(rows)
     return Start(saved.body["source"], resumed, undo)
 
 
-def _stops(session: ThreadSession, saved: Saved | None) -> list[list[str]]:
+def _call_breakpoints(session: ThreadSession, saved: Saved | None) -> list[list[str]]:
     """The breakpoints of the call itself, which a recovery must stop at too."""
-    return (_saved_stops(saved) if saved and session.is_recovery else []) or session.stops
+    return (
+        _saved_breakpoints(saved) if saved and session.is_recovery else []
+    ) or session.call_breakpoints
 
 
-def _saved_stops(saved: Saved) -> list[list[str]]:
-    stops: list[list[str]] = saved.records.get(fmt.STOPS, saved.body.get(fmt.STOPS, []))
-    return stops
+def _saved_breakpoints(saved: Saved) -> list[list[str]]:
+    breakpoints: list[list[str]] = saved.records.get(
+        fmt.CALL_BREAKPOINTS, saved.body.get(fmt.CALL_BREAKPOINTS, [])
+    )
+    return breakpoints
 
 
 async def enter_child(
@@ -208,7 +215,7 @@ def _resumption(writer: Writer, saved: Saved, log: ReplayLog) -> tuple[Resumptio
         for key, asked in saved.pauses.items()
         if parks and asked and not any(item.id in log.answers for item in asked)
     }
-    approval = approval_of(saved, session, writer.ns)
+    approval = session.approvals.of(saved)
     due_after = saved.cause.ran if approval == "due" else None
     resumed = Resumption(run.step_index, results, parked, due_after, approval == "held")
     passed = {fmt.BREAKPOINT: False} if approval == "passing" else {}

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from threading import get_ident
 from weakref import WeakKeyDictionary
 
@@ -30,6 +31,7 @@ from ..checkpoint._base import (
 from ..checkpoint._codec.codec import Codec
 from ..checkpoint._leases.lease import Lease, lost, rest_as
 from ..checkpoint._rows import CheckpointRow, RecordRow, ThreadInfo, ThreadStatus
+from .approval import Approvals
 from .early import corrected
 from .halt import halt
 
@@ -69,9 +71,9 @@ class ThreadSession:
         self.status: ThreadStatus = "stopped"  # to go with the rows queued so far
         self.is_cancelled = False  # by its caller, whatever else is ending the run
         self.is_left_stopped = False  # so it is too late for that
-        self.was_paused = False  # the thread was found interrupted
-        self.paused: set[str] = set()  # namespaces that have met a breakpoint in this run
-        self.stops: list[list[str]] = []  # the call's own breakpoints: before, and after
+        self.approvals = Approvals(is_recovery)
+        self.call_breakpoints: list[list[str]] = []  # its interrupt_before and interrupt_after
+        self.after_failure: list[Row] = []  # tried even then, since they build on no lost row
         self.is_settled = True  # everything queued so far is written
         self.is_pausing = False  # a reader may have seen the pause, and nothing else is running
         self.lease: Lease | None = None
@@ -105,7 +107,7 @@ class ThreadSession:
         )
         _holders[key], self.previous = self, self.lease.previous
         self.expect(self.previous.status if self.previous else "stopped")
-        self.was_paused = self.status == "interrupted"
+        self.approvals.was_interrupted = self.status == "interrupted"
         if self._admit is not None:
             self._admit(self.previous)
         self.lease.watch(lambda: self._stop(lost(self.thread_id)), self._cancel)
@@ -126,10 +128,11 @@ class ThreadSession:
                 del _holders[key]
 
     async def _write_and_release(self, lease: Lease, status: ThreadStatus | None) -> None:
-        has_work_left = status == "stopped"
+        has_work_left, has_failed = status == "stopped", False
         try:
             await self.flush()
         except Exception:
+            has_failed = True
             if status not in (None, "cancelled"):
                 has_work_left = True
                 status = None if keeps_resting_status(self.saver) else "stopped"
@@ -137,6 +140,10 @@ class ThreadSession:
         finally:
             self._failure = self._failure or lost(self.thread_id)  # for an abandoned thread
             await self._writer.join()
+            if has_failed and self.after_failure:
+                rest_as(lease, "stopped")
+                with suppress(Exception):
+                    await self.saver.write(lease, self.after_failure)
             if has_work_left and not self.is_cancelled:
                 await self._leave_to_recovery(lease, status)
             else:
@@ -162,6 +169,7 @@ class ThreadSession:
             rest_as(self.lease, status)
 
     def _cancel(self) -> None:
+        self.is_cancelled = True
         self._stop(RunCancelledError(f"The run on thread {self.thread_id!r} was asked to stop."))
 
     def _stop(self, reason: Exception) -> None:

@@ -125,7 +125,9 @@ class BackgroundRun(Hook):
             self._start()  # a router on START can pause a run before its first step
         elif (ending.status == "failed" or self.is_in_trouble) and not self._askers:
             log = logging.getLogger("bsp_async")
-            log.error("%s %s.", self.label, ending.status, exc_info=ending.error)
+            trouble = self.driver.run.stopped_by if self.is_in_trouble else None
+            what = "failed" if trouble is None else f"could not go on, and is {ending.status}"
+            log.error("%s %s.", self.label, what, exc_info=trouble or ending.error)
         if self.replay is not None:
             self.replay.close()
         self._started.set()
@@ -145,10 +147,10 @@ class BackgroundRun(Hook):
                 return ending_of(self._pause)
         if ending.status != "stopped":
             return ending
+        self.is_in_trouble = ending.error is not None
         if self._cancellation is not None:
             return Ending("cancelled", self._cancellation)
-        if ending.error is not None:
-            self.is_in_trouble = True
+        if self.is_in_trouble:
             return ending
         advice = "Runner.recover, or None as the input, continues it from its last barrier."
         if saving_of(run) is None or not self.has_started:

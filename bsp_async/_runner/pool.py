@@ -31,6 +31,7 @@ from .background import BackgroundRun
 from .backoff import Backoff
 from .errors import RunnerClosedError, RunnerFullError
 from .handle import Run
+from .quarantine import Quarantine
 from .replay import Replay
 
 _CLEANUP_SECONDS = 1.0  # for nodes cancelled at the deadline, before their threads are abandoned
@@ -43,16 +44,13 @@ class RunPool:
         self.shutdown_timeout = timeout
         self.live: dict[BackgroundRun, Run] = {}  # each with its handle, oldest first
         self._max_runs, self._max_queued = max_runs, max_queued
+        self.quarantine = Quarantine()
         self._drain = Drain()
         self._loop: asyncio.AbstractEventLoop | None = None
 
     @cached_property
     def _places(self) -> anyio.CapacityLimiter:
         return anyio.CapacityLimiter(self._max_runs)  # late, so that an unused runner can be copied
-
-    @cached_property
-    def last_tries(self) -> asyncio.Lock:
-        return asyncio.Lock()
 
     def backoff_for(self, graph: Definition) -> Backoff:
         """By program, so that a graph that was compiled anew gets its try at once."""
@@ -118,7 +116,6 @@ class RunPool:
     def reopen(self) -> None:
         if self.is_closed:
             self._drain = Drain()
-            vars(self).pop("last_tries", None)  # a lock is bound to the loop of its first waiter
 
     async def aclose(self) -> None:
         self._drain.is_requested = True

@@ -95,7 +95,8 @@ class Endpoints:
 
     async def cancel_run(self, request: Request) -> Response:
         thread = self._thread(request)
-        status = await thread.cancel()
+        served = self.service.recent.get(thread.key)
+        status = await thread.cancel(served.run if served else None)
         return _json(
             {"thread_id": thread.id, "status": status}, 202 if status == "running" else 200
         )

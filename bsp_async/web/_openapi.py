@@ -25,6 +25,7 @@ class GraphProblem(BaseModel):
     code: Literal[tuple(CODES)]  # type: ignore[valid-type]
     message: str
     fields: list[FieldProblem] = []
+    thread_id: str | None = None
 
 
 class GraphInterrupt(BaseModel):

@@ -84,11 +84,12 @@ class Served:
         if self.frames is not None:
             self.end_id = end_id(run.last_checkpoint, status, interrupts)
         if self.thread_id is not None and status in ("interrupted", "stopped"):
-            self.is_kept = self.is_kept or not run.is_in_trouble  # an error names no thread
+            self.is_kept = True
         if status == "interrupted" and isinstance(error, ValidationError):
             self.problem = from_validation(error, "resume")
-        elif run.is_in_trouble:
+        elif status == "stopped" and run.is_in_trouble:
             self.problem = Problem("internal_error", _STOPPED_BY_STORE)
+            self.problem.body["thread_id"] = self.thread_id  # for the client to follow, not repeat
         elif status == "failed":
             self.problem = Problem("run_failed")
         elif status == "stopped" and self.thread_id is None:

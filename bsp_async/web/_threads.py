@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
+import anyio
+
 from .._aio.scope import to_completion
 from .._graph.compiled import AnyGraph
 from .._graph.definition import definition_of
+from .._runner.background import BackgroundRun
 from .._runner.cancel import cancel_thread
 from .._types.control import StateSnapshot
 from .._types.errors import ThreadBusyError
@@ -89,6 +92,16 @@ class Thread:
         finally:
             await self._saver.release(lease, None)
 
-    async def cancel(self) -> str:
-        """Stop the thread's run wherever it is. The status is "running" if that takes a while."""
+    async def cancel(self, local: BackgroundRun | None) -> str:
+        """Stop the thread's run wherever it is. The status is "running" if that takes a while.
+
+        One on this replica is stopped with no word from the store, which may be out of reach.
+        """
+        if local is not None and local.cancel():
+            with anyio.move_on_after(_CANCEL_SECONDS):
+                await local.wait()
+            if local.ending is None:
+                return "running"
+            if not local.is_in_trouble:  # or else another replica may have the thread by now
+                return local.ending.status
         return await cancel_thread(self._saver, self.info, _CANCEL_SECONDS)

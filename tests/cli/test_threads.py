@@ -52,6 +52,7 @@ def test_a_stopped_thread_is_cancelled_with_no_server(cli):
     ],
 )
 def test_a_malformed_database_url_is_not_shown_or_taken_for_a_file(cli, db):
+    assert "Zq7" not in cli("threads postgresql://ann:Zq7:x@127.0.0.1/db").complaint
     for command in "threads", "run flows.py:graph":
         complaint = cli(f"{command} --db '{db}'").complaint
         assert "postgresql://" in complaint and "Zq7" not in complaint

@@ -40,6 +40,10 @@ class Unreliable(InMemorySaver):
         self._check("write")
         await super().write(lease, rows)
 
+    async def read_thread(self, thread_id):
+        self._check("read")
+        return await super().read_thread(thread_id)
+
     async def load(self, thread_id, ns="", checkpoint_id=None):
         self.loads += 1
         self._check("load of a subgraph" if ns else "load")

@@ -27,7 +27,7 @@ class Process(BaseCheckpointSaver):
         self._keeps_resting_status = getattr(store, "_keeps_resting_status", False)
         self.store, self.lapsed, self.fault, self.at = store, lapsed, fault, at
         self.calls, self.tokens = [], []
-        self.changes = 0  # that reached the store
+        self.changes = self.root_writes = 0  # that reached the store
         self.has_struck = self.is_dead = False
         self.late = None
 
@@ -43,6 +43,7 @@ class Process(BaseCheckpointSaver):
             self.late = call if self.fault.endswith("late") else None
         if arrives:
             self.changes += name in CHANGES
+            self.root_writes += name == "write" and any(not row.ns for row in args[1])
             result = await call()
         if not is_heard:
             raise CheckpointError(self.fault)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import pairwise
 from typing import Annotated, NamedTuple, TypedDict
 
-from bsp_async import START, Command, Runner, StateGraph, interrupt
+from bsp_async import START, Command, RetryPolicy, Runner, Send, StateGraph, interrupt
 
 GUARDED = {"pay", "ship"}  # nodes that must not run until they are approved
 
@@ -56,7 +56,7 @@ class World:
             if name in GUARDED and name not in self.approved:
                 self.unapproved.append(name)
             if name.startswith("ask"):
-                interrupt(name)
+                return {"log": [name, f"{name}: {interrupt(name)}"]}
             if name == "flaky" and self.is_broken:
                 await asyncio.sleep(0)  # after its sibling
                 raise Broken
@@ -208,6 +208,24 @@ def calling(paths, inner, **breakpoints):
     return build
 
 
+def sending(world):
+    child = world.sketch("draft pay").compile(**BEFORE_PAY)
+    builder = StateGraph(State).add_node("sub", child, retry_policy=RetryPolicy())
+    return builder.add_conditional_edges(START, lambda state: [Send("sub", {})], ["sub"])
+
+
+def routing_by_a_graph(world):
+    child = world.sketch("think").compile()
+
+    async def router(state):
+        if "input" in state["log"]:
+            await child.ainvoke({})
+        return "a"
+
+    builder = world.sketch("a slow z")
+    return builder.add_conditional_edges(START, router, ["a"])
+
+
 BEFORE_PAY = {"interrupt_before": ["pay"]}
 SCENARIOS = {
     "questions": Scenario(
@@ -229,12 +247,17 @@ SCENARIOS = {
     "breakpoint in a called graph": Scenario(
         calling("a call", "draft pay", interrupt_after=["draft"]), [start(), approve("pay")]
     ),
+    "breakpoint at a subgraph's end": Scenario(
+        nested("sub pay", "draft", interrupt_after=["draft"]), [start(), approve("pay")]
+    ),
+    "Send": Scenario(sending, [start(), approve("pay")]),
     "question in a subgraph": Scenario(nested("sub z", "a ask b"), [start(), answer("ask")]),
     "update_state": Scenario(flat("draft pay"), [start(), edit, approve("pay")], BEFORE_PAY),
     "prune and delete": Scenario(flat("draft pay"), [start(), prune, delete], BEFORE_PAY),
     "Run.cancel": Scenario(flat("a slow z"), [cancel("handle"), prune, approve("z")]),
     "task.cancel": Scenario(nested("sub z", "a slow"), [cancel("task"), start()]),
     "request_cancel": Scenario(flat("a slow z"), [cancel("request"), prune]),
+    "new input after a cancel": Scenario(routing_by_a_graph, [cancel("request"), start()]),
     "failure": Scenario(flat("a flaky, a side"), [fail, prune, approve("flaky")]),
     "shutdown and recovery": Scenario(
         nested("sub pay", "a slow b"), [shut_down, recover, approve("pay")], BEFORE_PAY

@@ -2,12 +2,14 @@
 
 import asyncio
 from contextlib import asynccontextmanager, suppress
+from itertools import takewhile
 
-from bsp_async import Command
+from bsp_async import START, Command
 from tests.recovery.process import FAULTS, READS, Process
 from tests.recovery.scenarios import GUARDED, UPKEEP, World, delete, fail, prune, recover
 
 _AT_ONCE = 32
+SURE = ("start", "approve", "answer", "edit")  # recovery brings these to the end that they had
 
 
 @asynccontextmanager
@@ -24,9 +26,12 @@ async def look(world):
 
 
 def finished(state):
-    """The nodes whose results are saved, in subgraphs too."""
+    """The nodes whose results are saved since the last input, in subgraphs too."""
+    if state.next == (START,):
+        return set()
+    log = takewhile("input".__ne__, reversed(state.values.get("log", ())))
     inner = [task.state for task in state.tasks if task.state and task.result is None]
-    return {*state.values.get("log", ()), *(name for child in inner for name in finished(child))}
+    return {*log, *(name for child in inner for name in finished(child))}
 
 
 async def finish(world):
@@ -36,7 +41,7 @@ async def finish(world):
         state = await look(world)
         if state.metadata is None or state.status == "done":
             return state.metadata and state.values["log"]
-        answers = {item.id: "yes" for item in state.interrupts}
+        answers = {item.id: "late" for item in state.interrupts}
         await world.invoke(Command(resume=answers) if answers else None)
     raise AssertionError("The thread does not finish.")
 
@@ -57,7 +62,7 @@ async def play_badly(store, scenario, durability, well, fault, at):
     world, lapsed = World(scenario, durability), set()
     async with living(world, Process(store, lapsed, fault, at)) as first:
         for done, action in enumerate(scenario.actions):  # noqa: B007
-            is_acknowledged = False
+            is_acknowledged, writes = False, first.root_writes
             with suppress(Exception):
                 await action(world)
                 is_acknowledged = True
@@ -85,7 +90,13 @@ async def play_badly(store, scenario, durability, well, fault, at):
         yield f"recovery ran {asked}, which waited for an answer"
     if again := finished(before).intersection(world.ran):
         yield f"{again} had finished, and ran again"
-    if log not in ([new_log] if fault == "deliver it again late" else [old_log, new_log]):
+    # An action counts once its caller has heard so, or the root has written something.
+    has_effect = first.root_writes > writes or (is_acknowledged and action.__name__ in SURE)
+    if has_effect and action.__name__ in SURE and after.status != new_status:
+        yield f"recovery ends it as {after.status}, not {new_status}"
+    if not has_effect and action.__name__ == "start" and recovered:
+        yield f"an input that was lost had {recovered} run"
+    if log not in ([new_log] if has_effect else [old_log, new_log]):
         yield f"the log ends as {log}, not {new_log}"
     if world.changes_at_cancel is not None:
         # A process that dies before the store hears of a cancellation takes that with it.

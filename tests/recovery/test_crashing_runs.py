@@ -8,9 +8,10 @@ import sys
 import pytest
 
 from benchmarks.harness import ROOT
-from bsp_async import RunCrashedError, Runner
+from bsp_async import CheckpointError, RunCrashedError, Runner
 from bsp_async._runner import probation
-from bsp_async.checkpoint import SqliteSaver
+from bsp_async._runner.quarantine import Quarantine
+from bsp_async.checkpoint import CheckpointRow, SqliteSaver
 from tests.durable.kit import Gate, sketch
 from tests.loops import idle
 from tests.recovery.kit import Unreliable, recover, status_of, stop_at
@@ -24,11 +25,11 @@ def build(saver, node):
 
 async def replica(path):
     async def parse(state):
-        await asyncio.sleep(0.02 if state["note"] == "poison" else 0.1)
+        await asyncio.sleep(0.04 if state["note"] == "poison" else 0.08)
         if state["note"] == "poison":
             os._exit(KILLED)
 
-    probation.DELAYS = (0, 0.001, 0.002, 0.004)
+    probation.DELAYS = (0.01, 0.02)
     async with SqliteSaver(path) as saver:
         await recover(build(saver, parse))
 
@@ -59,7 +60,7 @@ def store():
 def crash(store, monkeypatch):
     """Recover as a new process, which dies once it is at the gate."""
     monkeypatch.setattr(probation, "_name_of_process", lambda pid: os.urandom(8).hex())
-    monkeypatch.setattr(probation, "DELAYS", (0, 0, 0, 0))
+    monkeypatch.setattr(probation, "DELAYS", (0,))
 
     async def crash(graph, gate, **options):
         gate.opened.clear()
@@ -101,6 +102,42 @@ async def test_progress_is_forgiven_every_crash(store, config, crash, where):
     assert await recover(graph) == ["done"]
 
 
+@pytest.mark.parametrize("trouble", ["a renamed node", "refused checkpoints"])
+async def test_no_number_of_replicas_that_live_on_makes_it_fail(store, config, crash, trouble):
+    def nested(name):
+        return build(store, sketch(f"START {name}", **{name: gate.node}).compile())
+
+    async def refuse_checkpoints(lease, rows, write=store.write):
+        if trouble == "refused checkpoints" and any(type(row) is CheckpointRow for row in rows):
+            raise CheckpointError("too large")
+        await write(lease, rows)
+
+    await stop_at(gate := Gate(), nested("old"), config)
+    store.write = refuse_checkpoints
+    for _ in range(7):
+        assert await recover(nested("new" if trouble == "a renamed node" else "old")) == ["stopped"]
+
+
+async def test_suspects_go_by_rank_in_groups_that_shrink():
+    quarantine, running, groups, ends = Quarantine(), [], [], asyncio.Event()
+
+    async def suspect(rank):
+        async with quarantine.turn(rank, 0) as is_alone:
+            running.append(rank)
+            groups.append((*running, is_alone))
+            await ends.wait()
+            await asyncio.sleep(0)
+            running.remove(rank)
+
+    tasks = [asyncio.create_task(suspect(rank)) for rank in [1] * 5 + [2] * 24 + [3] * 3]
+    await idle()
+    tasks.pop().cancel()
+    ends.set()
+    await asyncio.gather(*tasks)
+    assert groups[4:7] == [(1, 1, 1, 1, 1, False), (3, True), (3, True)]
+    assert len(groups) == 31 and max(groups[7:], key=len) == (2, 2, 2, False)
+
+
 async def test_a_shutdown_is_no_crash(store, config, crash):
     await stop_at(gate := Gate(), graph := build(store, gate.node), config)
     for _ in range(6):
@@ -119,7 +156,7 @@ async def test_a_suspect_waits_without_a_place_and_can_be_ended(
 ):
     await stop_at(gate := Gate(), graph := build(store, gate.node), config)
     await crash(graph, gate)
-    monkeypatch.setattr(probation, "DELAYS", (0, 600, 600, 600))
+    monkeypatch.setattr(probation, "DELAYS", (600,))
     async with Runner(max_runs=1, shutdown_timeout=600) as runner:
         [run] = await runner.recover(graph)
         assert await runner.start(sketch("START a").compile(), {}).wait() == "done"

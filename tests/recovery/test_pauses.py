@@ -105,6 +105,31 @@ async def test_a_caller_is_shown_a_breakpoint_that_a_siblings_failure_hid(saver,
     assert calls == {"pay": 1}
 
 
+async def test_a_reader_who_has_seen_a_subgraphs_pause_passes_it_at_once(saver, config):
+    gate, calls = Gate(), Counter()
+    child = sketch("START pay", calls).compile(interrupt_before=["pay"])
+    graph = sketch("START sub, START other", sub=child, other=gate.node).compile(saver)
+    async with graph.astream({}, config, subgraphs=True) as chunks:
+        while "__interrupt__" not in (await anext(chunks))[1]:
+            pass
+    gate.opened.set()
+    assert (await status_of(saver, config), calls) == ("cancelled", {})
+    assert await graph.ainvoke(None, config) == {"log": ["pay", "gate"]}
+
+
+async def test_a_subgraph_that_has_ended_does_not_pause_again(saver, config):
+    child = sketch("START draft").compile(interrupt_after=["draft"])
+
+    async def call_then_ask(state):
+        await child.ainvoke({})
+        return await asks("sure?")(state)
+
+    graph = sketch("START a", a=call_then_ask).compile(saver)
+    await graph.ainvoke({}, config)
+    assert "__interrupt__" in await graph.ainvoke(None, config)
+    assert await graph.ainvoke(Command(resume="yes"), config) == {"log": ["yes"]}
+
+
 async def test_an_approval_outlasts_a_shutdown(saver, config, thread):
     gate = Gate()
     graph = sketch("START pay z", pay=gate.node).compile(

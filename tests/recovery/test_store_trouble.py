@@ -44,7 +44,7 @@ async def test_a_run_that_loses_its_store_is_stopped_and_recovered(store, config
         assert await run.wait() == await status_of(store, config) == "stopped"
         with pytest.raises(CheckpointError, match="out of reach"):
             await run.result()
-    assert "stopped." in caplog.text and endings == [("stopped", CheckpointError)]
+    assert "is stopped." in caplog.text and endings == [("stopped", CheckpointError)]
     store.down = set()
     assert (await recover(graph), calls) == (["done"], {"a": 1, "b": 2, "c": 1})
 
@@ -125,6 +125,17 @@ async def test_outages_are_not_counted_as_crashes(store, config):
         store.down = set()
         outages.pop()
     assert await recover(graph) == ["done"]
+
+
+async def test_a_recovery_that_is_cancelled_while_it_loads_is_not_made_again(store, config):
+    graph = sketch("START a", a=(gate := Gate()).node).compile(store)
+    await stop_at(gate, graph, config)
+    loading = Gate()
+    store.load = lambda *where: loading.node(None)
+    async with Runner() as runner:
+        sweep = await loading.start(runner.recover(graph))
+        assert runner.runs[0].cancel() and await sweep == []
+    assert await status_of(store, config) == "cancelled"
 
 
 @pytest.mark.parametrize("where", ["root", "subgraph"])

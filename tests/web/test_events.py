@@ -158,8 +158,22 @@ async def test_a_run_that_loses_its_store_says_so_and_is_recovered():
         steps.release.set()
         assert (await answer).status_code == 500
         assert "could not use its store" in (await answer).json()["message"]
+        assert (await answer).json()["thread_id"] == "t"
         saver.down = set()
         await until(lambda: has_status(client, "t", "done"))
+
+
+async def test_a_cancel_during_an_outage_stops_the_run_on_this_replica():
+    steps, saver = Steps("a", "b", held=["a"]), Unreliable()
+    async with routed(steps.compile(saver), recover_every=0.01) as client:
+        await client.post(RUNS, json=NEW | {"background": True})
+        await steps.entered["a"].wait()
+        saver.down = {"write", "release", "read"}
+        await client.post("/threads/t/cancel")
+        saver.down = set()
+        steps.release.set()
+        await until(lambda: has_status(client, "t", "cancelled"))
+    assert steps.calls == ["a"]
 
 
 async def test_no_text_can_forge_an_event():

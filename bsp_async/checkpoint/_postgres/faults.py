@@ -73,7 +73,11 @@ def explain(error: Exception, *, is_set_up: bool, guards_password: bool) -> Chec
     """With `guards_password`, nothing of `error` is passed on, since it may quote the DSN."""
     code = code_of(error)
     advice = _UNTRUSTED if isinstance(error, SSLCertVerificationError) else _ADVICE.get(code, "")
-    if isinstance(error, ValueError) and not (advice or is_set_up):
+    if isinstance(error, FileNotFoundError):
+        advice = "The server's socket is missing, or a file that sslrootcert or sslcert names."
+    elif isinstance(error, asyncpg.ClientConfigurationError) and not guards_password:
+        advice = "Correct the DSN."
+    elif isinstance(error, ValueError) and not (advice or is_set_up):
         return Unreachable(f"The DSN cannot be read, or has a bad parameter. {HOW_TO_WRITE}")
     if isinstance(error, TimeoutError):
         reason = "no answer: a dead link, or a lock that another session holds"

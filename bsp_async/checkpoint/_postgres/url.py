@@ -13,14 +13,14 @@ from urllib.parse import quote, unquote
 from ..._types.errors import InvalidArgumentError
 
 HOW_TO_WRITE = (
-    "Write it as postgresql://user:password@host:5432/database, with any of @ / & % in the "
+    "Write it as postgresql://user:password@host:5432/database, with any of @ / & + % in the "
     "password percent-encoded."
 )
 # They only tune libpq. Keepalives have no work to do here, since every request has a deadline.
 _IGNORED = {
     *("keepalives", "keepalives_idle", "keepalives_interval", "keepalives_count"),
     *("tcp_user_timeout", "sslcompression", "sslsni", "sslkeylogfile", "gssdelegation"),
-    *("load_balance_hosts", "min_protocol_version", "max_protocol_version"),
+    *("load_balance_hosts", "min_protocol_version", "max_protocol_version", "client_encoding"),
 }
 # Safeguards that asyncpg lacks, with the values that ask for nothing. To drop one would be unsafe.
 _UNSUPPORTED = {
