@@ -8,6 +8,7 @@ from tests.recovery.scenarios import SCENARIOS
 from tests.recovery.sweep import sweep
 
 DURABILITIES = ["sync", "async", "exit"]
+KINDS = [InMemorySaver, SqliteSaver, PostgresSaver, FirstContractSaver]
 IS_WHOLE = os.environ.get("BSP_ASYNC_TEST_SWEEP") == "all"
 
 
@@ -25,10 +26,9 @@ def store(request, tmp_path_factory):
 
 @pytest.mark.parametrize("name", SCENARIOS)
 async def test_no_fault_at_any_call_does_harm(store, name):
-    # Unless asked for all, memory takes every durability, and each other store one by turns.
-    turn = (list(SCENARIOS).index(name) + len(type(store).__name__)) % len(DURABILITIES)
-    takes_all = IS_WHOLE or isinstance(store, InMemorySaver)
-    for durability in DURABILITIES if takes_all else [DURABILITIES[turn]]:
+    # Unless asked for all, the stores share a scenario's durabilities between them.
+    turn = list(SCENARIOS).index(name) + KINDS.index(type(store))
+    for durability in DURABILITIES if IS_WHOLE else [DURABILITIES[turn % len(DURABILITIES)]]:
         cases, wrong = await sweep(store, SCENARIOS[name], durability)
         print(f"{cases} cases with durability {durability}")
         assert cases > 20 and not wrong, "\n".join([durability, *wrong])
