@@ -33,8 +33,9 @@ class Approvals:
     def __init__(self, is_recovery: bool) -> None:
         self._is_recovery = is_recovery
         self.was_interrupted = False  # the thread, as this run found it
-        self.reached: dict[str, str | None] = {}  # by namespace: where this run met a breakpoint
-        self._passed: list[str] = []  # ids of subgraphs' checkpoints
+        # Ids of subgraphs' checkpoints: where this run met a breakpoint, and a caller passed one.
+        self.reached: set[str] = set()
+        self._passed: list[str] = []
 
     def take_up(self, root: Saved) -> dict[str, Any]:
         """Read the root's lists, and return the records that a caller changes."""
@@ -46,8 +47,7 @@ class Approvals:
 
     def shown(self) -> dict[str, Any]:
         """The root's record, for when this run's caller has seen its pauses."""
-        inner = [checkpoint_id for ns, checkpoint_id in self.reached.items() if ns]
-        return {fmt.SHOWN: inner} if inner else {}
+        return {fmt.SHOWN: sorted(self.reached)}
 
     def of(self, saved: Saved) -> Approval:
         ns, source = saved.checkpoint.ns, saved.body["source"]
@@ -65,4 +65,4 @@ class Approvals:
             return "due"
         # A caller who continues a crashed or failed run has not seen this pause, and one who is
         # waiting for this very run has not either.
-        return "passing" if self.was_interrupted and ns not in self.reached else "held"
+        return "passing" if self.was_interrupted and saved.id not in self.reached else "held"

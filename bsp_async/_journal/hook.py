@@ -183,7 +183,6 @@ class Journal(Saving):
             await session.flush()
         if run.caller is None:
             self._log.clear()
-            session.approvals.reached.clear()
 
     def _expect_progress(self) -> None:
         """Not before the input is saved. A subgraph that a router on START calls writes sooner,
@@ -327,8 +326,8 @@ class Journal(Saving):
             self._has_begun = True
             rows += self.writer.rows(self._unsaved_records)
         is_at_breakpoint = step is None or (self.resumed and self.resumed.is_held)
-        if isinstance(error, Pause) and is_at_breakpoint:  # only now has "exit" made the checkpoint
-            self.session.approvals.reached[self.writer.ns] = self.checkpoint_id
+        if run.caller is not None and isinstance(error, Pause) and is_at_breakpoint:
+            self.session.approvals.reached.add(str(self.checkpoint_id))  # "exit" has just made it
         if run.caller is None:
             self.session.expect(status)
             rows += halt_rows(self.session.saver, self.checkpoint_id, status)
@@ -336,7 +335,10 @@ class Journal(Saving):
 
     def _has_shown_pauses(self, status: ThreadStatus) -> bool:
         """A reader sees a subgraph's pause at once, and may leave before its siblings end."""
-        is_read = any(reader.format.subgraphs for reader in subscriptions(self.run))
+        is_read = any(
+            reader.format.subgraphs and "updates" in reader.modes
+            for reader in subscriptions(self.run)
+        )
         is_shown = status == "interrupted" or (status == "cancelled" and is_read)
         return is_shown and bool(self.session.approvals.reached)
 

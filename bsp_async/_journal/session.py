@@ -140,7 +140,8 @@ class ThreadSession:
         finally:
             self._failure = self._failure or lost(self.thread_id)  # for an abandoned thread
             await self._writer.join()
-            if has_failed and self.after_failure:
+            # The failed write may have arrived after all, and these two must not be undone.
+            if has_failed and self.after_failure and self.status not in ("failed", "cancelled"):
                 rest_as(lease, "stopped")
                 with suppress(Exception):
                     await self.saver.write(lease, self.after_failure)

@@ -31,7 +31,6 @@ from .background import BackgroundRun
 from .backoff import Backoff
 from .errors import RunnerClosedError, RunnerFullError
 from .handle import Run
-from .quarantine import Quarantine
 from .replay import Replay
 
 _CLEANUP_SECONDS = 1.0  # for nodes cancelled at the deadline, before their threads are abandoned
@@ -44,7 +43,6 @@ class RunPool:
         self.shutdown_timeout = timeout
         self.live: dict[BackgroundRun, Run] = {}  # each with its handle, oldest first
         self._max_runs, self._max_queued = max_runs, max_queued
-        self.quarantine = Quarantine()
         self._drain = Drain()
         self._loop: asyncio.AbstractEventLoop | None = None
 

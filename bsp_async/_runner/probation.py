@@ -24,7 +24,7 @@ from .._journal.session import Row
 from .._types.control import MISSING
 from .._types.errors import listed
 from .errors import RunCrashedError
-from .quarantine import Quarantine
+from .quarantine import quarantine
 
 DELAYS = (2, 4, 8, 16)  # seconds, once 1, 2, 3 or more recoveries have died
 _DEATHS_TO_FAIL = 5
@@ -41,8 +41,8 @@ class Probation(Hook):
     _is_alone = False
     _is_marked = False  # the record names this process
 
-    def __init__(self, quarantine: Quarantine) -> None:
-        self._quarantine, self._turn = quarantine, AsyncExitStack()
+    def __init__(self) -> None:
+        self._turn = AsyncExitStack()
 
     async def open(self, run: RunState) -> None:
         journal = run.find(Journal)
@@ -68,7 +68,7 @@ class Probation(Hook):
             "%s has lost its process %d times in one step. It waits at least %g s.",
             *(thread, deaths, delay),
         )
-        self._is_alone = await self._turn.enter_async_context(self._quarantine.turn(rank, delay))
+        self._is_alone = await self._turn.enter_async_context(quarantine().turn(rank, delay))
 
     def _give_up(self, step: Step, thread: str, deaths: int) -> RunCrashedError:
         resumed = resumption_of(step)

@@ -13,6 +13,7 @@ import math
 from collections import Counter, deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from weakref import WeakKeyDictionary
 
 _GROUPS = 8
 
@@ -54,3 +55,11 @@ class Quarantine:
             line.popleft()
             if not line:
                 del self._waiting[rank]
+
+
+_by_loop: WeakKeyDictionary[asyncio.AbstractEventLoop, Quarantine] = WeakKeyDictionary()
+
+
+def quarantine() -> Quarantine:
+    """One for all the runners of this event loop, since their runs die together."""
+    return _by_loop.setdefault(asyncio.get_running_loop(), Quarantine())

@@ -103,7 +103,7 @@ class Recovery:
         where = {"configurable": {"thread_id": thread.thread_id}}
         options = read_options(self._graph, merge_configs(self._config, where), self._options)
         options.admit, options.is_recovery = admit, True
-        options.hooks = [Probation(self._pool.quarantine)]
+        options.hooks = [Probation()]
         if self._context is not None:
             made = self._context(thread)
             options.context = await made if isawaitable(made) else made

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from bsp_async import Command, Runner, ThreadBusyError
+from bsp_async import Command, RetryPolicy, Runner, ThreadBusyError
 from bsp_async.checkpoint import InMemorySaver, Lease
 from bsp_async.tracing import TaskEnded
 from tests.durable.kit import Gate, asks, fails, sketch
@@ -115,6 +115,37 @@ async def test_a_reader_who_has_seen_a_subgraphs_pause_passes_it_at_once(saver, 
     gate.opened.set()
     assert (await status_of(saver, config), calls) == ("cancelled", {})
     assert await graph.ainvoke(None, config) == {"log": ["pay", "gate"]}
+
+
+async def test_a_retry_does_not_pass_the_breakpoint_that_an_early_attempt_met(saver, config):
+    calls, has_paused = Counter(), asyncio.Event()
+    child = sketch("START pay", calls).compile(interrupt_before=["pay"])
+
+    async def slow(state):
+        await has_paused.wait()
+
+    async def early(state):
+        try:
+            await child.ainvoke({})
+        finally:
+            if not has_paused.is_set():
+                has_paused.set()
+                raise OSError("once")
+
+    retry = RetryPolicy(initial_interval=0.001, retry_on=OSError)
+    options = {"early": {"speculative": True, "retry_policy": retry}}
+    builder = sketch(
+        "START ask a early, ask slow",
+        None,
+        options=options,
+        ask=asks("go?"),
+        slow=slow,
+        early=early,
+    )
+    graph = builder.compile(saver)
+    await graph.ainvoke({}, config)
+    await graph.ainvoke(Command(resume="yes"), config)
+    assert (await status_of(saver, config), calls) == ("interrupted", {})
 
 
 async def test_a_subgraph_that_has_ended_does_not_pause_again(saver, config):

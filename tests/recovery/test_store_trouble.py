@@ -9,7 +9,7 @@ from bsp_async import CheckpointError, LeaseLostError, RetryPolicy, Runner
 from bsp_async._runner import backoff
 from bsp_async.checkpoint import Lease
 from bsp_async.tracing import RunEnded
-from tests.durable.kit import Gate, sketch
+from tests.durable.kit import Gate, fails, sketch
 from tests.recovery.kit import Unreliable, recover, status_of, stop_at
 
 
@@ -108,6 +108,18 @@ async def test_a_caller_who_gives_up_on_a_stopped_run_has_cancelled_it(store, co
     await asyncio.wait([call])
     store.down = set()
     assert (await recover(graph), await status_of(store, config)) == ([], "cancelled")
+
+
+async def test_a_recovered_run_whose_failure_was_saved_unheard_stays_failed(store, config):
+    async def lose_the_answer(lease, rows, write=store.write):
+        await write(lease, rows)
+        if any(getattr(row, "key", "").startswith("error:") for row in rows):
+            raise CheckpointError("no answer")
+
+    await stop_at(gate := Gate(), sketch("START a", a=gate.node).compile(store), config)
+    store.write = lose_the_answer
+    await recover(sketch("START a", a=fails()).compile(store))
+    assert await status_of(store, config) == "failed"
 
 
 async def test_outages_are_not_counted_as_crashes(store, config):

@@ -137,6 +137,7 @@ async def test_a_silent_host_does_not_hide_the_next(postgres_dsn):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         hosts = postgres_dsn.replace("@", f"@127.0.0.1:{silent.getsockname()[1]},")
         assert await works(f"{hosts}?connect_timeout=1")
+        assert await works(f"{hosts}?connect_timeout=600", timeout=3)
 
 
 async def test_the_port_and_the_schema_may_be_parameters(postgres_server, postgres_dsn):
@@ -160,6 +161,25 @@ async def test_logical_replication_is_no_obstacle(postgres_server, postgres_dsn)
     async with relayed(postgres_server, postgres_dsn) as (relay, dsn):
         relay.faults = ["hang up"]
         assert await works(dsn) and not relay.faults
+
+
+async def test_with_no_room_for_a_spare_it_waits_for_the_pool(postgres_dsn):
+    refused = asyncio.Event()
+
+    async def connect(*args, is_first=iter([True]), **options):  # noqa: B008
+        if next(is_first, False):
+            return await asyncpg.connect(*args, **options)
+        refused.set()
+        raise asyncpg.TooManyConnectionsError("no room")
+
+    async with (
+        asyncpg.create_pool(postgres_dsn, min_size=1, max_size=1, connect=connect) as pool,
+        PostgresSaver(pool, timeout=3600) as saver,
+    ):
+        async with pool.acquire():
+            request = asyncio.create_task(saver.get_thread("t"))
+            await refused.wait()
+        assert await request is None
 
 
 async def test_a_pool_that_is_slow_to_connect_still_fills(postgres_dsn):

@@ -92,18 +92,18 @@ class OwnConnections:
 
 
 def connections_to(url: Url, size: int, timeout: float) -> Connections:
-    connect_within = partial(
-        asyncpg.connect,
-        timeout=url.connect_timeout or max(timeout / 3 / len(url.hosts), 2),
-        statement_cache_size=0,  # a pooler may switch sessions between statements
-    )
+    last = len(url.hosts) - 1
+    limit = url.connect_timeout or max(timeout / 3 / len(url.hosts), 2)
+    # A pooler may switch sessions between statements, so none is kept prepared.
+    attempt = partial(asyncpg.connect, statement_cache_size=0)
 
     async def connect() -> Any:
         # asyncpg has one time limit for all hosts, so one that is silent would hide the rest.
-        for skipped in range(len(url.hosts) - 1):
+        for skipped in range(last):
             with suppress(TimeoutError):
-                return await connect_within(**url.arguments(skipped))
-        return await connect_within(**url.arguments(len(url.hosts) - 1))
+                share = min(limit, timeout / 3 / last)  # or a request's try would end first
+                return await attempt(**url.arguments(skipped), timeout=share)
+        return await attempt(**url.arguments(last), timeout=limit)
 
     return OwnConnections(connect, size, _IDLE_SECONDS)
 
@@ -131,22 +131,25 @@ class SharedConnections:
     @asynccontextmanager
     async def lend(self, *, at_once: bool) -> AsyncIterator[Any]:
         async with AsyncExitStack() as stack:
-            connection = None
+            asking = None
             if not self._spares.count or self._pool.get_idle_size() or self._pool.is_closing():
-                connection = await self._from_pool(stack, _POOL_PATIENCE)
-            if connection is None:
+                # Past this wait the asking goes on, since the pool may only be slow to connect.
+                await asyncio.wait([asking := self._ask_pool(stack)], timeout=_POOL_PATIENCE)
+            if asking is not None and asking.done():
+                connection = asking.result()
+            else:
                 try:
                     connection = await stack.enter_async_context(self._spares.lend(at_once=at_once))
                 except asyncpg.TooManyConnectionsError:
-                    connection = await self._from_pool(stack, None)
+                    connection = await asyncio.shield(asking or self._ask_pool(stack))
             yield connection
 
-    async def _from_pool(self, stack: AsyncExitStack, patience: float | None) -> Any:
-        """None if it takes longer. The asking goes on, since the pool may be slow to connect."""
-        asking = asyncio.ensure_future(self._pool.acquire(timeout=self._timeout))
+    def _ask_pool(self, stack: AsyncExitStack) -> asyncio.Future[Any]:
+        asking: asyncio.Future[Any] = asyncio.ensure_future(
+            self._pool.acquire(timeout=self._timeout)
+        )
         stack.push_async_callback(self._give_back, asking)
-        await asyncio.wait([asking], timeout=patience)
-        return asking.result() if asking.done() else None
+        return asking
 
     async def _give_back(self, asking: asyncio.Future[Any]) -> None:
         async def release() -> None:
