@@ -46,7 +46,9 @@ def add_hooks(
 
         outer = above.find(Observing) if above else None
         observing = Observing([*graph.observers, *options.observers], outer)
-    may_park = above.find(Parking) if above else options.is_recovery or isinstance(given, Command)
+    may_park = journal and (
+        above.find(Parking) if above else options.is_recovery or isinstance(given, Command)
+    )
     breakpoints = breakpoints_of(graph, options)
     if graph.has_quorum:
         from .._features.quorum import Quorums
@@ -63,7 +65,7 @@ def add_hooks(
         observing and observing.outermost,
         chains,  # it closes late, so it sees a failure to save
         limit,
-        Parking() if journal and may_park else None,
+        Parking() if may_park else None,
         quorums,
         parent_writes,
         journal,

@@ -38,8 +38,8 @@ def halt_rows(
     return [halt_row(checkpoint_id, str(status))]
 
 
-def is_still_stopped(listed: ThreadInfo, now: ThreadInfo | None) -> bool:
-    return now is not None and now.status == "stopped" and now.created_at == listed.created_at
+def is_still_stopped(listed: ThreadInfo, now: ThreadInfo) -> bool:
+    return now.status == "stopped" and now.created_at == listed.created_at
 
 
 async def halt(saver: BaseCheckpointSaver, thread: ThreadInfo, status: ThreadStatus) -> None:

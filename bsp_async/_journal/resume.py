@@ -92,9 +92,9 @@ async def enter_root(writer: Writer, log: ReplayLog, entry: Entry) -> Start | No
 
 def _call_breakpoints(session: ThreadSession, saved: Saved | None) -> list[list[str]]:
     """The breakpoints of the call itself, which a recovery must stop at too."""
-    return (
-        _saved_breakpoints(saved) if saved and session.is_recovery else []
-    ) or session.call_breakpoints
+    if saved is not None and session.is_recovery:
+        return _saved_breakpoints(saved) or session.call_breakpoints
+    return session.call_breakpoints
 
 
 def _saved_breakpoints(saved: Saved) -> list[list[str]]:

@@ -26,6 +26,10 @@ OUTDATED_CLIENT = (
     "This store has been upgraded to format 2, so this version of bsp_async may start no run on "
     "it. Upgrade bsp_async"
 )
+# In format 1, a thread with a token rested as "stopped" whatever its status said.
+UPGRADE_STATUSES = """UPDATE bsp_threads SET status = CASE
+    WHEN cancel_requested OR status = 'cancelled' THEN 'cancelled' ELSE 'stopped' END
+WHERE (token IS NOT NULL AND status IS NOT NULL) OR (status = 'stopped' AND cancel_requested)"""
 _LONGEST_KEY = 200
 # Written out, since a plan made for any status would not know that "stopped" is rare.
 _STATUS_TESTS = {status: f"{RESTING_STATUS} = '{status}'" for status in get_args(ThreadStatus)}

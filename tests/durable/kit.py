@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import operator
+import shutil
 from collections import Counter
 from itertools import pairwise
 from typing import Annotated, Any, TypedDict
@@ -19,6 +20,16 @@ class State(TypedDict, total=False):
 def open_saver(address, **options):
     kind = "PostgresSaver" if address.startswith("postgresql:") else "SqliteSaver"
     return getattr(checkpoint, kind)(address, **options)
+
+
+def copy_of(stores, kind, request):
+    """The address of a new copy of a store that a format's `make` module wrote."""
+    if kind == "sqlite":
+        return str(shutil.copy(stores.SQLITE_FILE, request.getfixturevalue("tmp_path")))
+    address = request.getfixturevalue("postgres_dsn")
+    script = stores.POSTGRES_DUMP.read_text(encoding="utf-8")
+    request.getfixturevalue("postgres_server").sql(script, address)
+    return address
 
 
 def sketch(paths, calls=None, state=State, options=None, **nodes):

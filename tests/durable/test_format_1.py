@@ -1,13 +1,11 @@
 """Threads that version 0.1 saved. Every later version must pass this on the same files."""
 
-import shutil
-
 import pytest
 
 from bsp_async import Command
+from tests.durable.format_1 import make
 from tests.durable.format_1.graph import INPUT, Point, Size, build
-from tests.durable.format_1.make import POSTGRES_DUMP, SQLITE_FILE
-from tests.durable.kit import history, open_saver
+from tests.durable.kit import copy_of, history, open_saver
 from tests.storage.values import shape
 
 BEFORE = [*INPUT["log"], "first", "early"]
@@ -16,14 +14,8 @@ INDEX = {(2, 3): "side", "join": None, "extra": None}
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
-def old_saver(request, tmp_path):
-    if request.param == "sqlite":
-        address = str(shutil.copy(SQLITE_FILE, tmp_path))
-    else:
-        address = request.getfixturevalue("postgres_dsn")
-        script = POSTGRES_DUMP.read_text(encoding="utf-8")
-        request.getfixturevalue("postgres_server").sql(script, address)
-    with open_saver(address) as saver:
+def old_saver(request):
+    with open_saver(copy_of(make, request.param, request)) as saver:
         yield saver
 
 

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import shutil
 import sqlite3
 import subprocess
 import sys
@@ -15,7 +14,8 @@ import pytest
 from benchmarks.harness import ROOT
 from bsp_async import CheckpointError
 from bsp_async.checkpoint import PostgresSaver, SqliteSaver
-from tests.durable.format_1.make import POSTGRES_DUMP, SQLITE_FILE
+from tests.durable.format_1 import make
+from tests.durable.kit import copy_of
 from tests.storage.stores import append, open_saver, read_log
 
 OLD_TOKEN = "a" * 24
@@ -46,14 +46,13 @@ class OldStore:
 
 
 @pytest.fixture
-def old_sqlite(tmp_path):
-    return OldStore(str(shutil.copy(SQLITE_FILE, tmp_path)))
+def old_sqlite(request):
+    return OldStore(copy_of(make, "sqlite", request))
 
 
 @pytest.fixture
-def old_postgres(postgres_server, postgres_dsn):
-    postgres_server.sql(POSTGRES_DUMP.read_text(encoding="utf-8"), postgres_dsn)
-    return OldStore(postgres_dsn, postgres_server)
+def old_postgres(request, postgres_server):
+    return OldStore(copy_of(make, "postgres", request), postgres_server)
 
 
 @pytest.fixture(params=["old_sqlite", "old_postgres"])

@@ -79,11 +79,10 @@ def explain(error: Exception, *, is_set_up: bool, guards_password: bool) -> Chec
         advice = "Correct the DSN."
     elif isinstance(error, ValueError) and not (advice or is_set_up):
         return Unreachable(f"The DSN cannot be read, or has a bad parameter. {HOW_TO_WRITE}")
+    is_withheld = guards_password or code == "28P01"  # that names the user, often the password too
     if isinstance(error, TimeoutError):
         reason = "no answer: a dead link, or a lock that another session holds"
-    elif (
-        guards_password or code == "28P01"
-    ):  # that one names the user, which is many a password too
+    elif is_withheld:
         reason = type(error).__name__
     else:
         reason = str(error).partition("\n")[0].rstrip(".")  # the detail may quote saved values
@@ -95,5 +94,5 @@ def explain(error: Exception, *, is_set_up: bool, guards_password: bool) -> Chec
         message += f" The server's words are left out, as they may quote the DSN. {HOW_TO_WRITE}"
     is_of_one_request = is_set_up and not (is_passing(error) or code.startswith(_OF_LOGIN))
     explained = CheckpointError(message) if is_of_one_request else Unreachable(message)
-    explained.__cause__ = None if guards_password or code == "28P01" else error
+    explained.__cause__ = None if is_withheld else error
     return explained

@@ -37,13 +37,11 @@ class _Settings(NamedTuple):
         from .sender import Sender
 
         source, size, timeout, schema = self
-        if isinstance(source, Url):
-            connections, may_hide_password = (
-                connections_to(source, size, timeout),
-                source.may_hide_password,
-            )
-        else:
-            connections, may_hide_password = SharedConnections(source, timeout), False
+        is_url = isinstance(source, Url)
+        connections = (
+            connections_to(source, size, timeout) if is_url else SharedConnections(source, timeout)
+        )
+        may_hide_password = is_url and source.may_hide_password
         database = Database(connections, timeout, schema, may_hide_password=may_hide_password)
         return Lanes(Sender(database), loop)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .._sql import OUTDATED_CLIENT, RESTING_STATUS, STORE_VERSION
+from .._sql import OUTDATED_CLIENT, RESTING_STATUS, STORE_VERSION, UPGRADE_STATUSES
 from .functions import FUNCTIONS
 
 _SINCE_FORMAT_1 = """
@@ -54,10 +54,7 @@ CREATE UNIQUE INDEX bsp_queue_by_key ON bsp_queue (graph, key) WHERE key IS NOT 
 _FROM_FORMAT_1 = f"""
 ALTER TABLE bsp_threads ALTER attempt SET DEFAULT 0;
 
--- There, a thread with a token rested as "stopped" whatever its status said.
-UPDATE bsp_threads SET status = CASE
-    WHEN cancel_requested OR status = 'cancelled' THEN 'cancelled' ELSE 'stopped' END
-WHERE (token IS NOT NULL AND status IS NOT NULL) OR (status = 'stopped' AND cancel_requested);
+{UPGRADE_STATUSES};
 
 -- An older replica would go on by the old rules. It is known by its tokens.
 CREATE FUNCTION bsp_outdated() RETURNS trigger LANGUAGE plpgsql AS $$

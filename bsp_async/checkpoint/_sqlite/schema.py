@@ -7,7 +7,14 @@ import sqlite3
 import time
 
 from ..._types.errors import CheckpointError
-from .._sql import OUTDATED_CLIENT, RESTING_STATUS, STORE_VERSION, announce_upgrade, newer_format
+from .._sql import (
+    OUTDATED_CLIENT,
+    RESTING_STATUS,
+    STORE_VERSION,
+    UPGRADE_STATUSES,
+    announce_upgrade,
+    newer_format,
+)
 
 APPLICATION_ID = int.from_bytes(b"BSPa")
 _SMALLEST_DATABASE = 512
@@ -46,11 +53,7 @@ _FORMAT_2 = (
     f"PRAGMA user_version = {STORE_VERSION}",
 )
 _FROM_FORMAT_1 = (
-    # There, a thread with a token rested as "stopped" whatever its status said.
-    """UPDATE bsp_threads SET status = CASE
-        WHEN cancel_requested OR status = 'cancelled' THEN 'cancelled' ELSE 'stopped' END
-    WHERE (token IS NOT NULL AND status IS NOT NULL) OR (status = 'stopped' AND cancel_requested)
-    """,
+    UPGRADE_STATUSES,
     # A process that had the file open would go on by the old rules. It is known by its tokens.
     *(
         f"""CREATE TRIGGER bsp_outdated_{name} BEFORE {event} ON bsp_threads
