@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from textwrap import indent
 from typing import NamedTuple
 
-from .._graph.analysis import uneven_joins
+from .._graph.analysis import doubtful_joins, uneven_joins
 from .._graph.analysis.forecast import (
     expected_supersteps,
     fewest_steps,
@@ -87,6 +87,7 @@ def _findings(
     seen.add((graph.program, limit))
     for kind, messages in (
         ("uneven join", uneven_joins(topology)),
+        ("join in a loop", doubtful_joins(topology)),
         ("missing reducer", _clashes(graph)),
         ("unreachable node", map(_unreachable, unreachable_nodes(topology))),
         ("step budget", _budget(fewest_steps(topology), limit)),

@@ -132,7 +132,7 @@ class GraphWarning(UserWarning):
 
 
 class UnevenJoinWarning(GraphWarning):
-    """Parallel paths of unequal length meet at a node, which will run more than once."""
+    """Parallel paths of unequal length meet at a node, which may not run once in each lap."""
 
 
 class UnfinishedJoinWarning(GraphWarning):

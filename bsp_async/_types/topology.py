@@ -33,3 +33,13 @@ class Topology(NamedTuple):
     list_edges: Sequence[ListEdge]
     choices: Mapping[str, Sequence[Choice]]  # by source, START included
     waiting: Mapping[str, Waiting]  # only the nodes with `join=` or `defer=True`
+    # By node. These replace its edges rather than fire beside them, so they are not `choices`.
+    handler_gotos: Mapping[str, Sequence[str]] = {}
+
+    def with_handler_gotos(self) -> Topology:
+        """For a question of what can reach what, and not of what runs together."""
+        choices = dict(self.choices)
+        for name, targets in self.handler_gotos.items():
+            goto = Choice("goto", name, tuple((target, target) for target in targets))
+            choices[name] = [*choices.get(name, ()), goto]
+        return self._replace(choices=choices, handler_gotos={})

@@ -7,10 +7,12 @@ import pytest
 from bsp_async._engine.joins import JoinRule
 from bsp_async._types.topology import START, Choice, Topology
 
+from .rule import Rule
 from .shapes import inside_a_loop, random_acyclic, shape
-from .simulation import can_reach, every_run, repeated, unreached_joins
+from .simulation import declared_successors, every_run, repeated, unreached_joins
 
 CHAINED = "f a j; f b j k; f c k"
+ASIDE = "START h j; h b j; h x m; m ? h END"
 
 
 def rule(text):
@@ -42,11 +44,16 @@ def rule(text):
             f"START f; {CHAINED}; k ? f END; START x", "k j", "x", "j", id="loop beside a branch"
         ),
         pytest.param(
-            f"START f; {CHAINED}; k ? f END; START l f", "k j l", "", "l", id="join above a loop"
+            f"START f; {CHAINED}; k ? f END; START l f", "k j l", "", "j l", id="join above a lap"
         ),
         pytest.param(
             f"START f; {CHAINED}; k ? f l", "l k j", "", "j", id="join below a loop waits on"
         ),
+        pytest.param(ASIDE, "j", "x m h", "j", id="the next lap holds nothing"),
+        pytest.param(ASIDE, "j", "b", "", id="this lap still does"),
+        pytest.param(f"{ASIDE}; b ? h", "j", "x", "", id="its own branch may start over"),
+        pytest.param(f"{ASIDE}; j ? h b", "j", "x", "j", id="its own loop-back does not count"),
+        pytest.param("START j; START k; j ?; k ?; x k", "k j", "", "j", id="after an orphan"),
         pytest.param("START c k; START a j k; k ? a END", "k j", "", "j", id="one branch retried"),
         pytest.param("START c k; START a j k; k ? x END; x a", "k j", "", "j", id="retry by a fix"),
         pytest.param("START f j m; f k m; m ? f END", "k j", "", "k j", id="tie in a loop"),
@@ -70,25 +77,27 @@ def random_tangle(rng):
     return Topology(nodes, edges, [], choices, {n: "all" for n in nodes if rng.random() < 0.6})
 
 
-def test_any_graph_releases_the_unreached_holds_the_reached_and_never_hangs():
-    ties = 0
-    for seed in range(1500):
+def test_any_graph_releases_the_unheld_keeps_the_held_and_never_hangs():
+    ties = laps = 0
+    for seed in range(1200):
         rng = random.Random(seed)
         topology = random_tangle(rng)
+        names = [START, *topology.nodes]
+        undeclared = [n for n, [choice] in topology.choices.items() if choice.targets is None]
+        literal = Rule({n: declared_successors(topology, n) for n in names}, undeclared)
         waiting = rng.sample(list(topology.waiting), rng.randint(0, len(topology.waiting)))
         active = rng.sample(topology.nodes, rng.choice([0, 0, 1, 2]))
         released = JoinRule(topology).release(waiting, active)
 
-        unreached = unreached_joins(topology, waiting, active)
-        assert set(unreached) <= set(released), seed
         assert released == [join for join in waiting if join in released], seed
         assert released or active or not waiting, seed
-        for join in released:
-            assert not any(can_reach(topology, node, join) for node in active), seed
-            blockers = [other for other in waiting if can_reach(topology, other, join)]
-            assert all(can_reach(topology, join, other) for other in blockers), seed
-        ties += released != unreached
-    assert ties > 100
+        if literal.reached(START) == set(topology.nodes):
+            unheld = [j for j in waiting if not any(literal.holds(n, j) for n in active + waiting)]
+            assert set(unheld) <= set(released), seed
+            assert all(j in unheld or literal.may_go(j, waiting, active) for j in released), seed
+            ties += released != unheld
+            laps += unheld != unreached_joins(topology, waiting, active)
+    assert ties > 30 and laps > 30
 
 
 def runs_under_the_rule(topology, **options):

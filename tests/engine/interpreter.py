@@ -3,6 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from bsp_async import START
+from tests.analysis.rule import Rule
+
 from .random_graphs import mix
 
 
@@ -83,7 +86,7 @@ def plan(graph, named, sent, waiting):
         elif task.payload or task not in waiting:
             waiting.append(task)
     joins = {task.node for task in waiting if graph.nodes[task.node].waits == "all"}
-    going = {join for join in joins if may_go(graph, join, ready, joins - {join})}
+    going = {join for join in joins if may_go(graph, join, ready, joins)}
     if not (ready or joins):
         going = {task.node for task in waiting}
     released = [task for task in waiting if task.node in going]
@@ -92,25 +95,15 @@ def plan(graph, named, sent, waiting):
     return by_name + by_send, [task for task in waiting if task.node not in going]
 
 
-def may_go(graph, join, ready, other_joins):
-    if any(join in reach(graph, task.node) for task in ready):
-        return False
-    return all(
-        other in reach(graph, join) and join not in reach(graph, other, this_lap=True)
-        for other in other_joins
-        if join in reach(graph, other)
-    )
-
-
-def reach(graph, start, this_lap=False):
-    order, found, todo = list(graph.nodes), set(), [start]
-    while todo:
-        node = graph.nodes[todo.pop()]
-        targets = {target for sources, target in graph.edges if node.name in sources}
+def may_go(graph, join, ready, joins):
+    declared, undeclared = {START: set(graph.entries)}, set()
+    for name, node in graph.nodes.items():
+        declared[name] = {target for sources, target in graph.edges if name in sources}
         for choice in filter(None, [node.goto, *node.routers]):
-            targets.update(choice.targets if choice.is_declared else () if this_lap else order)
-        if this_lap:
-            targets = {name for name in targets if order.index(name) > order.index(node.name)}
-        todo += targets - found
-        found |= targets
-    return found
+            declared[name].update(choice.targets) if choice.is_declared else undeclared.add(name)
+    order = [START, *graph.nodes]
+    forward = {n: {t for t in declared[n] if order.index(t) > order.index(n)} for n in order}
+    rule, one_lap = Rule(declared, undeclared), Rule(forward, ())
+    return rule.may_go(join, joins, [task.node for task in ready]) and not any(
+        rule.holds(other, join) and join in one_lap.reached(other) for other in joins
+    )

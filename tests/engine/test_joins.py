@@ -1,10 +1,15 @@
 """List edges, `defer` and `join="all"`, seen as the steps of a real run."""
 
+import warnings
+from collections import Counter
+from typing import Literal
+
 import pytest
 
 from bsp_async import END, Command, Send, UnevenJoinWarning, UnfinishedJoinWarning
 
 from .kit import steps_of, wired, writes
+from .workflows import Workflow
 
 ALL, ANY, DEFER = {"join": "all"}, {"join": "any"}, {"defer": True}
 UNEVEN = "START>a START>b b>c a>j c>j"
@@ -82,13 +87,56 @@ async def test_chained_joins_in_a_loop_fire_upstream_first(declared):
     assert await steps_of(builder.compile()) == ["top", "a b", "c", "j", "k"] * 2
 
 
+async def test_a_join_beside_a_loop_is_not_held_by_the_way_back():
+    builder = looped(wired("START>top top>j top>a a>j top>b b>c c>m", j=ALL), "m", "top")
+    assert await steps_of(builder.compile()) == ["top", "a b", "c j", "m"] * 2
+
+
+async def runs_as_expected(workflow):
+    """And whether `compile` warned that it might not."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        graph = workflow.builder.compile(recursion_limit=1000)
+    is_right = Counter((await graph.ainvoke({}))["log"]) == workflow.expected
+    return is_right, any("lap" in str(warning.message) for warning in caught)
+
+
+async def test_in_structured_workflows_each_join_runs_once_a_lap_with_no_warning():
+    for seed in range(150):
+        assert await runs_as_expected(Workflow(seed)) == (True, False), seed
+
+
+@pytest.mark.parametrize("flaw", [{"lag": 4}, {"undeclared": 0.5}], ids=str)
+async def test_compile_warns_of_each_workflow_that_the_rule_gets_wrong(flaw):
+    seen = Counter([await runs_as_expected(Workflow(seed, **flaw)) for seed in range(150)])
+    assert seen[False, True] and not seen[False, False]
+    assert seen[True, False] > 5 * seen[True, True]
+
+
 @pytest.mark.parametrize(
-    ("meeting", "steps"),
-    [(ALL, ["top", "b", "j", "m"] * 2), (ANY, ["top", "b", "m", "top", "b", "m", "j", "m"])],
+    ("edges", "declared", "message"),
+    [
+        ("a>b b>j top>m", ["top", END], "next lap before the branches from 'top' have reached 'j'"),
+        ("a>j top>b b>m", None, "laps of 'j' apart, because a router of 'm' declares no targets"),
+    ],
 )
-async def test_in_a_loop_a_branch_laps_a_join_unless_they_meet_at_another(meeting, steps):
-    builder = looped(wired("START>top top>j top>b b>m j>m", j=ALL, m=meeting), "m", "top")
-    assert await steps_of(builder.compile()) == steps
+def test_a_doubt_about_laps_names_its_cause_and_stays_a_warning(edges, declared, message):
+    builder = wired(f"START>top top>j top>a {edges}", j=ALL)
+    builder.add_conditional_edges("m", lambda state: END, declared)
+    with pytest.warns(UnevenJoinWarning, match=message):
+        builder.compile(strict=True)
+
+
+@pytest.mark.parametrize("is_default", [False, True])
+async def test_a_join_waits_for_the_declared_goto_of_an_error_handler(is_default):
+    def declined(state) -> Command[Literal["j"]]:
+        return Command(goto="j")
+
+    builder = wired("START>a START>b a>j", j=ALL).add_edge("b", "c")
+    builder.add_node("c", lambda state: 1 / 0, error_handler=None if is_default else declined)
+    if is_default:
+        builder.set_node_defaults(error_handler=declined)
+    assert (await builder.compile().ainvoke({}))["log"] == ["a", "b", "j"]
 
 
 async def test_joins_that_truly_tie_go_together():

@@ -44,6 +44,7 @@ class Unknowns:
             yield node.name
         for edge in node.edges:
             yield (edge if isinstance(edge, Task) else edge.target).node.name
+        yield from self._program.topology.handler_gotos.get(node.name, ())
         for choice in self._program.topology.choices.get(node.name, ()):
             if choice.targets is None:
                 yield from self._program.nodes

@@ -1,5 +1,5 @@
 """What can be told about a graph from its topology alone."""
 
-from .uneven import uneven_joins
+from .uneven import doubtful_joins, uneven_joins
 
-__all__ = ["uneven_joins"]
+__all__ = ["doubtful_joins", "uneven_joins"]

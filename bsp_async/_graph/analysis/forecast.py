@@ -39,6 +39,7 @@ def expected_supersteps(topology: Topology, limit: int = 1000) -> list[Superstep
             edge for vertex, edge in enumerate(list_edges, len(names)) if lap.successors[vertex]
         ],
         choices={},
+        handler_gotos={},
     )
     certain = _certain_steps(topology)
     steps = []
@@ -55,7 +56,7 @@ def expected_supersteps(topology: Topology, limit: int = 1000) -> list[Superstep
 
 def unreachable_nodes(topology: Topology) -> list[str]:
     """Nodes that no declared edge or route leads to. An undeclared router may reach any node."""
-    flow = Flow(topology)
+    flow = Flow(topology.with_handler_gotos())
     reached = _reachable(flow)
     return [name for name in topology.nodes if flow.number[name] not in reached]
 

@@ -1,4 +1,4 @@
-"""The check behind `UnevenJoinWarning`: two quick ways out, and the wording."""
+"""The checks behind `UnevenJoinWarning`: the quick ways out, and the wording."""
 
 from __future__ import annotations
 
@@ -21,6 +21,15 @@ def uneven_joins(topology: Topology) -> list[str]:
     from .meetings import uneven_meetings
 
     return [_describe(meeting) for meeting in uneven_meetings(topology)]
+
+
+def doubtful_joins(topology: Topology) -> list[str]:
+    """A message for each loop whose laps a `join="all"` node cannot tell apart."""
+    if "all" not in topology.waiting.values():
+        return []
+    from .laps import unclear_laps
+
+    return list(unclear_laps(topology))
 
 
 def _has_fork(topology: Topology) -> bool:

@@ -21,9 +21,10 @@ from ..._types.errors import InvalidGraphError, UnevenJoinWarning, nearest
 from ..._types.policies import NodePolicies
 from ..._types.runtime import Action
 from ..._types.topology import END, START, Choice, ListEdge, Topology
-from ..analysis.uneven import uneven_joins
+from ..analysis.uneven import doubtful_joins, uneven_joins
 from ..definition import Definition
 from ..subgraph import subgraph_call
+from .actions import declared_gotos
 from .nodes import NO_POLICIES, NodeSpec, check_combination
 
 
@@ -56,6 +57,8 @@ def build_program(
     for message in uneven_joins(topology):
         if strict:
             raise UnevenJoinWarning(message)
+        warnings.warn(message, UnevenJoinWarning, stacklevel=3)
+    for message in doubtful_joins(topology):  # they rest on routes that may never be taken
         warnings.warn(message, UnevenJoinWarning, stacklevel=3)
     nodes = {key: compiler.node(key, spec) for key, spec in blueprint.nodes.items()}
     start = Node(START, "The input", compiler.view(None), None, NO_POLICIES)
@@ -118,7 +121,16 @@ def _topology(blueprint: Blueprint) -> Topology:
             f"The graph has no entry point. Add one: add_edge(START, {first!r})."
         )
     waiting = {name: spec.waiting for name, spec in nodes.items() if spec.waiting}
-    return Topology(list(nodes), edges, list_edges, choices, waiting)
+    return Topology(list(nodes), edges, list_edges, choices, waiting, _handler_gotos(blueprint))
+
+
+def _handler_gotos(blueprint: Blueprint) -> dict[str, list[str]]:
+    """A handler may serve several graphs, so a name that this one lacks is passed over."""
+    gotos = {}
+    for name, spec in blueprint.nodes.items():
+        if (handler := spec.policies.handler or blueprint.defaults.handler) is not None:
+            gotos[name] = [n for n in declared_gotos(handler.returns) if n in blueprint.nodes]
+    return gotos
 
 
 class _Compiler:
