@@ -20,7 +20,7 @@ class Rule:
         return found
 
     def dominates(self, above, node):
-        return above == node or node not in self.reached(START, [above])
+        return above == node or node not in {START} | self.reached(START, [above])
 
     def is_boundary(self, head, join):
         sources = [s for s in self.declared if head in self.declared[s] and self.dominates(head, s)]

@@ -69,6 +69,9 @@ def test_releases(text, waiting, active, released):
 def random_tangle(rng):
     nodes = [f"n{i}" for i in range(rng.randint(2, 9))]
     edges = {name: rng.sample(nodes, rng.choice([0, 1, 1, 2])) for name in [START, *nodes]}
+    if rng.random() < 0.7:  # give every node a way in
+        for place, name in enumerate(nodes):
+            edges[rng.choice([START, *nodes[:place]])].append(name)
     choices = {
         name: [Choice("router", "route", rng.choice([None, *(((t, t),) for t in nodes)]))]
         for name in nodes

@@ -20,7 +20,7 @@ class Block(NamedTuple):
 
 
 class Workflow:
-    """`undeclared` is the share of routers with no path map. `lag` lets a side join outlast its lap."""
+    """`undeclared`: the share of routers with no path map. `lag` lets a join outlast its lap."""
 
     def __init__(self, seed, *, undeclared=0.0, lag=0):
         self.rng, self.undeclared, self.lag = random.Random(seed), undeclared, lag
