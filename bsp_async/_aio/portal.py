@@ -7,15 +7,18 @@ path of every `invoke`, which is why it is not an anyio portal.
 
 from __future__ import annotations
 
+import _thread
 import asyncio
 import os
 import threading
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import copy_context
+from types import BuiltinFunctionType
 from typing import Any, TypeVar
 
-from .threads import not_counted
+from .._types.errors import NotSupportedError
+from .threads import WAITING, WaitingThread, has_stack_for_a_job
 
 Result = TypeVar("Result")
 
@@ -39,6 +42,12 @@ def running_loop() -> asyncio.AbstractEventLoop | None:
 
 @contextmanager
 def borrowed_loop() -> Iterator[asyncio.AbstractEventLoop]:
+    if not isinstance(_thread.get_ident, BuiltinFunctionType):
+        raise NotSupportedError(
+            "gevent or eventlet has replaced this process's threads with greenlets, and a graph's "
+            "event loop would block them all. Use a worker with real threads, as with "
+            "`gunicorn -k gthread` or `celery -P threads`."
+        )
     try:
         loop = _idle.pop()
     except IndexError:
@@ -63,33 +72,45 @@ def _serve(loop: asyncio.AbstractEventLoop) -> None:
 
 
 def run_on(
-    loop: asyncio.AbstractEventLoop, start: Callable[[], Coroutine[Any, Any, Result]]
+    loop: asyncio.AbstractEventLoop,
+    start: Callable[[], Coroutine[Any, Any, Result]],
+    caller: WaitingThread | None = None,
 ) -> Result:
-    """Block until the coroutine ends. Ctrl-C cancels it and waits for its cleanup."""
-    ended = threading.Lock()
-    ended.acquire()
+    """Block until the coroutine ends. Ctrl-C cancels it and waits for its cleanup.
+
+    As a `caller`, this thread makes sync calls for the run that the coroutine starts.
+    """
+    # A node may call `asyncio.run`, which it could not under a running loop.
+    takes_jobs = caller is not None and running_loop() is None and has_stack_for_a_job()
+    waiting, context = caller or WaitingThread(), copy_context()
+    context.run(WAITING.set, caller)
     tasks: list[asyncio.Task[Result]] = []
 
     def begin() -> None:
+        waiting.is_waiting = takes_jobs
         tasks.append(loop.create_task(start()))
-        tasks[0].add_done_callback(lambda _: ended.release())
+        tasks[0].add_done_callback(lambda _: waiting.release())
 
-    with not_counted():
-        loop.call_soon_threadsafe(begin, context=copy_context())
-        try:
-            _acquire(ended)
-        except BaseException:
-            if not (tasks and tasks[0].done()):
-                loop.call_soon_threadsafe(lambda: tasks[0].cancel())
-                _acquire(ended)
-            raise
+    def cancel() -> None:
+        waiting.is_waiting = False
+        tasks[0].cancel()
+
+    job = None
+    loop.call_soon_threadsafe(begin, context=context)
+    try:
+        while (job := waiting.next_job()) is not None:
+            job.run()
+            job.raise_interruption()
+            job.report()
+    except BaseException:
+        if job is not None:
+            job.give_up()
+        if not (tasks and tasks[0].done()):
+            loop.call_soon_threadsafe(cancel)
+            while waiting.next_job() is not None:  # the cancellation withdraws it
+                pass
+        raise
     return tasks[0].result()
-
-
-def _acquire(lock: threading.Lock) -> None:
-    # In rounds: a Ctrl-C that lands on another thread, or on Windows, does not end a wait.
-    while not lock.acquire(timeout=0.1):
-        pass
 
 
 def run_sync(start: Callable[[], Coroutine[Any, Any, Result]]) -> Result:

@@ -61,12 +61,28 @@ class Scope:
     def spawn(
         self, work: Coroutine[Any, Any, Result], tag: Any = None, context: Context | None = None
     ) -> asyncio.Task[Result]:
-        task = self.loop.create_task(work, context=context)
+        if self.loop.get_task_factory() is None:
+            task = self.loop.create_task(work, context=context)
+        else:
+            task = self.loop.create_task(self._once_known(work), context=context)
+            task.add_done_callback(lambda _: work.close())  # if it was cancelled before its start
         self._live[task] = tag
         task.add_done_callback(self._finished)
-        if self.cancelled:  # an eager task can run, and cancel us, before `create_task` returns
+        if self.cancelled:
             task.cancel()
         return task
+
+    async def _once_known(self, work: Coroutine[Any, Any, Result]) -> Result:
+        """An eager task factory starts a task before `create_task` returns it."""
+        if not self.runs(asyncio.current_task()):
+            await asyncio.sleep(0)
+        return await work
+
+    def forget_cancels(self) -> None:
+        """Between two calls that share a task. A `TaskGroup` can leave its count raised."""
+        if not self.cancelled and (task := asyncio.current_task(self.loop)) is not None:
+            while task.cancelling():
+                task.uncancel()
 
     def _finished(self, task: asyncio.Task[Any]) -> None:
         tag = self._live.pop(task)

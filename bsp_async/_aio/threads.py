@@ -3,6 +3,9 @@
 They are our own, and not anyio's or the host's, for two reasons. Sync nodes must neither wait for
 the host's pool nor fill it. And a worker that waits on a child graph must give up its place under
 the limit, or nested graphs could deadlock.
+
+A thread that is blocked in `invoke` takes the place of a worker for the nodes that run alone, so
+that what is bound to it works there: a `sqlite3` connection, a thread-local.
 """
 
 from __future__ import annotations
@@ -12,21 +15,32 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import copy_context
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar, copy_context
+from queue import Empty, SimpleQueue
 from typing import Any
 
 from .._types.policies import positive_int
-from .scope import call_on
+from .scope import Scope, call_on
 
 _LIMIT_VARIABLE = "BSP_ASYNC_MAX_THREADS"
 _IDLE_SECONDS = 30
+_DEEPEST = 8  # nodes on one thread's stack, each of which has called a graph
+
+
+class _ThisThread(threading.local):
+    jobs = 0  # that it is in the middle of
+
+
+_this_thread = _ThisThread()
 
 
 class Job:
-    """One call on a worker thread. Everything but `run` and `report` belongs to the event loop."""
+    """One call on a thread, which runs and reports it. The rest belongs to the event loop."""
 
-    def __init__(self, fn: Callable[[], Any]) -> None:
+    _is_unwanted = _is_given_up = False
+
+    def __init__(self, fn: Callable[[], Any], scope: Scope | None = None) -> None:
         self._fn = fn
         self._context = copy_context()
         self._loop = asyncio.get_running_loop()
@@ -36,17 +50,36 @@ class Job:
         self._on_end: Callable[[], None] | None = None
         self._value: Any = None
         self._error: BaseException | None = None
-        self._submit()
+        if (caller := WAITING.get()) is None or not caller.takes(self, scope):
+            self._submit()
 
     def _submit(self) -> None:
         _pool.submit(self)
 
     def run(self) -> None:
         if self._claim.acquire(blocking=False):
+            _this_thread.jobs += 1
             try:
                 self._value = self._context.run(self._fn)
             except BaseException as error:
                 self._error = error
+            finally:
+                _this_thread.jobs -= 1
+
+    def raise_interruption(self) -> None:
+        """What a signal raised in the call is meant for the code that this thread came from."""
+        if isinstance(self._error, KeyboardInterrupt | SystemExit):
+            raise self._error
+
+    def give_up(self) -> None:
+        """In place of `report`, when its run is being cancelled."""
+        call_on(self._loop, self._given_up)
+
+    def _given_up(self) -> None:
+        self._is_given_up = True
+        if self._is_unwanted and not self._is_done:  # the cancellation came first, and waits
+            self._error = asyncio.CancelledError()
+            self._end()
 
     def report(self) -> None:
         call_on(self._loop, self._end)
@@ -66,7 +99,8 @@ class Job:
 
     def withdraw(self) -> bool:
         """Keep the call from starting. False if it has started."""
-        return self._claim.acquire(blocking=False)
+        self._is_unwanted = True
+        return self._is_given_up or self._claim.acquire(blocking=False)
 
     def abandon(self) -> None:
         if self._ended is not None:
@@ -80,6 +114,45 @@ class Job:
         if self._error is not None:
             raise self._error
         return self._value
+
+
+class WaitingThread:
+    """A sync caller, which makes calls for its run while it waits for it."""
+
+    scope: Scope | None = (
+        None  # the run's. A task with a sibling, a timeout or a hedge has its own.
+    )
+    is_waiting = False  # set and read on the loop
+
+    def __init__(self) -> None:
+        self._inbox: SimpleQueue[Job | None] = SimpleQueue()
+
+    def waits_for(self, scope: Scope) -> None:
+        self.scope = self.scope or scope  # the first run to start, and not those that it starts
+
+    def takes(self, job: Job, scope: Scope | None) -> bool:
+        if is_taken := self.is_waiting and scope is not None and scope is self.scope:
+            self._inbox.put(job)
+        return is_taken
+
+    def release(self) -> None:
+        self.is_waiting = False
+        self._inbox.put(None)
+
+    def next_job(self) -> Job | None:
+        """None once it is released."""
+        with not_counted():
+            while True:
+                # In rounds: a Ctrl-C that lands on another thread, or on Windows, ends no wait.
+                with suppress(Empty):
+                    return self._inbox.get(timeout=0.1)
+
+
+WAITING: ContextVar[WaitingThread | None] = ContextVar("bsp_async.waiting", default=None)
+
+
+def has_stack_for_a_job() -> bool:
+    return _this_thread.jobs < _DEEPEST
 
 
 class _Worker(threading.Thread):
@@ -162,8 +235,8 @@ class _Pool:
             self._busy += 1
 
 
-def is_worker() -> bool:
-    return isinstance(threading.current_thread(), _Worker)
+def is_in_a_job() -> bool:
+    return _this_thread.jobs > 0
 
 
 @contextmanager

@@ -7,16 +7,17 @@ blame, so that the step's other tasks need not run again. `number` is the step's
 from __future__ import annotations
 
 from bisect import bisect
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from itertools import accumulate
 from typing import Any, NamedTuple
 
+from .._state.built import Rebuilder
 from .._state.channels import Channels
 from .._state.isolation import SCALARS, shallow_copy
 from .._state.reducers import Reducer, WriteRejected, add_all
 from .._state.schema import Field, reducer_advice
-from .._types.control import MISSING, Overwrite
+from .._types.control import MISSING, Overwrite, is_edit
 from .._types.errors import InvalidUpdateError, ReducerTypeError, listed
 from .._types.topology import START
 from .outcome import Outcome, WriteBuffer
@@ -41,31 +42,23 @@ def barrier(
 ) -> Values:
     if not (buffer.writes or is_input):
         return values
-    merged = _merge(channels, values, buffer, number)
+    merged = merge(channels, values, buffer, number)
     if channels.validator is None:
         return merged
-    return _validate(channels, values, buffer, number, merged, is_input, whole=True)
-
-
-def partial_barrier(
-    channels: Channels, values: Values, buffer: WriteBuffer, number: int, is_input: bool = False
-) -> Values:
-    """For only some of a step's writes, which need not be valid on their own."""
-    merged = _merge(channels, values, buffer, number)
-    if channels.validator is not None:
-        with suppress(InvalidUpdateError):
-            return _validate(channels, values, buffer, number, merged, is_input, whole=False)
-    return merged
+    return validate(channels, values, buffer, number, merged, is_input, whole=True)
 
 
 def paused_values(channels: Channels, values: Values, finished: Sequence[Outcome]) -> Values:
     """What an unfinished step shows. A clash among its writes is for its barrier to report."""
+    buffer, merged = WriteBuffer(finished), values
     with suppress(Exception):
-        return partial_barrier(channels, values, WriteBuffer(finished), 0)
-    return values
+        merged = merge(channels, values, buffer, 0)
+        if channels.validator is not None:  # they need not be valid on their own
+            return validate(channels, values, buffer, 0, merged, is_input=False, whole=False)
+    return merged
 
 
-def _merge(channels: Channels, values: Values, buffer: WriteBuffer, number: int) -> Values:
+def merge(channels: Channels, values: Values, buffer: WriteBuffer, number: int) -> Values:
     reducers = channels.reducers
     merged = values.copy()
     for name, writes in buffer.writes.items():
@@ -92,21 +85,20 @@ def _reduce(reducer: Reducer, current: Any, buffer: WriteBuffer, name: str, numb
         return current + items
     if reducer.is_bulk(current, writes):
         return add_all(current, writes)
+    places: Sequence[int] = range(len(writes))
     if Overwrite in map(type, writes):
-        places = [index for index, write in enumerate(writes) if type(write) is Overwrite]
-        if len(places) == 1:
-            return shallow_copy(writes[places[0]].value)
-        writers = buffer.writers(name)
-        writers = [writers[index] for index in places]
-        text = (
-            f"At key {name!r}: Can receive only one Overwrite per step, but {_who(writers)} each "
-            f"wrote one in step {number}. Let only one do so."
-        )
-        raise _blamed(InvalidUpdateError(text), writers, name)
+        overwrites = [index for index in places if type(writes[index]) is Overwrite]
+        if len(overwrites) > 1:
+            raise _overwritten_twice(buffer, name, overwrites, number)
+        whole = writes[overwrites[0]]
+        current = shallow_copy(whole.value)
+        if len(writes) == 1 or not is_edit(whole):
+            return current
+        places = [index for index in places if index != overwrites[0]]
     try:
-        return reducer.fold(current, writes)
+        return reducer.fold(current, [writes[index] for index in places])
     except WriteRejected as rejection:
-        index, error = rejection.index, rejection.__cause__
+        index, error = places[rejection.index], rejection.__cause__
     assert error is not None
     writers = [buffer.writers(name)[index]]
     given = f"the {type(writes[index]).__name__} that {_who(writers)} wrote"
@@ -118,6 +110,23 @@ def _reduce(reducer: Reducer, current: Any, buffer: WriteBuffer, name: str, numb
         raise _blamed(ReducerTypeError(text), writers, name) from error
     error.add_note(f"Raised by the reducer of {name!r}, on {given} in step {number}.")
     raise _blamed(error, writers, name)
+
+
+def _overwritten_twice(
+    buffer: WriteBuffer, name: str, places: list[int], number: int
+) -> BaseException:
+    everyone = buffer.writers(name)
+    writers = [everyone[index] for index in places]
+    text = (
+        f"At key {name!r}: Can receive only one Overwrite per step, but {_who(writers)} each "
+        f"wrote one in step {number}. Let only one do so."
+    )
+    if editors := [everyone[index] for index in places if is_edit(buffer.writes[name][index])]:
+        text += (
+            f" {_who(editors)} changed the field in place and returned it, which counts as one. "
+            "Return only what is new."
+        )
+    return _blamed(InvalidUpdateError(text), writers, name)
 
 
 def _conflict(field: Field, writers: list[Outcome], number: int) -> BaseException:
@@ -132,7 +141,7 @@ def _conflict(field: Field, writers: list[Outcome], number: int) -> BaseExceptio
     return _blamed(InvalidUpdateError(text), writers, field.name)
 
 
-def _validate(
+def validate(
     channels: Channels,
     values: Values,
     buffer: WriteBuffer,
@@ -144,12 +153,18 @@ def _validate(
 ) -> Values:
     validator = channels.validator
     assert validator is not None
+    written: Collection[str] = buffer.writes
+    if earlier := [outcome.validated for outcome in buffer.outcomes if outcome.validated]:
+        rebuilder = Rebuilder(built for validated in earlier for built in validated.built)
+        final = {name: value for validated in earlier for name, value in validated.values.items()}
+        written = [name for name in written if name not in final]
+        merged |= final | {name: rebuilder.with_records(merged[name], (name,)) for name in written}
     # Defaults are trusted, as pydantic trusts them. Any write is checked, even of the same object.
     try:
         if validator.checks_fields_apart and not is_input:
-            merged.update(validator.check_apart(merged, buffer.writes))
+            merged.update(validator.check_apart(merged, written))
         else:
-            trusted = {name: value for name, value in merged.items() if name not in buffer.writes}
+            trusted = {name: value for name, value in merged.items() if name not in written}
             merged.update(validator.check(merged, trusted, whole=whole))
         return merged
     except validator.Error as error:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
+from .._state.built import Built
 from .._state.patches import Write, as_patch
 from .program import Program, Task
 
@@ -18,6 +19,13 @@ class Source(NamedTuple):
     is_restored: bool = False  # from an earlier run
 
 
+class Validated(NamedTuple):
+    """What a model has made of a task's writes already. See `preview`."""
+
+    values: dict[str, Any]  # of plain fields, where no other field has a say
+    built: list[Built]
+
+
 class Outcome:
     """What a finished task wrote, and where it said to go."""
 
@@ -26,6 +34,7 @@ class Outcome:
     has_patch = True  # False when the node returned None
     handed_back: Sequence[str] = ()  # fields returned but not written, perhaps edited deep inside
     source = Source()
+    validated: Validated | None = None
 
     def __init__(self, task: Task, writes: Sequence[Write]) -> None:
         self.task = task

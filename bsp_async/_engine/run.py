@@ -18,6 +18,7 @@ import copy
 import os
 import warnings
 from collections.abc import Callable, Coroutine, Mapping, Sequence
+from contextvars import ContextVar
 from functools import cached_property
 from hashlib import blake2b
 from time import time
@@ -35,6 +36,11 @@ Found = TypeVar("Found")
 Perform = Callable[["Attempt"], Coroutine[Any, Any, Outcome]]
 
 _NO_PLAN = Plan()
+
+# An attempt that may be thrown away runs in a context that keeps its warnings back.
+GIVE_WARNING: ContextVar[Callable[[GraphWarning], None]] = ContextVar(
+    "bsp_async.warn", default=lambda warning: warnings.warn(warning, stacklevel=3)
+)
 
 
 def digest(text: str, size: int = 16) -> str:
@@ -181,7 +187,7 @@ class RunState:
     def warn(self, warning: GraphWarning) -> None:
         if self.program.strict:
             raise warning
-        warnings.warn(warning, stacklevel=2)
+        GIVE_WARNING.get()(warning)
 
 
 class Step:

@@ -5,7 +5,7 @@ runs behind a gate, and so do the subgraphs that it calls. Whoever would cause a
 the innermost closed gate, and defers the effect to it. Releasing the gate performs the deferred
 effects in order, and discarding it drops them.
 
-- Saves wait behind any gate, since only the attempt that counts may reach the store.
+- Saves and warnings wait behind any gate, since only the attempt that counts may give them.
 - Stream chunks wait only behind an early attempt's. A reader does see a hedge's, with its number.
 - What cannot be deferred, such as `once`, waits for the adoption.
 """
@@ -15,10 +15,12 @@ from __future__ import annotations
 import asyncio
 import threading
 from collections.abc import Callable, Mapping
+from contextvars import Context
+from functools import partial
 from time import monotonic
 
 from .._aio.scope import call_on
-from .._engine.run import Attempt
+from .._engine.run import GIVE_WARNING, Attempt
 
 
 class EffectGate:
@@ -42,6 +44,13 @@ class EffectGate:
                     self.effects.append(effect)
                 return
         effect()
+
+    def around(self, outer: Context) -> Context:
+        """A copy of the context, for the attempt to run in."""
+        context = outer.copy()
+        warn = context.run(GIVE_WARNING.get)
+        context.run(GIVE_WARNING.set, lambda warning: self.defer(partial(warn, warning)))
+        return context
 
     def release(self) -> bool:
         """Let the effects happen, in order. False if they have been discarded."""

@@ -10,6 +10,7 @@ from __future__ import annotations
 import asyncio
 import threading
 from collections import deque
+from contextvars import copy_context
 from time import monotonic
 from typing import NamedTuple, cast
 from weakref import WeakKeyDictionary
@@ -136,7 +137,8 @@ class _Race:
 
     def _start(self, perform: Perform, attempt: Attempt) -> None:
         gate = attempt.attach(EffectGate(gate_of(self.attempt)))
-        self.racers.append(_Racer(attempt, attempt.scope.spawn(perform(attempt)), gate))
+        task = attempt.scope.spawn(perform(attempt), context=gate.around(copy_context()))
+        self.racers.append(_Racer(attempt, task, gate))
 
     def _check_in(self, seconds: float) -> None:
         # uvloop counts in milliseconds, and would run a shorter wait at once.

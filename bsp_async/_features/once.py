@@ -147,9 +147,9 @@ class LocalClaim:
     def result(self) -> Any:
         if self._log.saving is not None and not self._loop.is_closed():
             return run_on(self._loop, self.result_async)
-        return copy_nested(self._log.effects[self._name], records=True)
+        return copy_nested(self._log.effects[self._name])
 
     async def result_async(self) -> Any:
         if self._log.saving is not None:
             await self._log.saving.flush()
-        return copy_nested(self._log.effects[self._name], records=True)
+        return copy_nested(self._log.effects[self._name])

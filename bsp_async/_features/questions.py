@@ -31,6 +31,7 @@ class Questions:
 
     def __init__(self) -> None:
         self._count = 0
+        self._unanswered: Interrupt | None = None  # of those that it asks in order
         self._by_content: Counter[str] = Counter()
 
     def ask(self, call: Call, value: Any, schema: Any, position: int | str | None) -> Any:
@@ -45,10 +46,12 @@ class Questions:
         position = position or self._position(
             call, saving_of(attempt.step.run) or log.saving, value
         )
+        if self._unanswered is not None and type(position) is int:
+            raise Pause((self._unanswered,))  # it was caught, and this question comes after it
         question_id = digest(f"{attempt.task_id}|{call.role}|?{position}")
         if (answer := log.answers.get(question_id, MISSING)) is not MISSING:
             log.last_answer[_innermost_saved(attempt).task_id] = question_id
-            answer = copy_nested(answer, records=True)
+            answer = copy_nested(answer)
             if schema is None:
                 return answer
             try:
@@ -58,7 +61,10 @@ class Questions:
                 log.saving.erase_answer(question_id)
                 log.rejected = log.rejected or BadAnswer(error)
         shown = None if schema is None else _schemas().json_schema(schema)
-        raise Pause((Interrupt(value, question_id, shown),))
+        question = Interrupt(value, question_id, shown)
+        if type(position) is int:
+            self._unanswered = question
+        raise call.note_pause(Pause((question,)))
 
     def _position(self, call: Call, saving: Saving, value: Any) -> int | str:
         if call.is_on_thread or (

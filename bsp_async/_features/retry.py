@@ -52,6 +52,7 @@ def leave_if_cancelled(attempt: Attempt) -> None:
     """An error that a policy would have dealt with must not pass for the reason a run stopped."""
     if attempt.scope.cancelled:
         raise asyncio.CancelledError
+    attempt.scope.forget_cancels()
 
 
 def backoff(policy: RetryPolicy, failures: int) -> float:

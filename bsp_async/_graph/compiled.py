@@ -18,8 +18,10 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeAlias, Unpack
 
 from typing_extensions import TypeVar
 
+from .._aio.threads import WaitingThread
 from .._types.control import Command, StateSnapshot
 from .._types.not_offered import RefusesSettings
+from .arguments import own, own_each, own_inputs, owning
 from .batch import as_completed, in_order
 from .config import Config, merge_configs, read_config
 from .definition import Defined, Definition
@@ -74,6 +76,7 @@ class CompiledStateGraph(Defined, RefusesSettings, Generic[State, Context, Input
 
         return drawing_of(self._definition, xray=xray)
 
+    @owning(input=own, config=own)
     async def ainvoke(
         self, input: _Given[Input], config: Config | None = None, **options: Unpack[RunOptions]
     ) -> Any:
@@ -87,7 +90,7 @@ class CompiledStateGraph(Defined, RefusesSettings, Generic[State, Context, Input
     def invoke(
         self, input: _Given[Input], config: Config | None = None, **options: Unpack[RunOptions]
     ) -> Any:
-        return wait_for(lambda: self.ainvoke(input, config, **options))
+        return wait_for(lambda: self.ainvoke(input, config, **options), WaitingThread())
 
     def astream(
         self, input: _Given[Input], config: Config | None = None, **options: Unpack[RunOptions]
@@ -95,13 +98,14 @@ class CompiledStateGraph(Defined, RefusesSettings, Generic[State, Context, Input
         """The run's chunks as they come. Use `async with` to have a `break` wait for cleanup."""
         checked = read_options(self._definition, config, options)
         format = read_stream_format(checked, options)
-        return AsyncStream(ChunkStream(self._definition, input, checked, format))
+        return AsyncStream(ChunkStream(self._definition, own(input), checked, format))
 
     def stream(
         self, input: _Given[Input], config: Config | None = None, **options: Unpack[RunOptions]
     ) -> Generator[Any, None, None]:
         return read_in_sync(self.astream(input, config, **options))
 
+    @owning(inputs=own_inputs, config=own_each)
     async def abatch(
         self,
         inputs: Iterable[_Given[Input]],
@@ -134,7 +138,7 @@ class CompiledStateGraph(Defined, RefusesSettings, Generic[State, Context, Input
         **options: Unpack[RunOptions],
     ) -> AsyncIterator[tuple[int, Any]]:
         """`(index, result)` for each input, as its run ends."""
-        return self._batch(inputs, config, return_exceptions, options)
+        return self._batch(own_inputs(inputs), own_each(config), return_exceptions, options)
 
     def batch_as_completed(
         self,
@@ -144,7 +148,9 @@ class CompiledStateGraph(Defined, RefusesSettings, Generic[State, Context, Input
         return_exceptions: bool = False,
         **options: Unpack[RunOptions],
     ) -> Iterator[tuple[int, Any]]:
-        return read_in_sync(self._batch(inputs, config, return_exceptions, options))
+        return read_in_sync(
+            self.abatch_as_completed(inputs, config, return_exceptions=return_exceptions, **options)
+        )
 
     async def aget_state(self, config: Config, *, subgraphs: bool = False) -> StateSnapshot:
         """The thread at its newest checkpoint, or at the config's `checkpoint_id`."""
@@ -180,6 +186,7 @@ class CompiledStateGraph(Defined, RefusesSettings, Generic[State, Context, Input
             self.aget_state_history(config, filter=filter, before=before, limit=limit)
         )
 
+    @owning(config=own, values=own_each)
     async def aupdate_state(
         self, config: Config, values: Any, as_node: str | None = None, task_id: str | None = None
     ) -> dict[str, Any]:

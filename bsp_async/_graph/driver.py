@@ -10,6 +10,7 @@ import asyncio
 from typing import Any
 
 from .._aio.scope import log_unraised
+from .._aio.threads import WAITING
 from .._engine.ending import (
     DONE,
     Ending,
@@ -26,7 +27,7 @@ from .._features.saving import saving_of
 from .._features.streaming.subscription import Subscription
 from .._features.subgraphs.children import children_of
 from .._langchain.ambient import callers_config, sharing_config
-from .._types.control import GraphOutput, ParentCommand
+from .._types.control import GraphOutput, ParentCommand, Pause
 from .._types.errors import InvalidUpdateError, RunCancelledError
 from .config import merge_configs
 from .definition import Definition
@@ -45,10 +46,13 @@ class Driver:
         self.options = options
         if inherited := callers_config():
             options.config = merge_configs(merge_configs(inherited, graph.config), options.config)
-        if (call := calling_node(graph, options)) is None:
+        call = self._call = calling_node(graph, options)
+        if call is None:
             self.run = root_run(graph, given, options, subscription)
         else:
             self.run = child_run(graph, given, options, call.attempt, call, subscription)
+        if (caller := WAITING.get()) is not None:
+            caller.waits_for(self.run.scope)
         self.task = sharing_config(self.run.scope.spawn, run_with_hooks(self.run))
         if call is not None and self.run.family is call.attempt.step.run.family:
             children_of(call).add(self.run, self.task)
@@ -87,7 +91,9 @@ class Driver:
             return ending_of(_cancellation(self.run)) if reason is None else stop_ending(reason)
         if (raised := self.task.exception()) is None:
             return DONE
-        if self.run.caller is not None:  # a pause, too, rises through the node that called us
+        if self._call is not None:  # a pause, too, rises through the node that called us
+            if isinstance(raised, Pause):
+                self._call.note_pause(raised)
             return ending_of(raised)._replace(error=raised)
         if isinstance(raised, ParentCommand):
             raised = InvalidUpdateError("A router cannot take a Command.PARENT. Only a node can.")

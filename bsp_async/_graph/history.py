@@ -11,6 +11,7 @@ from typing import Any
 from .._aio.scope import Scope
 from .._engine.run import RunFamily, RunState
 from .._features.saving import EditingAt
+from .._features.subgraphs.children import in_generation
 from .._features.subgraphs.parent_writes import ParentWrites
 from .._journal import format as fmt
 from .._journal.halt import halt_rows
@@ -212,11 +213,7 @@ class Thread:
         """Of the graphs that a node's function called, the first with work left, or the last."""
         found = None
         for index in count():
-            spaces = [
-                f"{ns}|{index}" if index else ns
-                for ns in child_namespaces(self.ns, task.name, task.id)
-            ]
-            bodies = {ns: body for ns in spaces if (body := await self._newest_body(ns))}
+            bodies = await self._children_at(task, index)
             for ns, body in bodies.items():
                 found = address(self.id, ns)
                 if body["tasks"]:
@@ -224,6 +221,18 @@ class Thread:
             if not bodies:
                 break
         return found
+
+    async def _children_at(self, task: PregelTask, index: int) -> dict[str, dict[str, Any]]:
+        """By namespace, in the newest generation."""
+        newest: dict[str, dict[str, Any]] = {}
+        for generation in count():
+            spaces = child_namespaces(self.ns, task.name, in_generation(task.id, generation))
+            named = [f"{ns}|{index}" if index else ns for ns in spaces[: 1 if generation else 2]]
+            bodies = {ns: body for ns in named if (body := await self._newest_body(ns))}
+            if not bodies:
+                break
+            newest = bodies
+        return newest
 
 
 def _text(config: Config, key: str) -> str | None:

@@ -9,8 +9,9 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
 from .._aio.portal import borrowed_loop, run_on, running_loop
-from .._aio.threads import is_worker
+from .._aio.threads import WaitingThread, is_in_a_job
 from .._engine.execute.call import Call
+from .._features.streaming.subscription import StreamFormat
 from .._features.subgraphs.children import children_of
 from .._types.control import MISSING
 from .._types.runtime import CURRENT
@@ -24,7 +25,7 @@ def sync_loop() -> AbstractContextManager[asyncio.AbstractEventLoop]:
     call = CURRENT.get()
     if isinstance(call, Call) and not call.is_over:
         loop = call.attempt.step.run.family.loop
-        if not is_worker():
+        if not is_in_a_job():
             children_of(call).has_other_threads = True
         if loop is not running_loop() and (call.is_on_thread or _responds(loop)):
             return nullcontext(loop)
@@ -42,9 +43,16 @@ def _responds(loop: asyncio.AbstractEventLoop) -> bool:
     return answer.wait(1)
 
 
-def wait_for(start: Callable[[], Coroutine[Any, Any, Result]]) -> Result:
+def wait_for(
+    start: Callable[[], Coroutine[Any, Any, Result]], caller: WaitingThread | None = None
+) -> Result:
     with sync_loop() as loop:
-        return run_on(loop, start)
+        return run_on(loop, start, caller)
+
+
+def _is_between_nodes(format: StreamFormat) -> bool:
+    """A reader that runs a node itself can take no chunk until that has returned."""
+    return not format.subgraphs and {"values", "updates", "checkpoints"}.issuperset(format.modes)
 
 
 def read_in_sync(stream: Any) -> Generator[Any, None, None]:
@@ -53,11 +61,13 @@ def read_in_sync(stream: Any) -> Generator[Any, None, None]:
     async def next_chunk() -> Any:
         return await anext(stream, MISSING)
 
+    is_run = isinstance(stream, AsyncStream)
+    caller = WaitingThread() if is_run and _is_between_nodes(chunks_of(stream).format) else None
     with sync_loop() as loop:
         try:
-            while (chunk := run_on(loop, next_chunk)) is not MISSING:
+            while (chunk := run_on(loop, next_chunk, caller)) is not MISSING:
                 yield chunk
-                if isinstance(stream, AsyncStream):  # what is buffered needs no trip to the loop
+                if is_run:  # what is buffered needs no trip to the loop
                     chunks = chunks_of(stream)
                     yield from map(chunks.format.shape, iter(chunks.take, None))
         finally:

@@ -10,10 +10,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Final
 
-from .._engine.outcome import Outcome, Source
+from .._engine.outcome import Outcome, Source, Validated
 from .._engine.program import Plan, Program, Task, task_key
+from .._state.built import Built
 from .._state.patches import Write
-from .._types.control import Interrupt, Overwrite
+from .._types.control import Interrupt, Overwrite, as_edit, is_edit
 from .._types.errors import CheckpointError, listed
 from .._types.policies import TimeoutPolicy
 from .._types.topology import START
@@ -76,12 +77,19 @@ def cause_of(outcomes: Iterable[Outcome], last: Plan) -> Cause:
 
 
 def pack_writes(writes: Iterable[Write]) -> list[list[Any]]:
-    return [[n, v.value, True] if type(v) is Overwrite else [n, v] for n, v in writes]
+    return [
+        [n, v.value, "edit" if is_edit(v) else True] if type(v) is Overwrite else [n, v]
+        for n, v in writes
+    ]
 
 
 def unpack_writes(rows: Iterable[list[Any]], program: Program) -> list[Write]:
     known = program.channels.names
-    return [(n, Overwrite(v) if replaces else v) for n, v, *replaces in rows if n in known]
+    return [
+        (n, (as_edit(v) if kind == ["edit"] else Overwrite(v)) if kind else v)
+        for n, v, *kind in rows
+        if n in known
+    ]
 
 
 def pack_task(task: Task) -> TaskRow:
@@ -157,11 +165,21 @@ def pack_outcome(outcome: Outcome) -> dict[str, Any]:
         record["handled"] = True
     if not outcome.follows_edges:
         record["edges"] = False
+    if outcome.validated and outcome.validated.built:
+        record["built"] = [list(built) for built in outcome.validated.built]
     return record
 
 
-def unpack_outcome(record: dict[str, Any], task: Task, program: Program) -> Outcome:
+def unpack_patch(record: dict[str, Any], task: Task, program: Program) -> Outcome:
+    """The outcome's writes alone, which can be read even if the nodes that it names are gone."""
     outcome = Outcome(task, unpack_writes(record["writes"] or (), program))
+    if "built" in record:
+        outcome.validated = Validated({}, [Built(*row) for row in record["built"]])
+    return outcome
+
+
+def unpack_outcome(record: dict[str, Any], task: Task, program: Program) -> Outcome:
+    outcome = unpack_patch(record, task, program)
     following, jumps = _tasks(record.get("next", ()), program), set(record.get("goto", ()))
     outcome.goto = [task for task in following if not task.origin]
     outcome.sends = [task for task in following if task.origin]

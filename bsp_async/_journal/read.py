@@ -58,9 +58,8 @@ class Saved:
     def finished(self, program: Program) -> list[Outcome]:
         """The finished tasks' writes, in plan order. Their nodes need not exist any more."""
         return [
-            Outcome(
-                Task(program.node(row[0]) or program.start),
-                fmt.unpack_writes(self.results[key]["writes"] or (), program),
+            fmt.unpack_patch(
+                self.results[key], Task(program.node(row[0]) or program.start), program
             )
             for key, row in self.tasks.items()
             if key in self.results

@@ -17,6 +17,7 @@ from .._engine.execute.node import read_result
 from .._engine.execute.routing import route
 from .._engine.outcome import Outcome, WriteBuffer
 from .._engine.plan import plan
+from .._engine.preview import settle_records
 from .._engine.program import Node, Plan, Task
 from .._engine.run import Attempt, Step
 from .._features.node_call import NodeCall
@@ -119,6 +120,7 @@ class Update:
                 outcome.jumps = earlier.jumps
                 outcome.goto = [jump for jump in earlier.jumps if not jump.origin]
                 outcome.sends = [jump for jump in earlier.jumps if jump.origin]
+        settle_records(self.run.program.channels, self.run.values, outcome)
         self.writer.result(await self._route(outcome), {})  # it names an unsaveable field
         self.records[fmt.RESULT + task.key] = fmt.pack_outcome(outcome)
         for other in others if unfinished else ():
@@ -208,6 +210,8 @@ class Update:
             elif reducer.kind != "append" or name in overwritten:
                 first.add(name)
         early = [Outcome(done.task, [w for w in done.writes if w[0] in first]) for done in finished]
+        for outcome, done in zip(early, finished, strict=True):
+            outcome.validated = done.validated
         self._commit([outcome for outcome in early if outcome.writes])
         for done in finished:
             done.writes = [w for w in done.writes if w[0] not in replaced and w[0] not in first]

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._engine.outcome import Outcome
+from .._engine.preview import settle_records
 from .._engine.run import RunState
 from .._features.gate import gate_of
 from .._features.subgraphs.parent_writes import ParentWrites
@@ -123,6 +124,7 @@ class Writer:
 
     def result(self, outcome: Outcome, snapshot: dict[str, Any]) -> Records:
         """A finished task's record, and any field that it edited deep inside and handed back."""
+        settle_records(self.run.program.channels, snapshot, outcome)
         try:
             data = self.codec.encode(fmt.pack_outcome(outcome), "a task's result")
         except SerializationError:

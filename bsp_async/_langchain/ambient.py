@@ -32,7 +32,14 @@ class _RunningConfig(Mapping[str, Any]):
 
 def _running_config() -> dict[str, Any]:
     running = CURRENT.get()
-    return {} if running is None else running.config
+    if running is None:
+        return {}
+    config = running.config
+    if type(handlers := config.get("callbacks") or []) is not list:
+        return config
+    from .node_run import as_a_run
+
+    return {**config, "callbacks": as_a_run(handlers, running.info.task_id)}
 
 
 _RUNNING_CONFIG = _RunningConfig()

@@ -23,7 +23,8 @@ class MessagesMode(Hook):
 
     tokens: Any = None  # the callback handler, once there is a LangChain to call it
 
-    def __init__(self) -> None:
+    def __init__(self, run: RunState) -> None:
+        self._depth = run.depth
         # The message is kept for those known only by their address, which must stay theirs.
         self._shown: dict[Any, tuple[EffectGate | None, Any]] = {}
 
@@ -31,8 +32,14 @@ class MessagesMode(Hook):
         """A resumed subgraph's patch has what it wrote before, which an earlier stream showed."""
         earlier = run.find(ParentWrites)
         for name, *write in earlier.rows if earlier else ():
-            for message in _messages_in(run, name, write[0] if write else run.values.get(name)):
+            for message in _messages_in(
+                run, name, write[0] if len(write) == 1 else run.values.get(name)
+            ):
                 self._shown[id_of(message) or id(message)] = None, message
+
+    def keeps_out(self, run: RunState) -> bool:
+        """Whether this is a subgraph that was called with the tag for that, or is inside one."""
+        return run.depth > self._depth and not NO_STREAM.isdisjoint(run.config.get("tags", ()))
 
     def note(self, message: Any, attempt: Attempt) -> None:
         key = id_of(message)
@@ -49,9 +56,9 @@ class MessagesMode(Hook):
 
     async def _show_new(self, event: Ended) -> None:
         attempt, _, outcome = event
-        if outcome is None or outcome.source.is_restored:
-            return
         run = attempt.step.run
+        if outcome is None or outcome.source.is_restored or self.keeps_out(run):
+            return
         written = [m for name, value in outcome.writes for m in _messages_in(run, name, value)]
         written = [message for message in written if not is_shorthand(message)]
         if all(map(self.is_shown, written)) or _HIDDEN in run.config.get("tags", ()):

@@ -31,8 +31,9 @@ class Tokens(BaseCallbackHandler):
 
     def on_chat_model_start(self, *args: Any, run_id: UUID, **details: Any) -> None:
         call, tags = CURRENT.get(), details.get("tags") or []
-        is_ours = isinstance(call, NodeCall) and self._mode in call.attempt.step.run.hooks
-        if isinstance(call, NodeCall) and is_ours and NO_STREAM.isdisjoint(tags):
+        if not isinstance(call, NodeCall) or self._mode not in (run := call.attempt.step.run).hooks:
+            return
+        if NO_STREAM.isdisjoint(tags) and not self._mode.keeps_out(run):
             metadata = {**call.config["metadata"], **(details.get("metadata") or {})}
             self._models[run_id] = call, with_tags(metadata, tags)
 

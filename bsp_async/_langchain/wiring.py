@@ -19,7 +19,7 @@ def bridge(
     has_langchain = sys.modules.get("langchain_core") is not None
     chains, mode = None, run.caller.step.run.find(MessagesMode) if run.caller else None
     if mode is None and any("messages" in stream.modes for stream in streams):
-        mode = MessagesMode()
+        mode = MessagesMode(run)
     if (callbacks := run.config.get("callbacks")) and has_langchain:
         from .chains import Chains, has_listener
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
+from .._graph.arguments import own
 from .._graph.compiled import AnyGraph
 from .._graph.config import Config
 from .._graph.definition import definition_of
@@ -64,7 +65,8 @@ class Runner:
         """Start a run and return at once, or raise `RunnerFullError`. Options are `astream`'s."""
         definition = definition_of(graph)
         checked = read_options(definition, config, options)
-        run = self._pool.start(definition, input, checked, read_stream_format(checked, options))
+        format = read_stream_format(checked, options)
+        run = self._pool.start(definition, own(input), checked, format)
         return self._pool.live[run]
 
     async def recover(

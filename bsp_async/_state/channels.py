@@ -2,14 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+import itertools
+from collections.abc import Callable, Generator, Iterable, Iterator
+from types import GeneratorType
+from typing import TYPE_CHECKING, Any, get_args, get_origin
 
 from .._types.errors import InvalidGraphError
+from .reducers import Reducer
 from .schema import ROOT, Field, Schema
 
 if TYPE_CHECKING:
     from .validation import Validator
+
+_ITERATORS = {
+    *(GeneratorType, map, filter, zip, enumerate, reversed, type(reversed([]))),
+    *(type(iter(items)) for items in ([0], (0,), {0}, range(0), {0: 0}, {0: 0}.values())),
+    *(itertools.chain, itertools.islice, itertools.starmap, itertools.filterfalse),
+}
+# The writes that need a closer look. A dict may be an `Overwrite` in JSON.
+NOT_AS_GIVEN = frozenset({dict, *_ITERATORS})
 
 
 class Channels:
@@ -18,7 +29,7 @@ class Channels:
         self.input = input
         self.schemas = [state, input, *others]
         self.is_root = state.kind == "root"
-        self.fields = gather_fields(self.schemas)
+        self.fields = {n: _for_graph(field) for n, field in gather_fields(self.schemas).items()}
         self.names = frozenset(self.fields)
         self.reducers = {name: field.reducer for name, field in self.fields.items()}
         self.managed = {n for s in self.schemas for n, field in s.fields.items() if field.managed}
@@ -53,7 +64,16 @@ class Channels:
     def takes_as_given(self, values: dict[str, Any]) -> bool:
         """Whether an input's items are its writes, with nothing to interpret or leave out."""
         is_known = bool(values) and self._direct.issuperset(values)
-        return is_known and dict not in map(type, values.values())
+        return is_known and NOT_AS_GIVEN.isdisjoint(map(type, values.values()))
+
+    def reads_through(self, name: str) -> bool:
+        """Whether a merge would use up an iterator written here, and leave none for the next."""
+        field = self.fields[name]
+        kinds = [get_origin(kind) or kind for kind in (field.type, *get_args(field.type))]
+        if any(kind in (Iterator, Generator, Iterable) for kind in kinds):
+            return False
+        is_checked = self.validator is not None and field.type not in (Any, object)
+        return is_checked or field.reducer is not None
 
     def with_defaults(self, values: dict[str, Any], *, for_input: bool = False) -> dict[str, Any]:
         """`values`, and a first value for each other field that has one."""
@@ -64,6 +84,13 @@ class Channels:
                 filled[name] = default()
         filled.update(values)
         return filled
+
+
+def _for_graph(field: Field) -> Field:
+    traits = field.reducer.traits if field.reducer else None
+    if traits is None or traits.for_graph is None:
+        return field
+    return field._replace(reducer=Reducer(traits.for_graph()))
 
 
 def gather_fields(schemas: Iterable[Schema]) -> dict[str, Field]:

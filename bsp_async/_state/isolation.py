@@ -8,7 +8,10 @@ import sys
 from collections import deque
 from collections.abc import Callable
 from functools import lru_cache
+from types import SimpleNamespace
 from typing import Any
+
+from .._types.control import Overwrite
 
 _CONTAINERS = (list, dict, set, deque, bytearray)
 SCALARS = frozenset({type(None), bool, int, float, str, bytes})
@@ -24,7 +27,11 @@ class _Copiers(dict[type, Callable[[Any], Any] | None]):
         return copier
 
 
-COPIERS = _Copiers({list: list.copy, dict: dict.copy, set: set.copy})
+def _copy_overwrite(write: Overwrite) -> Overwrite:
+    return dataclasses.replace(write, value=shallow_copy(write.value))
+
+
+COPIERS = _Copiers({list: list.copy, dict: dict.copy, set: set.copy, Overwrite: _copy_overwrite})
 
 
 def shallow_copy(value: Any) -> Any:
@@ -62,6 +69,25 @@ def attributes(value: Any) -> dict[str, Any] | None:
     return None
 
 
+def instance_attributes(value: Any) -> dict[str, Any]:
+    """From its `__dict__` and its slots. A model's extra and private attributes are among them."""
+    state: Any = object.__getstate__(value)
+    return {**(state[0] or {}), **state[1]} if type(state) is tuple else state or {}
+
+
+def record_contents(value: Any) -> dict[str, Any] | None:
+    """`attributes`, with all that a dataclass or a model holds beside its fields."""
+    return None if attributes(value) is None else instance_attributes(value)
+
+
+def contents(value: Any) -> dict[str, Any] | None:
+    """`record_contents`, or the attributes of another object if they are all that it holds."""
+    kind: Any = type(value)
+    if kind.__new__ is object.__new__ or kind is SimpleNamespace:
+        return instance_attributes(value) or record_contents(value)
+    return record_contents(value)
+
+
 @lru_cache(maxsize=512)
 def _names(kind: Any) -> tuple[str, ...]:
     return tuple(field.name for field in dataclasses.fields(kind))
@@ -78,8 +104,8 @@ def copy_record(
     return owned
 
 
-def copy_nested(value: Any, records: bool = False, seen: dict[int, Any] | None = None) -> Any:
-    """A copy of containers at every depth; with `records`, of dataclasses and models too."""
+def copy_nested(value: Any, seen: dict[int, Any] | None = None) -> Any:
+    """A copy of containers, dataclasses and models at every depth."""
     kind = type(value)
     if kind in SCALARS:
         return value
@@ -88,24 +114,43 @@ def copy_nested(value: Any, records: bool = False, seen: dict[int, Any] | None =
         return seen[id(value)]
     if (copier := COPIERS[kind]) is not None:
         owned = seen[id(value)] = copier(value)
-        if isinstance(value, dict | list | deque):
-            is_dict = isinstance(value, dict)
-            kinds = set(map(type, value.values() if isinstance(value, dict) else value)) - SCALARS
-            if kinds and (records or any(COPIERS[item] for item in kinds)):
-                for key, item in value.items() if is_dict else enumerate(value):  # type: ignore[union-attr]
-                    owned[key] = copy_nested(item, records, seen)
+        replace_items(owned, lambda item: copy_nested(item, seen))
         return owned
-    if records and kind is tuple:
-        return tuple(copy_nested(item, records, seen) for item in value)
-    if records and (fields := attributes(value)) is not None:
+    if kind is tuple:
+        return tuple(copy_nested(item, seen) for item in value)
+    if (fields := attributes(value)) is not None:
         seen[id(value)] = value  # a cycle ends at the original
-        seen[id(value)] = copy_record(value, fields, lambda item: copy_nested(item, records, seen))
+        seen[id(value)] = copy_record(value, fields, lambda item: copy_nested(item, seen))
         return seen[id(value)]
     return value
 
 
-def same(left: Any, right: Any, seen: set[tuple[int, int]] | None = None) -> bool:
-    """Equal in type and content at every depth. Unlike `==`, it is safe on any object."""
+def replace_items(container: Any, new: Callable[[Any], Any]) -> None:
+    """In place, in a list, a deque or a dict. What a set holds cannot change."""
+    items: Any
+    values: Any
+    if isinstance(container, dict):
+        items, values = container.items(), container.values()
+    elif isinstance(container, list | deque):
+        items, values = enumerate(container), container
+    else:
+        return
+    if not SCALARS.issuperset(map(type, values)):
+        for key, item in list(items):
+            if type(item) not in SCALARS and (replaced := new(item)) is not item:
+                container[key] = replaced
+
+
+def same(
+    left: Any,
+    right: Any,
+    read: Callable[[Any], dict[str, Any] | None] = attributes,
+    seen: set[tuple[int, int]] | None = None,
+) -> bool:
+    """Equal in type and content at every depth. Unlike `==`, it is safe on any object.
+
+    `read` gives what to compare of an object. One that it cannot read is the same only as itself.
+    """
     if left is right:
         return True
     kind = type(left)
@@ -117,17 +162,25 @@ def same(left: Any, right: Any, seen: set[tuple[int, int]] | None = None) -> boo
     if (id(left), id(right)) in seen:
         return True
     seen.add((id(left), id(right)))
-    if isinstance(left, dict):
-        left, right = [*left, *left.values()], [*right, *right.values()]
-    elif isinstance(left, set | frozenset | bytearray):
+    if isinstance(left, set | frozenset | bytearray):
         return bool(left == right and set(map(type, left)) == set(map(type, right)))
-    elif not isinstance(left, list | tuple | deque):
-        if (fields := attributes(left)) is None:
+    if kind is not list and kind is not tuple:
+        left, right = _parts(left, read), _parts(right, read)
+        if left is None or right is None:
             return False
-        left, right = fields.values(), (attributes(right) or {}).values()
     return len(left) == len(right) and all(
-        same(a, b, seen) for a, b in zip(left, right, strict=True)
+        a is b or same(a, b, read, seen) for a, b in zip(left, right, strict=True)
     )
+
+
+def _parts(value: Any, read: Callable[[Any], dict[str, Any] | None]) -> list[Any] | None:
+    if type(value) is dict:
+        return [*value, *value.values()]
+    if isinstance(value, dict | list | tuple | deque):
+        items = [*value, *value.values()] if isinstance(value, dict) else [*value]
+        held = {} if read is attributes else instance_attributes(value)
+        return [*items, *held, *held.values(), value.maxlen if isinstance(value, deque) else None]
+    return None if (fields := read(value)) is None else [*fields, *fields.values()]
 
 
 def looks_same(left: Any, right: Any) -> bool:

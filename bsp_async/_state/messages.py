@@ -1,11 +1,12 @@
 """A conversation as a state field.
 
 Messages are plain dicts. In a program that has imported langchain-core they are its message
-objects, as they are in LangGraph.
+objects, as they are in LangGraph. A graph that has run on dicts is not changed by a later import.
 """
 
 import sys
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cache, partial
 from itertools import count
 from operator import attrgetter, methodcaller
@@ -18,6 +19,7 @@ from .._types.control import Overwrite
 from .._types.errors import InvalidArgumentError
 from .._types.policies import one_of
 from .._types.released import keep_released_name
+from .isolation import same
 from .reducers import Traits
 
 REMOVE_ALL_MESSAGES: Final = "__remove_all__"
@@ -46,14 +48,60 @@ def add_messages(left: Any = None, right: Any = None, *, format: _Format = None)
 @cache  # two schemas that ask for the same format must get the same reducer
 def _reducer(format: _Format) -> _Reducer:
     reducer = add_messages if format is None else partial(_merge, format)
-    vars(reducer).update(_traits=Traits(partial(_prepare, format), _survivors), _format=format)
+    traits = Traits(partial(_prepare, format), _survivors, _edits, None if format else _for_graph)
+    vars(reducer).update(_traits=traits, _format=format)
     return reducer
+
+
+def _for_graph() -> _Reducer:
+    return _BeforeLangChain() if _holds_dicts(None) else add_messages
+
+
+class _BeforeLangChain:
+    """`add_messages` for one graph that was compiled before langchain-core was imported.
+
+    Once it has run on dicts, a conversation turns into objects only when one is written to it.
+    """
+
+    has_run_on_dicts = False
+
+    def __init__(self) -> None:
+        self.in_subgraphs: list[_BeforeLangChain] = []
+        self._traits = Traits(self._prepare, _survivors, _edits)
+
+    def __call__(self, left: Any, right: Any) -> list[Any]:
+        return _merge(self._format_for(right, _as_list(left)[:1]), left, right)
+
+    def _prepare(self, write: Any) -> Any:
+        return _prepare(self._format_for(write.value if type(write) is Overwrite else write), write)
+
+    @property
+    def _format(self) -> _Format:
+        return "dict" if self.has_run_on_dicts else None
+
+    def _format_for(self, *given: Any) -> _Format:
+        if _holds_dicts(None):
+            self.stay_on_dicts()
+        elif any(is_message_object(item) for items in given for item in _as_list(items)):
+            return None
+        return self._format
+
+    def stay_on_dicts(self) -> None:
+        if not self.has_run_on_dicts:
+            self.has_run_on_dicts = True
+            for inner in self.in_subgraphs:  # they are part of it, whether or not they have run
+                inner.stay_on_dicts()
+
+
+def share_format(reducer: Callable[..., Any], in_subgraph: Callable[..., Any]) -> None:
+    if isinstance(reducer, _BeforeLangChain) and isinstance(in_subgraph, _BeforeLangChain):
+        reducer.in_subgraphs.append(in_subgraph)
 
 
 def _prepare(format: _Format, write: Any) -> Any:
     """The write with ids, in the shape that its node gave it, since `updates` shows it."""
     if type(write) is Overwrite:
-        return Overwrite(_merge(format, [], write.value))  # no reducer will see it
+        return replace(write, value=_merge(format, [], write.value))  # no reducer will see it
     messages = [_prepared(format, item) for item in _as_list(write)]
     return messages if _is_many(write) else messages[0]
 
@@ -75,6 +123,19 @@ def is_shorthand(message: Any) -> bool:
 def _survivors(conversation: list[Any], writes: list[Any]) -> list[Any]:
     written = {id_of(message) for write in writes for message in _as_list(write)}
     return [message for message in conversation if id_of(message) in written]
+
+
+def _edits(original: list[Any], edited: list[Any]) -> list[Any] | None:
+    """The messages that were added at the end, or replaced by one with the same id."""
+    changed = [(new, old) for new, old in zip(edited, original, strict=False) if not same(new, old)]
+    if len(edited) < len(original) or not all(_is_revision(*pair) for pair in changed):
+        return None
+    return [new for new, _ in changed] + edited[len(original) :]
+
+
+def _is_revision(new: Any, old: Any) -> bool:
+    are_messages = all(isinstance(item, dict) or is_message_object(item) for item in (new, old))
+    return are_messages and id_of(old) is not None and id_of(new) == id_of(old)
 
 
 def _merge(format: _Format, left: Any, right: Any) -> list[Any]:

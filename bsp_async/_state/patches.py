@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from .._types.control import MISSING, Overwrite
+from .._types.control import MISSING, Overwrite, as_edit
 from .._types.errors import InvalidUpdateError, listed
 from .channels import Channels
 from .isolation import COPIERS, attributes, looks_same, same, shallow_copy
-from .reducers import WriteRejected
+from .reducers import Reducer, WriteRejected
 from .schema import ROOT, read_schema
 from .views import Received
 
@@ -23,6 +23,7 @@ class NodeInput(NamedTuple):
     handed: Mapping[str, Any]  # the object that each field of `state` held
     original: Mapping[str, Any]
     handed_back: list[str]  # filled in with the reducer fields that came back
+    unedited: Mapping[str, Any]  # with a deep copy: a shallow one of that, from before the call
 
 
 def writes_of(
@@ -70,10 +71,31 @@ def _new_part(channels: Channels, name: str, value: Any, given: NodeInput, is_wh
     original = given.original.get(name, MISSING)
     if looks_same(value, original):
         return MISSING
-    if field.reducer.kind == "append" and isinstance(value, list):
-        has_grown = looks_same(value[: len(original)], original)
-        return value[len(original) :] if has_grown else Overwrite(value)
-    return value
+    if name in given.unedited and looks_same(value, given.unedited[name]):
+        # Any edit is deep inside, where without the deep copy it would have been shared.
+        return MISSING if same(value, original) else as_edit(value)
+    edits = _edits(field.reducer, original, value)
+    return as_edit(value) if edits is None else edits
+
+
+def _edits(reducer: Reducer, original: Any, value: Any) -> Any:
+    """A write that turns `original` into its edited copy, and undoes no sibling's. Or None."""
+    if reducer.traits is not None and isinstance(value, list):
+        return reducer.traits.edits(original, value)
+    if reducer.kind == "append" and isinstance(value, list):
+        kept = value[: len(original)]
+        is_grown = looks_same(kept, original) or same(kept, original)
+        return value[len(original) :] if is_grown else None
+    if reducer.kind == "merge" and isinstance(value, set):
+        return value - original if value >= original else None
+    if reducer.kind == "merge" and isinstance(value, dict) and value.keys() >= original.keys():
+        changed = shallow_copy(value)
+        for key, item in original.items():
+            if same(value[key], item):
+                del changed[key]
+        return changed
+    # What a user's own reducer does with the whole value is its business.
+    return None if reducer.kind != "other" and COPIERS[type(value)] else value
 
 
 def _instance_writes(

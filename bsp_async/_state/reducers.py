@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import copy
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from dis import get_instructions
-from functools import lru_cache, reduce
-from types import CodeType, FunctionType
+from functools import reduce
+from types import FunctionType
 from typing import Any, Literal
 
 from .._types.control import MISSING, Overwrite
-from .isolation import COPIERS, attributes, copy_nested, copy_record, shallow_copy
+from .drafts import Draft
+from .isolation import shallow_copy
+from .powers import Powers, cannot_edit
 
 _APPENDS = (operator.add, operator.concat, operator.iadd, operator.iconcat)
 _MERGES = (operator.or_, operator.ior)
@@ -38,14 +38,19 @@ class Traits:
     prepare: Callable[[Any], Any]
     # From a final value and the writes that led to it, one write that only adds.
     survivors: Callable[[Any, list[Any]], Any]
+    # From a list and its edited copy, a write that makes the same edits. None if there is none.
+    edits: Callable[[list[Any], list[Any]], Any]
+    # The reducer for one graph to use in its place.
+    for_graph: Callable[[], Callable[[Any, Any], Any]] | None = None
 
 
 class Reducer:
-    __slots__ = ("add", "adds_to", "fn", "is_pure", "kind", "prepare", "traits")
+    __slots__ = ("_powers", "add", "adds_to", "fn", "is_pure", "kind", "prepare", "traits")
 
     def __init__(self, fn: Callable[[Any, Any], Any]) -> None:
         traits = getattr(fn, "_traits", None)
         self.fn = fn
+        self._powers: Powers | None = None  # read on first use, once all that it names is defined
         self.traits = traits if isinstance(traits, Traits) else None
         self.prepare = self.traits.prepare if self.traits else None
         self.kind: Literal["append", "merge", "other"] = (
@@ -57,7 +62,7 @@ class Reducer:
         self.is_pure = (
             fn in _PURE
             or self.prepare is not None
-            or (isinstance(fn, FunctionType) and _cannot_edit(fn.__code__))
+            or (isinstance(fn, FunctionType) and cannot_edit(fn.__code__))
         )
 
     def fold(self, current: Any, writes: Sequence[Any]) -> Any:
@@ -66,18 +71,20 @@ class Reducer:
             current = MISSING  # no operator takes None, so it stands for "nothing yet"
         if self.is_bulk(current, writes):
             return add_all(current, writes)
+        draft = None
         if not self.is_pure:
-            current = _expendable(current)
-        for index, write in enumerate(writes):
-            if not self.is_pure:
-                write = copy_nested(write)  # the reducer may keep it, and edit it on the next call
+            self._powers = self._powers or Powers(self.fn)
+            draft = Draft(self._powers)
+            current = current if current is MISSING else draft.of_current(current)
+        for index, given in enumerate(writes):
+            write = draft.of_write(given) if draft else given
             try:
-                current = self.fn(current, write) if current is not MISSING else shallow_copy(write)
+                current = write if current is MISSING else self.fn(current, write)
             except Exception as error:
                 raise WriteRejected(index) from error
-            if current is write:
-                current = shallow_copy(write) if self.is_pure else _expendable(write)
-        return current
+            if current is given:
+                current = draft.of_current(given) if draft else shallow_copy(given)
+        return draft.settle(current) if draft else current
 
     def is_bulk(self, current: Any, writes: Sequence[Any]) -> bool:
         """Whether these writes only add items to a list, dict or set."""
@@ -100,35 +107,3 @@ def as_overwrite(value: dict[Any, Any]) -> Any:
     if type(tag) is str and tag == "__overwrite__" and len(value) == 2 and "value" in value:
         return Overwrite(value["value"])
     return value
-
-
-def _expendable(value: Any) -> Any:
-    """A copy that a reducer may edit in place."""
-    if value is MISSING or COPIERS[type(value)] is not None:
-        return copy_nested(value)
-    if (fields := attributes(value)) is not None:
-        return copy_record(value, fields, copy_nested)
-    try:
-        owned = copy.copy(value)
-    except Exception:  # a lock or a socket: there is nothing to protect it with
-        return value
-    if owned is not value and isinstance(held := getattr(owned, "__dict__", None), dict):
-        held.update(copy_nested(held))
-    return owned
-
-
-@lru_cache(maxsize=512)
-def _cannot_edit(code: CodeType) -> bool:
-    """True for the likes of `lambda a, b: a + b`, which need no defensive copy.
-
-    Such code makes no call, stores into no object and uses no in-place operator.
-
-    This is a guess from bytecode, because a user's lambda has nowhere to declare it. It errs
-    towards copying, though it trusts operators not to edit their operands. It stays for its worth:
-    adding one dict to a list of 1,000 takes 2.5 µs, and 1,400 µs with the copy (Python 3.11).
-    """
-    return not any(
-        step.opname.startswith(("CALL", "DELETE", "STORE_ATTR", "STORE_S"))
-        or (step.opname == "BINARY_OP" and step.argrepr.endswith("="))
-        for step in get_instructions(code)
-    )

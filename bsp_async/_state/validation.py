@@ -91,9 +91,17 @@ class Validator:
         self._may_lack = [name for name in self.names if may_lack and fields[name].is_required()]
         self._whole = self._derive({})
         decorators = model.__pydantic_decorators__
-        self._may_edit = bool(decorators.model_validators or model.__pydantic_post_init__)
+        self.may_edit = bool(decorators.model_validators or model.__pydantic_post_init__)
         # Whether one field's value can depend on another's.
-        self.links_fields = self._may_edit or "with-info" in repr(model.__pydantic_core_schema__)
+        self.links_fields = self.may_edit or "with-info" in repr(model.__pydantic_core_schema__)
+        checked = {
+            name for code in decorators.field_validators.values() for name in code.info.fields
+        }
+        self.with_own_code = {  # the fields that a validator of the user's gets whole
+            name
+            for name, info in fields.items()
+            if {name, "*"} & checked or any(hasattr(note, "func") for note in info.metadata)
+        }
         is_frozen = model.model_config.get("frozen") or any(f.frozen for f in fields.values())
         self.checks_fields_apart = not (self.links_fields or is_frozen or self._may_lack)
 
@@ -126,7 +134,7 @@ class Validator:
         self, values: dict[str, Any], trusted: Mapping[str, Any], *, whole: bool
     ) -> dict[str, Any]:
         """The model's fields, coerced and with defaults. Raises pydantic's error."""
-        if not self._may_edit:
+        if not self.may_edit:
             return self._check(values, trusted, whole)
         # The model's own code gets copies, since the last snapshot shares these values.
         copies = copy_items(dict(trusted))

@@ -62,14 +62,14 @@ class View:
             return copy_items(shown), shown
         if self.schema.kind == "root":
             return copy_value(shown.get(ROOT), self.deep)
-        owned = copy_nested(shown, records=True) if self.deep else copy_items(shown)
+        owned = copy_nested(shown) if self.deep else copy_items(shown)
         if self.schema.kind == "dict":
             return owned, shown
         state, is_verbatim = self._instance(owned, reader)
         if is_verbatim:
             return state, shown
         built = attributes(state) or {}
-        return state, copy_nested(built, records=True) if self.deep else copy_items(built)
+        return state, copy_nested(built) if self.deep else copy_items(built)
 
     def show(self, values: Values, *, typed: bool = False) -> Any:
         """The fields for a caller: a dict, or with `typed` an instance of the schema."""
@@ -139,11 +139,11 @@ def copy_value(value: Any, deep: bool = False) -> tuple[Any, Values]:
     if isinstance(value, dict):
         owned = shallow_copy(value)
         for key, item in value.items():
-            owned[key] = copy_nested(item, records=True) if deep else shallow_copy(item)
+            owned[key] = copy_nested(item) if deep else shallow_copy(item)
         return owned, value
     fields = attributes(value)
     if deep:
-        return copy_nested(value, records=True), fields or {}
+        return copy_nested(value), fields or {}
     return (shallow_copy(value), {}) if fields is None else (copy_record(value, fields), fields)
 
 

@@ -59,6 +59,16 @@ class Overwrite:
     """Replace a field's value, past its reducer and the step's other writes to it."""
 
     value: Any
+    _is_edit: bool = field(default=False, kw_only=True, repr=False, compare=False)
+
+
+def as_edit(value: Any) -> Overwrite:
+    """For a field that a node changed in place and returned. Other writes go on top of it."""
+    return Overwrite(value, _is_edit=True)
+
+
+def is_edit(write: Any) -> bool:
+    return type(write) is Overwrite and write._is_edit  # noqa: SLF001
 
 
 @dataclass(frozen=True, slots=True)

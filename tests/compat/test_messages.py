@@ -199,3 +199,32 @@ def test_update_state_edits_and_clears_a_conversation(e):
     )
     graph.update_state(T, {"messages": RemoveMessage(REMOVE_ALL_MESSAGES)}, "a")
     assert graph.get_state(T).values["messages"] == []
+
+
+_LATE_IMPORT = """
+from bsp_async import END, START, MessagesState, StateGraph
+
+def graph(node, route=lambda state: "a"):
+    builder = StateGraph(MessagesState).add_node("a", node)
+    return builder.add_conditional_edges(START, route, ["a", END]).compile()
+
+def echo(state):
+    return {"messages": type(state["messages"][-1]).__name__}
+
+def show(graph, given="hi"):
+    last = graph.invoke({"messages": given})["messages"][-1]
+    print(f"{last['content']}:dict" if type(last) is dict else f"{last.content}:object")
+
+has_run, has_not_run = graph(echo), graph(echo)
+outer = graph(graph(echo), lambda state: "a" if len(state["messages"]) > 1 else END)
+has_run.invoke({"messages": "hi"}), outer.invoke({"messages": "hi"})
+from langchain_core.messages import HumanMessage
+show(has_run), show(outer, ["hi", "ho"]), show(has_not_run), show(graph(echo))
+show(has_run, HumanMessage("hi")), show(has_run)
+"""
+
+
+def test_a_later_import_of_langchain_does_not_change_a_graph_that_has_run_on_dicts():
+    printed = subprocess.check_output([sys.executable, "-c", _LATE_IMPORT], text=True).split()
+    dicts, objects = "dict:dict", "HumanMessage:object"
+    assert printed == [dicts, dicts, objects, objects, objects, dicts]

@@ -3,7 +3,7 @@
 import asyncio
 
 import pytest
-from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.callbacks import BaseCallbackHandler, dispatch_custom_event
 from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.runnables import RunnableLambda
@@ -195,3 +195,31 @@ async def test_tokens_reach_a_client_over_sse():
     assert [(meta["langgraph_node"], message["content"]) for message, meta in chunks] == tokens(
         "inner"
     )
+
+
+@pytest.mark.parametrize("model_config", [None, {"tags": ["its own"]}])
+async def test_a_graph_called_with_the_nostream_tag_stays_out_of_the_stream(model_config):
+    async def think(state):
+        return {"messages": [await model("notes").ainvoke("x", model_config), AIMessage("more")]}
+
+    helper = single(OURS, single(OURS, think, MessagesState), MessagesState)
+
+    async def reply(state):
+        await helper.ainvoke(HI, {"tags": ["nostream"]})
+        return {"messages": AIMessage("public")}
+
+    assert await heard(single(OURS, reply, MessagesState)) == [("a", "public")]
+
+
+@pytest.mark.parametrize("stream_mode", ["values", "messages"])
+def test_a_node_may_dispatch_a_custom_event_that_nobody_listens_for(stream_mode):
+    heard = []
+
+    class Listener(BaseCallbackHandler):
+        def on_custom_event(self, name, data, **details):
+            heard.append((name, data))
+
+    graph = single(OURS, lambda state: dispatch_custom_event("progress", 1))
+    graph.invoke({}, stream_mode=stream_mode)
+    graph.invoke({}, {"callbacks": [Listener()]}, stream_mode=stream_mode)
+    assert heard == [("progress", 1)]

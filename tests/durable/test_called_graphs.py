@@ -3,10 +3,24 @@
 import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from contextvars import copy_context
 from typing import TypedDict
+from uuid import uuid4
 
-from bsp_async import START, Command, StateGraph, interrupt
+import pytest
+from langchain_core.messages import HumanMessage
+
+from bsp_async import (
+    END,
+    START,
+    Command,
+    HedgePolicy,
+    MessagesState,
+    RetryPolicy,
+    StateGraph,
+    interrupt,
+)
 
 
 class State(TypedDict):
@@ -134,3 +148,160 @@ async def test_a_call_left_behind_by_a_pause_is_made_only_by_the_rerun(saver, co
     await asyncio.wait(late_calls)
     assert await graph.ainvoke(Command(resume="a"), config) == {"text": "B"}
     assert calls == ["b"]
+
+
+def retried(node, saver, **options):
+    policy = RetryPolicy(initial_interval=0, retry_on=ValueError, max_attempts=5)
+    builder = StateGraph(State).add_node("a", node, retry_policy=policy, **options)
+    return builder.add_edge(START, "a").compile(saver)
+
+
+@pytest.mark.parametrize("kind", ["plain", "nested", "persistent", "hedged"])
+async def test_a_retry_with_a_new_input_gets_a_new_result(saver, config, kind):
+    texts, seen = ["a", "b", "a", "c"], []
+    inner = shouting([])
+
+    async def calls_inner(state):
+        return await inner.ainvoke(state)
+
+    child = {
+        "nested": one_node(calls_inner),
+        "persistent": one_node(calls_inner, saver=True),
+    }.get(kind, inner)
+
+    async def parent(state):
+        seen.append((await child.ainvoke({"text": texts[len(seen)]}))["text"])
+        if len(seen) < len(texts):
+            raise ValueError
+        return {"text": seen[-1]}
+
+    options = {"hedge": HedgePolicy(after=60)} if kind == "hedged" else {}
+    await retried(parent, saver, **options).ainvoke({"text": ""}, config)
+    assert seen == ["A", "B", "A", "C"]
+
+
+async def test_the_child_of_a_retry_can_pause_be_read_and_go_on(saver, config):
+    inputs, effects = ["small", "large", "large"], []
+
+    async def asks(state, runtime):
+        await runtime.once("charge", effects.append, "charged")
+        return {"text": state["text"] + (interrupt("?") if state["text"] == "large" else "")}
+
+    child = one_node(asks)
+
+    async def parent(state):
+        if (result := await child.ainvoke({"text": inputs.pop(0)})) == {"text": "small"}:
+            raise ValueError
+        return result
+
+    graph = retried(parent, saver)
+    await graph.ainvoke({"text": ""}, config)
+    [task] = (await graph.aget_state(config, subgraphs=True)).tasks
+    assert (task.state.values, task.state.next) == ({"text": "large"}, ("a",))
+    assert await graph.ainvoke(Command(resume="!"), config) == {"text": "large!"}
+    assert effects == ["charged"]
+
+
+@pytest.mark.parametrize(
+    "message", [HumanMessage, lambda text: {"role": "user", "content": text, "id": uuid4().hex}]
+)
+async def test_concurrent_calls_are_known_again_though_their_messages_are_new(
+    saver, config, message
+):
+    started, order = [], ["a", "b"]
+
+    async def work(state):
+        started.append(state["messages"][0].content)
+
+    async def asks(state):
+        return {"messages": interrupt(state["messages"][0].content)}
+
+    builder = StateGraph(MessagesState).add_sequence([work, asks]).add_edge(START, "work")
+    child = builder.compile()
+
+    async def parent(state):
+        order.reverse()
+        results = await asyncio.gather(*[child.ainvoke({"messages": [message(t)]}) for t in order])
+        return {"text": " ".join(m.content for result in results for m in result["messages"])}
+
+    graph = one_node(parent, saver)
+    asked = (await graph.ainvoke({"text": ""}, config))["__interrupt__"]
+    answers = {question.id: question.value.upper() for question in asked}
+    assert await graph.ainvoke(Command(resume=answers), config) == {"text": "a A b B"}
+    assert started == ["b", "a"]
+
+
+async def _ask(question):
+    return interrupt(question)
+
+
+async def _gathers(ask):
+    return await asyncio.gather(ask("a"), ask("b"), return_exceptions=True)
+
+
+async def _waits(ask):
+    tasks = [asyncio.ensure_future(ask(question)) for question in "ab"]
+    await asyncio.wait(tasks)
+    return [task.exception() or task.result() for task in tasks]
+
+
+async def _catches_all(ask):
+    answers = []
+    for question in "ab":
+        try:
+            answers.append(await ask(question))
+        except BaseException:
+            answers.append("failed")
+    return answers
+
+
+async def _wraps(ask):
+    try:
+        return [await ask("a"), await ask("b")]
+    except BaseException as caught:
+        raise ValueError from caught
+
+
+@pytest.mark.parametrize("in_child", [False, True])
+@pytest.mark.parametrize("careless", [_gathers, _waits, _catches_all, _wraps])
+async def test_a_pause_that_is_caught_still_pauses_its_task(saver, config, careless, in_child):
+    child = one_node(lambda state: {"text": interrupt(state["text"])})
+
+    async def ask_child(question):
+        return (await child.ainvoke({"text": question}))["text"]
+
+    async def parent(state):
+        return {"text": "".join(await careless(ask_child if in_child else _ask))}
+
+    graph, asked = retried(parent, saver), []
+    result = await graph.ainvoke({"text": ""}, config)
+    while questions := result.get("__interrupt__"):
+        asked += [question.value for question in questions]
+        answers = {question.id: question.value.upper() for question in questions}
+        result = await graph.ainvoke(Command(resume=answers), config)
+    assert (result, sorted(asked)) == ({"text": "AB"}, ["a", "b"])
+
+
+def test_so_does_one_that_a_sync_node_or_a_router_catches(saver, config):
+    def careless(state):
+        with suppress(BaseException):
+            interrupt("?")
+        return END if state["text"] else {"text": "done"}
+
+    builder = StateGraph(State).add_node("a", careless).add_edge(START, "a")
+    graph = builder.add_conditional_edges("a", careless).compile(saver)
+    assert "__interrupt__" in graph.invoke({"text": ""}, config)
+    assert "__interrupt__" in graph.invoke(Command(resume=1), config)
+    assert graph.invoke(Command(resume=1), config) == {"text": "done"}
+
+
+def test_under_strict_a_called_graph_can_still_be_edited(saver, config):
+    child = one_node(lambda state: {"text": state["text"] + interrupt("?")})
+
+    async def parent(state):
+        return await child.ainvoke(state)
+
+    graph = StateGraph(State).add_node(parent).add_edge(START, "parent").compile(saver, strict=True)
+    graph.invoke({"text": "old"}, config)
+    graph.update_state(graph.get_state(config).tasks[0].state, {"text": "new"})
+    assert graph.invoke(Command(resume="!"), config) == {"text": "new!"}

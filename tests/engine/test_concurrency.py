@@ -11,7 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 import anyio
 import pytest
 
-from bsp_async import START, Send, StateGraph, get_config
+from bsp_async import START, Command, Send, StateGraph, get_config, interrupt
+from bsp_async.checkpoint import InMemorySaver
 from tests.loops import idle
 
 from .kit import PATIENCE, State, chunks_of, forever, in_a_row, logs, side_by_side, turns, until
@@ -245,3 +246,13 @@ async def test_runs_work_under_a_hosts_eager_task_factory():
         await side_by_side(a=forever, b=fail, c=forever).compile().ainvoke({})
     with pytest.raises(TimeoutError):
         await asyncio.wait_for(side_by_side(a=forever, b=forever).compile().ainvoke({}), 0.01)
+
+    async def asks(state, runtime):
+        await runtime.once("notify", asyncio.sleep, 0)  # it suspends only the first time
+        return {"x": interrupt("?")}
+
+    graph = side_by_side(a=asks, b=asks).compile(InMemorySaver(), merge_order="name")
+    config = {"configurable": {"thread_id": "t"}}
+    first, second = (await graph.ainvoke({}, config))["__interrupt__"]
+    resumed = await graph.ainvoke(Command(resume={first.id: 1}), config)
+    assert (resumed["x"], resumed["__interrupt__"]) == (1, [second])

@@ -8,7 +8,7 @@ import pytest
 from pydantic import BaseModel
 
 from bsp_async import END, START, InvalidUpdateError, Overwrite, ReducerTypeError, StateGraph
-from bsp_async._engine.barrier import barrier, blame_for, partial_barrier, paused_values
+from bsp_async._engine.barrier import barrier, blame_for, paused_values
 from bsp_async._engine.outcome import Outcome, WriteBuffer
 from bsp_async._engine.plan import plan
 from bsp_async._engine.program import Plan, Task
@@ -101,7 +101,7 @@ def test_a_model_blames_the_task_whose_item_is_invalid():
     with pytest.raises(InvalidUpdateError) as raised:
         barrier(program.channels, {"log": [0]}, buffer, 1)
     assert blame_for(raised.value).tasks == {"b"}
-    assert partial_barrier(program.channels, {"log": [0]}, buffer, 1) == {"log": [0, 1, "x"]}
+    assert paused_values(program.channels, {"log": [0]}, buffer.outcomes) == {"log": [0, 1, "x"]}
 
 
 def test_a_paused_step_with_a_clash_shows_its_snapshot():

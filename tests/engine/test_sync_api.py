@@ -1,17 +1,21 @@
 """`invoke`, `stream` and `batch`, and the threads behind them and behind sync nodes."""
 
 import asyncio
+import gc
 import os
 import signal
+import sqlite3
 import subprocess
 import sys
 import textwrap
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 
-from bsp_async import START, Send, StateGraph
+from bsp_async import END, START, RetryPolicy, Send, StateGraph
 
 from .kit import PATIENCE, State, forever, in_a_row, logs, side_by_side, turns
 
@@ -203,3 +207,136 @@ def test_a_forked_child_can_run_graphs_and_a_half_read_stream_does_not_block_exi
     next(half_read)
     """
     assert output_of(script, PYTHONWARNINGS="ignore::DeprecationWarning") == ["2"]
+
+
+def _notes_thread(threads):
+    return lambda state: threads.append(threading.current_thread())
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda graph: graph.invoke({}),
+        lambda graph: list(graph.stream({})),
+        lambda graph: list(graph.stream({}, stream_mode="values")),
+    ],
+)
+def test_a_sync_node_that_runs_alone_runs_on_its_callers_thread(call):
+    threads, db = [], sqlite3.connect(":memory:")
+    child = in_a_row(inner=_notes_thread(threads)).compile()
+    builder = in_a_row(
+        first=lambda state: {"x": db.execute("select 1").fetchone()[0]},
+        second=_notes_thread(threads),
+        as_node=child,
+        called=lambda state: child.invoke({}),
+    )
+    builder.add_node("retried", _notes_thread(threads), retry_policy=RetryPolicy())
+    call(builder.add_edge("called", "retried").compile())
+    db.close()
+    assert threads == [threading.current_thread()] * 4
+
+
+def test_one_that_may_be_left_behind_or_that_has_company_does_not():
+    threads = []
+    node = _notes_thread(threads)
+    side_by_side(a=node, b=node).compile().invoke({})
+    StateGraph(State).add_node("a", node, timeout=5).add_edge(START, "a").compile().invoke({})
+    in_a_row(a=node).compile().batch([{}])
+    list(in_a_row(a=node).compile().stream({}, stream_mode="custom"))
+    assert len(threads) == 5
+    assert threading.current_thread() not in threads
+
+
+def test_graphs_that_call_graphs_do_not_fill_their_callers_stack():
+    def deeper(state):
+        return graph.invoke({"x": state["x"] + 1}) if state["x"] < 200 else {}
+
+    graph = in_a_row(a=deeper).compile()
+    assert graph.invoke({"x": 0})["x"] == 200
+
+
+@posix_only
+@pytest.mark.parametrize("call", ["graph.invoke({}, T)", "list(graph.stream({}, T))"])
+def test_ctrl_c_in_a_node_on_the_callers_thread_cancels_the_run(call):
+    script = f"""
+    import time
+    from bsp_async.checkpoint import InMemorySaver
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    T = {{"configurable": {{"thread_id": "t"}}}}
+
+    def node(state):
+        try:
+            signal.raise_signal(signal.SIGINT)
+            time.sleep(30)
+        finally:
+            print("cleaned")
+
+    builder = StateGraph(State).add_node(node, error_handler=lambda state: print("handled"))
+    graph = builder.add_edge(START, "node").compile(InMemorySaver())
+    try:
+        {call}
+    except KeyboardInterrupt:
+        print(graph.get_state(T).status, *graph.get_state(T).next)
+    """
+    assert output_of(script) == ["cleaned", "cancelled", "node"]
+
+
+def test_under_gevent_a_sync_call_is_refused_at_once():
+    script = """
+    import warnings, gevent.monkey
+    from bsp_async import NotSupportedError
+    with warnings.catch_warnings(action="ignore"):
+        gevent.monkey.patch_all()
+    try:
+        fan_out(lambda state: {"total": 1}, 2).invoke({})
+    except NotSupportedError as error:
+        print("gthread" in str(error))
+    """
+    assert output_of(script) == ["True"]
+
+
+@pytest.mark.parametrize("fails", [False, True])
+async def test_a_router_that_has_blocked_once_stays_off_the_loop(fails):
+    threads = []
+
+    def router(state):
+        threads.append(threading.current_thread())
+        time.sleep(state["x"] / 100)
+        if fails and state["x"]:
+            raise OSError
+        return END
+
+    graph = StateGraph(State).add_conditional_edges(START, router).compile()
+    gc.disable()  # a full collection would be blamed for the time
+    try:
+        await graph.abatch([{"x": 1}], return_exceptions=True)
+    finally:
+        gc.enable()
+    for _ in range(3):
+        await graph.ainvoke({"x": 0})
+    assert [thread is threading.current_thread() for thread in threads] == [True, *[False] * 3]
+
+
+async def test_a_cancel_count_that_one_call_left_does_not_reach_the_next():
+    counts = []
+
+    async def leaves_one(state):
+        counts.append(asyncio.current_task().cancelling())
+        asyncio.current_task().cancel()
+        with suppress(asyncio.CancelledError):
+            await asyncio.sleep(0)
+        if len(counts) < 3:
+            raise ConnectionError
+
+    policy = RetryPolicy(initial_interval=0, max_attempts=2)
+    builder = StateGraph(State).add_node(
+        "a", leaves_one, retry_policy=policy, error_handler=leaves_one
+    )
+    await (
+        builder.add_node("b", leaves_one)
+        .add_edge(START, "a")
+        .add_edge("a", "b")
+        .compile()
+        .ainvoke({})
+    )
+    assert counts == [0] * 4

@@ -1,14 +1,24 @@
 """When an early attempt starts, and when it is adopted."""
 
 import asyncio
+import itertools
 import operator
+from collections import deque
 from typing import Annotated, TypedDict
 
 import numpy as np
 import pytest
 from pydantic import BaseModel, model_validator
 
-from bsp_async import END, START, GraphRecursionError, RemainingSteps, Send, StateGraph
+from bsp_async import (
+    END,
+    START,
+    GraphRecursionError,
+    RemainingSteps,
+    Send,
+    StateGraph,
+    UnknownKeyWarning,
+)
 from bsp_async.checkpoint import InMemorySaver
 from tests.engine.kit import logs, until, writes
 from tests.loops import idle
@@ -297,3 +307,78 @@ async def test_a_node_whose_early_starts_keep_being_discarded_sits_out_and_later
     assert early_runs[:3] == [True] * 3
     assert sum(early_runs[3:30]) <= 2
     assert early_runs[-5:] == [True] * 5
+
+
+async def test_an_attempt_is_discarded_if_the_same_writes_gave_it_another_value(slow):
+    stamps = itertools.count()
+
+    class Stamped(TypedDict):
+        lane: Annotated[list, lambda current, new: [*current, (new, next(stamps))]]
+
+    class Whole(Stamped, total=False):
+        log: Annotated[list, operator.add]
+
+    builder = StateGraph(Whole).add_node("slow", slow.node).add_node("head", writes({"lane": 1}))
+    seen = []
+
+    async def reads(state: Stamped):
+        seen.append(state["lane"])
+        return {"log": state["lane"]}
+
+    builder.add_node(reads, speculative=True).add_edge("head", "reads")
+    graph = builder.add_edge(START, "slow").add_edge(START, "head").compile()
+    async with running(graph.ainvoke({})) as run:
+        await until(lambda: seen)
+        slow.finish(1)
+        result = await run
+    assert result["log"][1:] == result["lane"] == seen[-1] != seen[0]
+
+
+class _Hidden(BaseModel, extra="allow"):
+    _note: int = 0
+
+
+def _with_private(number):
+    payload = _Hidden()
+    payload._note = number
+    return payload
+
+
+@pytest.mark.parametrize(
+    ("make", "read"),
+    [
+        (lambda number: _Hidden(extra=number), lambda payload: payload.extra),
+        (_with_private, lambda payload: payload._note),
+        (lambda number: deque(maxlen=number), lambda payload: payload.maxlen),
+    ],
+)
+async def test_or_if_its_payload_differs_in_anything_that_it_could_see(slow, make, read):
+    numbers, seen = itertools.count(1), []
+
+    async def reads(payload):
+        seen.append(read(payload))
+        return {"lane": [seen[-1]]}
+
+    builder = beside(slow.node, logs("n1")).add_node(reads, speculative=True)
+    builder.add_conditional_edges("n1", lambda state: Send("reads", make(next(numbers))))
+    async with running(builder.compile().ainvoke({})) as run:
+        await until(lambda: seen)
+        slow.finish(1)
+        assert (await run)["lane"] == ["head", 2]
+
+
+@pytest.mark.parametrize(("sibling", "warnings"), [({"lane": ["late"]}, 0), ({}, 1)])
+async def test_only_an_attempt_that_counts_gives_a_warning(recwarn, sibling, warnings):
+    guessed = asyncio.Event()
+
+    async def straggler(state):
+        await guessed.wait()
+        await idle()
+        return sibling
+
+    async def careless(state):
+        guessed.set()
+        return {} if "late" in state["lane"] else {"unknown": 1}
+
+    await beside(straggler, careless).compile().ainvoke({})
+    assert [w.category for w in recwarn] == [UnknownKeyWarning] * warnings

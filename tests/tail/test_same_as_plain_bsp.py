@@ -27,6 +27,8 @@ MODES = ["values", "updates", "custom", "tasks", "checkpoints"]
 pytestmark = [
     pytest.mark.timeout(120 + len(SEEDS)),
     pytest.mark.filterwarnings("ignore::bsp_async.UnfinishedJoinWarning"),
+    pytest.mark.filterwarnings("ignore:In a loop:bsp_async.UnevenJoinWarning"),
+    pytest.mark.filterwarnings("ignore:The loop through:bsp_async.UnevenJoinWarning"),
 ]
 
 

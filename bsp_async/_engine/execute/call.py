@@ -2,19 +2,20 @@
 
 - A result that comes after a cancellation is refused: the node swallowed the cancellation.
 - A thread cannot be stopped. Its run waits for it and keeps its result, unless it is abandoned.
+- A pause ends the call even if the function catches it, or its question would reach nobody.
 - Whatever the function started through the runtime, such as a child graph, ends with the call.
 """
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from inspect import isawaitable, iscoroutine
 from typing import Any, Protocol
 
 from ..._aio.threads import Job
-from ..._types.control import ControlFlow, Pause
+from ..._types.control import ControlFlow, ParentCommand, Pause
 from ..._types.errors import NodeCancelledError
 from ..._types.runtime import CURRENT, Action, Running
 from ..program import Task
@@ -36,6 +37,7 @@ class Call(Running):
     is_on_thread = False
     keeps_late_result = False  # a thread outlasted the cancellation, and its work is worth saving
     pause: Pause | None = None  # that ended it
+    raised: Sequence[Pause] = ()  # into the function, which may have caught them
 
     def __init__(self, attempt: Attempt, role: str = "") -> None:
         self.attempt = attempt
@@ -46,6 +48,10 @@ class Call(Running):
     @property
     def is_wanted(self) -> bool:
         return not (self.is_over or self.attempt.scope.cancelled)
+
+    def note_pause(self, pause: Pause) -> Pause:
+        self.raised = (*self.raised, pause)
+        return pause
 
     def outlived_by(self, job: Job) -> None:
         """The call was cancelled, and its thread runs on."""
@@ -63,8 +69,11 @@ async def invoke(call: Call, action: Action, state: Any, *, on_loop: bool = Fals
             result = await fn(state)
         else:
             call.is_on_thread = not on_loop
-            result = fn(state) if on_loop else await thread_result(call, Job(partial(fn, state)))
-            if type(result) in _USUAL or not isawaitable(result):
+            if on_loop:
+                result = fn(state)
+            else:
+                result = await thread_result(call, Job(partial(fn, state), attempt.scope))
+            if not call.raised and (type(result) in _USUAL or not isawaitable(result)):
                 return result
         while type(result) not in _USUAL and isawaitable(result):
             if attempt.scope.cancelled and iscoroutine(result):
@@ -73,6 +82,8 @@ async def invoke(call: Call, action: Action, state: Any, *, on_loop: bool = Fals
             result = await result
         if attempt.scope.cancelled and not call.keeps_late_result:
             raise asyncio.CancelledError
+        if call.raised:
+            raise _caught(call)
         return result
     except asyncio.CancelledError as error:
         current = asyncio.current_task()
@@ -87,6 +98,10 @@ async def invoke(call: Call, action: Action, state: Any, *, on_loop: bool = Fals
     except Pause as pause:
         call.pause = pause
         raise
+    except (Exception, ParentCommand):  # of a function that went on without its answer
+        if not call.raised or attempt.scope.cancelled:
+            raise
+        raise _caught(call) from None
     finally:
         call.is_over = True
         if call.dependents is not None:
@@ -107,6 +122,12 @@ async def thread_result(call: Call, job: Job) -> Any:
         call.dependents.cancel()
     scope.on_abandon(job.abandon)
     return await job.result()
+
+
+def _caught(call: Call) -> Pause:
+    questions = {question.id: question for pause in call.raised for question in pause.interrupts}
+    call.pause = Pause(tuple(questions.values()))
+    return call.pause
 
 
 def _only_control_flow(group: BaseExceptionGroup[BaseException]) -> BaseException:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ..._state.isolation import SCALARS, shallow_copy
+from ..._state.channels import NOT_AS_GIVEN
+from ..._state.isolation import SCALARS, copy_items, shallow_copy
 from ..._state.patches import NodeInput, Write, maybe_doubled, writes_of
 from ..._state.reducers import as_overwrite
 from ..._state.views import copy_value, edited, fields_of
@@ -31,6 +32,7 @@ async def call_node(action: Action, new_call: NewCall, attempt: Attempt) -> Outc
     node = task.node
     view = node.view
     handed: dict[str, Any] | None = None  # the very objects that the node gets, by field
+    unedited = _NOTHING
     if task.origin:
         state, original = copy_value(task.arg, view.deep)
     else:
@@ -39,6 +41,8 @@ async def call_node(action: Action, new_call: NewCall, attempt: Attempt) -> Outc
         handed = _NOTHING
         if view.watches_returns:
             handed = (state if type(state) is dict else fields_of(state)).copy()
+            if view.deep:
+                unedited = copy_items(handed)
 
     try:
         result = await invoke(new_call(attempt, ""), action, state)
@@ -54,14 +58,14 @@ async def call_node(action: Action, new_call: NewCall, attempt: Attempt) -> Outc
             if name not in view.plain_names:
                 break
             if type(value) not in SCALARS:
-                if type(value) is dict or (handed and value is handed.get(name)):
+                if type(value) in NOT_AS_GIVEN or (handed and value is handed.get(name)):
                     break
                 value = value.copy() if type(value) is list else shallow_copy(value)
             writes.append((name, value))
         else:
             outcome = Outcome(task, writes) if writes or view.plain_names else None
     if outcome is None:
-        given = None if handed is None else NodeInput(state, handed, original, [])
+        given = None if handed is None else NodeInput(state, handed, original, [], unedited)
         outcome = await read_result(attempt, result, given)
     if changed := edited(state, original, view.deep):
         _check_edits(attempt, changed, outcome, result is state)
@@ -167,6 +171,8 @@ def read_patch(
             continue
         if type(value) is dict:
             value = as_overwrite(value)
+        elif type(value) in NOT_AS_GIVEN and channels.reads_through(name):
+            value = list(value)
         if (prepare := channels.prepared.get(name)) is not None:
             value = prepare(value)
         writes.append((name, shallow_copy(value)))  # its author may go on to reuse it

@@ -3,12 +3,13 @@
 A router runs inside its task, so it sees the snapshot plus that task's writes, never a sibling's.
 
 Whether a sync router blocks is a guess, since nothing declares it. A trip to a thread costs about
-ten times a whole step, so it runs on the loop until it is seen to be slow, and while it is quick.
+ten times a whole step, so it runs on the loop until it has once been seen to be slow.
 """
 
 from __future__ import annotations
 
 import asyncio
+import gc
 from collections.abc import Mapping
 from enum import Enum
 from time import perf_counter
@@ -20,11 +21,11 @@ from ..._types.control import Command, Send
 from ..._types.errors import InvalidRouteError, StateMutationWarning, listed, nearest
 from ..._types.not_offered import refuse_langgraph
 from ..._types.policies import as_timeout
-from ..._types.runtime import Action
 from ..._types.topology import END
-from ..barrier import barrier, partial_barrier
+from ..barrier import barrier
 from ..outcome import Outcome, WriteBuffer
-from ..program import Router, Task
+from ..preview import preview
+from ..program import Task
 from ..run import Attempt, Step, digest
 from .call import NewCall, invoke
 
@@ -42,16 +43,18 @@ async def route(new_call: NewCall, attempt: Attempt, outcome: Outcome) -> Outcom
         state, original = router.view.copy_for_node(values, step.remaining, router.label)
         call = new_call(attempt, router.role)
         action = router.action
-        if action.is_async:
-            if attempt.scope.cancelled:
+        if action.is_async or router.is_slow:
+            if action.is_async and attempt.scope.cancelled:
                 raise asyncio.CancelledError  # the one cancellation is spent: none would stop it
             chosen = await invoke(call, action, state)
-        elif router.is_slow:
-            chosen = await invoke(call, _timed(router), state)
         else:
-            started = perf_counter()
-            chosen = await invoke(call, action, state, on_loop=True)
-            router.is_slow = perf_counter() - started > _BLOCKING
+            started, counts = perf_counter(), gc.get_count()
+            try:
+                chosen = await invoke(call, action, state, on_loop=True)
+            finally:
+                # A full collection, which resets the last count, is not the router's doing.
+                if perf_counter() - started > _BLOCKING and gc.get_count()[2] >= counts[2]:
+                    router.is_slow = True
         if changed := edited(state, original, router.view.deep):
             text = f"{router.label} changed {listed(changed)} in place, but a router cannot write."
             step.run.warn(StateMutationWarning(f"{text} Make the change in a node."))
@@ -66,21 +69,14 @@ async def route(new_call: NewCall, attempt: Attempt, outcome: Outcome) -> Outcom
 def _with_writes(step: Step, outcome: Outcome) -> dict[str, Any]:
     channels, buffer = step.run.program.channels, WriteBuffer((outcome,))
     if len(step.plan.tasks) != 1:
-        return partial_barrier(channels, step.values, buffer, step.number, step.is_input)
+        return preview(channels, step.values, buffer, step.number, whole=False)
     # These are all the step's writes, so the loop need not merge them again.
-    buffer.merged = barrier(channels, step.values, buffer, step.number, step.is_input)
+    if channels.validator is None or step.is_input or not buffer.writes:
+        buffer.merged = barrier(channels, step.values, buffer, step.number, step.is_input)
+    else:
+        buffer.merged = preview(channels, step.values, buffer, step.number, whole=True)
     step.previewed = buffer
     return buffer.merged
-
-
-def _timed(router: Router) -> Action:
-    def fn(*args: Any, **kwargs: Any) -> Any:
-        started = perf_counter()
-        chosen = router.action.fn(*args, **kwargs)
-        router.is_slow = perf_counter() - started > _BLOCKING
-        return chosen
-
-    return Action(fn, router.action.name, False, router.action.extras)
 
 
 async def follow(

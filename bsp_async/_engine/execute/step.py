@@ -36,6 +36,7 @@ def execute(step: Step) -> Generator[Any, Any, WriteBuffer]:
         outcome = yield from resume_inline(
             work, context, context.run(work.send, None), run.family.pacer
         )
+        run.scope.forget_cancels()
     except StopIteration as end:
         outcome = end.value
     except Exception as error:

@@ -17,6 +17,7 @@ from contextvars import copy_context
 from functools import partial
 from itertools import islice
 from time import perf_counter
+from typing import Any
 from weakref import WeakKeyDictionary
 
 from ..._aio.scope import Scope
@@ -24,9 +25,10 @@ from ..._engine.barrier import barrier
 from ..._engine.execute.routing import route
 from ..._engine.outcome import Outcome, WriteBuffer
 from ..._engine.plan import plan
+from ..._engine.preview import settle
 from ..._engine.program import Node, Program, Task
 from ..._engine.run import Attempt, Hook, Perform, RunState, Step
-from ..._state.isolation import same
+from ..._state.isolation import contents, record_contents, same
 from ..._types.control import Pause
 from ..attempts import share_numbering
 from ..breakpoints import Breakpoints
@@ -81,7 +83,14 @@ class _Early:
     def fits(self, task: Task, seen: Seen) -> bool:
         # A router that ran again made a new payload, so there only an exact likeness will do.
         mine = self.attempt.task
-        return self.seen == seen and mine.timeout == task.timeout and same(mine.arg, task.arg)
+        is_alike = mine.timeout == task.timeout and same(mine.arg, task.arg, record_contents)
+        return self.seen == seen and is_alike
+
+    def saw(self, values: dict[str, Any]) -> bool:
+        """The same writes can give other values, if a reducer or a model reads a clock."""
+        task, guessed = self.attempt.task, self.attempt.step.values
+        view = task.node.view
+        return bool(task.origin) or same(view.select(guessed), view.select(values), contents)
 
     def stop_routing(self) -> None:
         if self.routing is not None and (gate := gate_of(self.routing)) is not None:
@@ -91,6 +100,10 @@ class _Early:
 
 async def _routed(attempt: Attempt, outcome: Outcome) -> Outcome:
     return await under_run_limit(attempt, partial(route, NodeCall, outcome=outcome))
+
+
+def _settle(step: Step, outcome: Outcome) -> None:
+    settle(step.run.program.channels, step.values, outcome)
 
 
 class Lookahead(Hook):
@@ -118,7 +131,8 @@ class Lookahead(Hook):
         tasks, provenance = {task.key: task for task in step.plan.tasks}, self._provenance
         for key, early in list(started.items()):
             task = tasks.get(key)
-            if task is None or not early.fits(task, provenance.seen_by(task, provenance.committed)):
+            seen = () if task is None else provenance.seen_by(task, provenance.committed)
+            if task is None or not (early.fits(task, seen) and early.saw(step.values)):
                 self._discard(early)
 
     async def after(self, step: Step, buffer: WriteBuffer) -> None:
@@ -137,6 +151,8 @@ class Lookahead(Hook):
     def wrap_task(self, perform: Perform) -> Perform:
         async def watched(attempt: Attempt) -> Outcome:
             outcome = await perform(attempt)
+            if len(attempt.step.plan.tasks) > 1:
+                _settle(attempt.step, outcome)
             self._finished[attempt.task.key] = outcome
             self._look_soon()
             return outcome
@@ -246,20 +262,21 @@ class Lookahead(Hook):
         early.attempt.attach(early.gate)
         self._scopes.append(scope)
         call = self.early_call(task.node, task.timeout is not None)(early.attempt)
-        early.call = scope.spawn(call, early, self._context.copy())
+        early.call = scope.spawn(call, early, early.gate.around(self._context))
 
     def _called(self, early: _Early, call: asyncio.Task[Outcome]) -> None:
         if call.cancelled() or call.exception() is not None or early.attempt.scope.cancelled:
             return
         outcome = call.result()
+        _settle(early.attempt.step, outcome)
         if not outcome.task.node.routers:
             early.guess = outcome
             self._look_soon()
         elif not early.gate.is_released:
             routing = early.routing = early.attempt.within(Scope(early.attempt.scope))
-            routing.attach(EffectGate(None, early.stop_routing))
+            gate = routing.attach(EffectGate(None, early.stop_routing))
             self._scopes.append(routing.scope)
-            routing.scope.spawn(self._route(early, routing), context=self._context.copy())
+            routing.scope.spawn(self._route(early, routing), context=gate.around(self._context))
 
     async def _route(self, early: _Early, routing: Attempt) -> None:
         outcome = self._provenance.copy(routing.step.index, early.call.result())

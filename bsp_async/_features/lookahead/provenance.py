@@ -1,8 +1,8 @@
 """Tells whether an early attempt saw what the real one would see. Pure.
 
 Each field has a version, which names the ordered writes that made it. Equal versions mean that the
-same writes went through the same reducers. Values are never compared: `1 == True`, and arrays do
-not compare at all.
+same writes went through the same reducers. Equal values would not be enough to go by, since a
+shared object may have been edited and handed back.
 """
 
 from __future__ import annotations

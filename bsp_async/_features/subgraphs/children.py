@@ -2,6 +2,8 @@
 
 - A child's id and namespace derive from its caller's task, so a node that runs again finds the
   child that it left paused. `index` tells apart the children of one call.
+- A retry that gives a child another input starts it afresh, in a new `generation`. Its tasks keep
+  their ids, as they do with no saver, so `once` still holds.
 - No child outlives its call. Beside one that paused, the others get to finish, as tasks do.
 """
 
@@ -22,12 +24,14 @@ from ..._types.control import Pause
 class ChildRun(RunState):
     caller: Attempt
     role = ""  # of the call, which is empty for the node itself
-    index = 0
+    index = generation = 0
     is_persistent = False  # `checkpointer=True`: its state carries over between calls
 
     @cached_property
     def id(self) -> str:
-        return digest(f"{self.caller.task_id}|{self.role}|{self.index}", 8)
+        place = f"{self.caller.task_id}|{self.role}|{self.index}"
+        # With one state for all its calls, only a new id makes this a new one.
+        return digest(in_generation(place, self.generation if self.is_persistent else 0), 8)
 
     @cached_property
     def ns(self) -> tuple[str, ...]:
@@ -35,7 +39,11 @@ class ChildRun(RunState):
         suffix = (f"{self.role}{self.index}",) if self.index or self.role else ()
         if self.is_persistent:  # no task id at any level, so that the next call finds it
             return (*(part.partition(":")[0] for part in above), name, *suffix)
-        return (*above, f"{name}:{self.caller.task_id}", *suffix)
+        return (*above, f"{name}:{in_generation(self.caller.task_id, self.generation)}", *suffix)
+
+
+def in_generation(name: str, generation: int) -> str:
+    return f"{name}~{generation}" if generation else name
 
 
 def _namespace_of(run: RunState) -> tuple[str, ...]:
@@ -54,6 +62,7 @@ class Children:
     def __init__(self) -> None:
         self.indexes = count()
         self.inputs: Counter[str] = Counter()  # how often each was given, by its digest
+        self.taken: set[int] = set()  # the indexes that those have got
         self._drivers: dict[RunState, asyncio.Task[None]] = {}  # of those that run or have paused
 
     def add(self, child: RunState, driver: asyncio.Task[None]) -> None:

@@ -15,6 +15,7 @@ from ..._features.blocking import watch_blocking
 from ..._features.layers import Layers
 from ..._features.node_call import NodeCall
 from ..._state.channels import Channels
+from ..._state.messages import share_format
 from ..._state.schema import Schema, read_schema
 from ..._state.views import View
 from ..._types.errors import InvalidGraphError, UnevenJoinWarning, nearest
@@ -166,6 +167,9 @@ class _Compiler:
             if not (child.is_root or self.channels.is_root):
                 shared = {n: view.schema.fields[n] for n in view.names if n in child.input.fields}
                 view = View(Schema(dict, "dict", shared), self.channels)
+                for key in shared:
+                    if (own := self.channels.reducers[key]) and (inner := child.reducers.get(key)):
+                        share_format(own.fn, inner.fn)
         node = Node(
             name, f"Node {name!r}", view, spec.action, policies, spec.waiting, spec.metadata
         )

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from ..._state.isolation import COPIERS, copy_items, looks_same, same
 from ..._state.views import copy_value, edited, fields_of
-from ..._types.control import MISSING, Overwrite
+from ..._types.control import MISSING, as_edit
 from .._pickling import dumps
 from .messages import Edits
 
@@ -67,7 +67,7 @@ class Borrowed:
         }
         for name in replaced:
             if name not in assigned and name in now:
-                assigned[name] = Overwrite(now[name]) if name in self.reduced else now[name]
+                assigned[name] = as_edit(now[name]) if name in self.reduced else now[name]
         return data, Edits([], changes, assigned, [n for n in self.handed if n not in now])
 
     def _changes(
