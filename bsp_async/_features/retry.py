@@ -17,6 +17,7 @@ from .._types.control import NodeError
 from .._types.errors import GraphWarning, LeaseLostError
 from .._types.policies import RetryPolicy
 from .._types.runtime import Action
+from .._types.transient import retry_after
 from .attempts import next_attempt, share_numbering
 from .limits import under_run_limit
 from .node_call import NodeCall
@@ -39,10 +40,11 @@ def with_retries(policies: Sequence[RetryPolicy], perform: Perform) -> Perform:
                 if policy is None or failures >= policy.max_attempts:
                     raise
                 leave_if_cancelled(attempt)
+                asked = min(retry_after(error), policy.max_interval)
             else:
                 outcome.source = Source(attempt=attempt.number)
                 return outcome
-            await asyncio.sleep(backoff(policy, failures))
+            await asyncio.sleep(max(backoff(policy, failures), asked))
             attempt = next_attempt(attempt, attempt.scope, "retry")
 
     return retried

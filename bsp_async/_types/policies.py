@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import errno
 import math
-import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
@@ -13,40 +11,9 @@ from typing import Any, Literal, NamedTuple, Self
 from .errors import ArgumentTypeError, InvalidArgumentError, nearest
 from .released import keep_released_name
 from .runtime import Action
+from .transient import is_transient
 
 RetryOn = type[Exception] | Sequence[type[Exception]] | Callable[[Exception], bool]
-
-# These libraries' network errors derive from neither ConnectionError nor TimeoutError.
-_HTTPX = ("TimeoutException", "NetworkError", "RemoteProtocolError")
-_NETWORK_ERRORS = {
-    "httpx": _HTTPX,
-    "httpx2": _HTTPX,
-    "requests": ("ConnectionError", "Timeout"),
-    "aiohttp": ("ClientConnectionError",),
-    "openai": ("APIConnectionError",),
-    "anthropic": ("APIConnectionError",),
-    "socket": ("gaierror",),
-}
-_UNREACHABLE = (errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTUNREACH)
-
-
-def is_transient(error: Exception) -> bool:
-    """Connection errors, timeouts, and HTTP 408, 429 and 5xx."""
-    if isinstance(error, ConnectionError | TimeoutError):
-        return True
-    if isinstance(error, OSError) and error.errno in _UNREACHABLE:
-        return True
-    for holder in (error, getattr(error, "response", None)):
-        for name in ("status_code", "status"):
-            if isinstance(status := getattr(holder, name, None), int):
-                return status in (408, 429) or 500 <= status < 600
-    if isinstance(error, OSError) and isinstance(reason := getattr(error, "reason", 0), Exception):
-        return is_transient(reason)  # urllib wraps the socket's error
-    return any(
-        isinstance(error, getattr(sys.modules.get(module), name, ()))
-        for module, names in _NETWORK_ERRORS.items()
-        for name in names
-    )
 
 
 class _RetryFields(NamedTuple):
