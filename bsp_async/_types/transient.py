@@ -45,9 +45,10 @@ _STREAM_CODES = re.compile(
 )
 # AWS throttles with a 400, and in a stream its codes start in lower case.
 _AWS_CODES = re.compile(
-    r"(\w*Throttl(ed|ing)|TooManyRequests|SlowDown|(Request|Bandwidth)?LimitExceeded"
+    r"(\w*Throttl(ed|ing)|TooManyRequests|SlowDown|(Request|Bandwidth)LimitExceeded"
     r"|ProvisionedThroughputExceeded|TransactionInProgress|PriorRequestNotComplete|RequestTimeout"
-    r"|InternalServer|ServiceUnavailable|ModelStreamError|ModelTimeout)(Exception)?",
+    r"|InternalServer|ServiceUnavailable|ModelStreamError|ModelTimeout)(Exception)?"
+    r"|LimitExceededException",
     re.IGNORECASE,
 )
 _GRPC_STATUSES = ("UNAVAILABLE", "DEADLINE_EXCEEDED", "RESOURCE_EXHAUSTED", "ABORTED")
@@ -68,45 +69,45 @@ def is_transient(error: Exception) -> bool:
     codes = _error_codes(error)
     if any(map(_SPENT_QUOTA.fullmatch, codes)):
         return False
-    if isinstance(verdict := _read(error, "is_retryable"), bool):  # LangChain's
+    if isinstance(verdict := read_path(error, "is_retryable"), bool):  # LangChain's
         return verdict
     if _is_network_error(error) or any(map(_AWS_CODES.fullmatch, codes)):
         return True
-    if (status := _http_status(error)) >= 300:
+    if (status := http_status(error)) >= 300:
         return status in (408, 429) or 500 <= status < 600
-    if _is_a(error, "grpc", "RpcError") and callable(code := _read(error, "code")):
-        return _read(code(), "name") in _GRPC_STATUSES
-    if _is_a(error, "asyncpg", "InterfaceError"):
+    if is_a(error, "grpc", "RpcError") and callable(code := read_path(error, "code")):
+        return read_path(code(), "name") in _GRPC_STATUSES
+    if is_a(error, "asyncpg", "InterfaceError"):
         return bool(_ASYNCPG_LOST.search(str(error)))
-    if isinstance(sqlstate := _read(error, "sqlstate"), str):
+    if isinstance(sqlstate := read_path(error, "sqlstate"), str):
         return sqlstate in _SQLSTATES
     return any(map(_STREAM_CODES.fullmatch, codes))  # the status was sent before the error came
 
 
 def _is_network_error(error: Exception) -> bool:
-    is_wrapper = isinstance(error, OSError) or _is_a(error, "urllib3.exceptions", "MaxRetryError")
-    reason = _read(error, "reason") if is_wrapper else None  # as urllib wraps the socket's error
+    is_wrapper = isinstance(error, OSError) or is_a(error, "urllib3.exceptions", "MaxRetryError")
+    reason = read_path(error, "reason") if is_wrapper else None  # as urllib wraps the socket's error
     return any(
         isinstance(found, ConnectionError | TimeoutError)
         or (isinstance(found, OSError) and found.errno in _UNREACHABLE)
-        or any(_is_a(found, module, *names) for module, names in _NETWORK_ERRORS.items())
+        or any(is_a(found, module, *names) for module, names in _NETWORK_ERRORS.items())
         for found in (error, reason)
     )
 
 
-def _http_status(error: Exception) -> int:
-    """0 if it has none."""
-    holders = error, _read(error, "response")
-    found = [_read(holder, name) for holder in holders for name in ("status_code", "status")]
-    found.append(_read(error, "response", "ResponseMetadata", "HTTPStatusCode"))
+def http_status(error: object) -> int:
+    """Of an error or a response. 0 if it has none."""
+    holders = error, read_path(error, "response")
+    found = [read_path(holder, name) for holder in holders for name in ("status_code", "status")]
+    found.append(read_path(error, "response", "ResponseMetadata", "HTTPStatusCode"))
     return next((status for status in found if isinstance(status, int)), 0)
 
 
 def _error_codes(error: Exception) -> list[str]:
     """What the service calls the error. Anthropic's client keeps the whole body, OpenAI's part."""
-    found = [_read(error, "response", "Error", "Code")]
-    for part in _read(error, "body"), _read(error, "body", "error"):
-        found += _read(part, "type"), _read(part, "code"), _read(part, "details", "error_code")
+    found = [read_path(error, "response", "Error", "Code")]
+    for part in read_path(error, "body"), read_path(error, "body", "error"):
+        found += read_path(part, "type"), read_path(part, "code"), read_path(part, "details", "error_code")
     return [str(code) for code in found if isinstance(code, str | int)]
 
 
@@ -126,9 +127,9 @@ def retry_after(error: BaseException) -> float:
 
 def _waits_asked(error: BaseException) -> Iterator[float]:
     for headers in (
-        _read(error, "headers"),
-        _read(error, "response", "headers"),
-        _read(error, "response", "ResponseMetadata", "HTTPHeaders"),
+        read_path(error, "headers"),
+        read_path(error, "response", "headers"),
+        read_path(error, "response", "ResponseMetadata", "HTTPHeaders"),
     ):
         try:
             values = {name.lower(): str(value).strip() for name, value in headers.items()}
@@ -154,11 +155,11 @@ def _seconds_until(http_date: str) -> float:
     return date.replace(tzinfo=date.tzinfo or UTC).timestamp() - time.time()
 
 
-def _is_a(error: object, module: str, *names: str) -> bool:
+def is_a(error: object, module: str, *names: str) -> bool:
     return any(isinstance(error, getattr(sys.modules.get(module), name, ())) for name in names)
 
 
-def _read(value: Any, *path: str) -> Any:
+def read_path(value: Any, *path: str) -> Any:
     """What lies at a path of attributes or dict keys, or None."""
     try:
         for name in path:

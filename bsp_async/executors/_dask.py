@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._types.errors import ArgumentTypeError, InvalidArgumentError
 from ._dask_channel import DaskChannel, listen
-from ._pickling import dumps, loads
+from ._pickling import Ending, dump_call, dumps, load_call, loads
 from ._protocol import Shared, WorkerLostError
 
 if TYPE_CHECKING:
@@ -155,8 +155,8 @@ class DaskExecutor:
         loop = asyncio.get_running_loop()
         future.add_done_callback(report)
         try:
-            is_pickled, result = await self._client.gather(remote, asynchronous=True)
-            _settle(future.set_result, loads(result) if is_pickled else result)
+            ending, data = await self._client.gather(remote, asynchronous=True)
+            _settle(future.set_result, load_call(ending, data))
         except BaseException as error:
             _settle(future.set_exception, self._explain(error))
         finally:
@@ -194,7 +194,6 @@ class _Pieces(NamedTuple):
         return b"".join(self.pieces)
 
 
-def _perform(call: bytes, shared: list[list[bytes]]) -> tuple[bool, bytes]:
+def _perform(call: bytes, shared: list[list[bytes]]) -> tuple[Ending, bytes]:
     fn, args = loads(call, lambda place: _Pieces(shared[place]))
-    result = fn(*args)
-    return (False, result) if type(result) is bytes else (True, dumps(result, homeward=True))
+    return dump_call(fn, args)

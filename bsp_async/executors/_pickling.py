@@ -3,7 +3,7 @@
 - It hands over the GIL between frames, so a thread that pickles does not stall the event loop.
 - A class that travelled by value comes home as a reference. Plain cloudpickle would overwrite
   the methods of the caller's own class with the worker's copies.
-- An exception is rebuilt without calling its `__init__`, which seldom takes its own `args`.
+- An exception arrives whole, even one that holds a connection. See `_errors`.
 """
 
 from __future__ import annotations
@@ -11,15 +11,21 @@ from __future__ import annotations
 import os
 import pickle
 import time
-from collections.abc import Callable, Mapping
+import traceback
+from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import cloudpickle  # type: ignore[import-untyped]
 
+from ._errors import note_traceback, reduce_error
+
+Ending = Literal["bytes", "value", "error"]
+
 LARGE = 64 * 1024  # bytes. From here on a value is worth sharing, and worth a thread.
 _SLICE = 1024 * 1024
+_HEADER_VIEWS = ("CIMultiDictProxy", "MultiDictProxy")  # aiohttp's, which refuse to be pickled
 
 _tokens: WeakKeyDictionary[type, str] = WeakKeyDictionary()  # of classes sent or received
 _own: WeakValueDictionary[str, type] = WeakValueDictionary()  # those that this process sent
@@ -39,6 +45,23 @@ def loads(data: bytes, resolve: Callable[[Any], Any] | None = None) -> Any:
     if resolve is None and len(data) < LARGE:
         return pickle.loads(data)
     return _Unpickler(data, resolve).load()
+
+
+def dump_call(fn: Callable[..., Any], args: Any) -> tuple[Ending, bytes]:
+    """Make a call on a worker. Its error is pickled here, since a pool's own pickle loses some."""
+    try:
+        result = fn(*args)
+    except Exception as error:
+        note_traceback(error, traceback.format_exc().rstrip())
+        return "error", dumps(error, homeward=True)
+    return ("bytes", result) if type(result) is bytes else ("value", dumps(result, homeward=True))
+
+
+def load_call(ending: Ending, data: bytes) -> Any:
+    """Return or raise as the call did."""
+    if ending == "error":
+        raise loads(data)
+    return data if ending == "bytes" else loads(data)
 
 
 def can_travel(value: Any) -> bool:
@@ -101,8 +124,10 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, BaseException):
-            return _reduce_error(value)
+            return reduce_error(value, _fits)
         if not isinstance(value, type):
+            if type(value).__name__ in _HEADER_VIEWS:
+                return type(value), (value.copy(),)
             return super().reducer_override(value)
         if self.homeward and value in _tokens:
             return _own_class, (_tokens[value],)
@@ -137,22 +162,6 @@ def _fill_class(token: str, fill: Callable[[type, Any], Any], cls: type, state: 
         _tokens[cls] = token
 
 
-def _reduce_error(error: BaseException) -> Any:
-    kind = type(error)
-    base: Any = next(k for k in kind.__mro__ if k.__module__ == "builtins")
-    if kind.__reduce__ is not base.__reduce__ or kind.__reduce_ex__ is not base.__reduce_ex__:
-        return NotImplemented  # it knows best
-    reduced: Any = base.__reduce__(error)
-    _, args, *rest = reduced
-    held = object.__getstate__(error)
-    slots = held[1] if isinstance(held, tuple) else {}
-    attributes = {**(rest[0] if rest else {}), **slots, "__cause__": error.__cause__}
-    # An error that holds a connection must still arrive. It leaves the connection behind.
-    args = tuple(arg if _fits(arg) else repr(arg) for arg in args)
-    kept = {name: value for name, value in attributes.items() if _fits(value)}
-    return _new_error, (kind, base, args), kept, None, None, _fill_error
-
-
 def _fits(value: Any) -> bool:
     """Whether an error's attribute can be pickled, taking the errors in it on trust."""
     try:
@@ -160,15 +169,3 @@ def _fits(value: Any) -> bool:
     except Exception:
         return False
     return True
-
-
-def _new_error(kind: type, base: Any, args: tuple[Any, ...]) -> Any:
-    error = base.__new__(kind, *args)
-    base.__init__(error, *args)
-    return error
-
-
-def _fill_error(error: BaseException, attributes: Mapping[str, Any]) -> None:
-    for name, value in attributes.items():
-        if value is not None or name != "__cause__":
-            object.__setattr__(error, name, value)  # frozen ones too

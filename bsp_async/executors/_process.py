@@ -24,7 +24,7 @@ from typing import Any, NamedTuple, Self
 from .._types.errors import InvalidArgumentError
 from .._types.policies import positive_int
 from ._back_channel import start_thread
-from ._pickling import dumps, loads
+from ._pickling import Ending, dump_call, dumps, load_call, loads
 from ._protocol import Shared, Stoppable, WorkerLostError
 from ._spool import Spooled, Ticket, spool, spool_once, when_collected
 
@@ -180,11 +180,11 @@ class _Worker:
                 "The worker process died during the call, perhaps killed for its memory, and has "
                 "been replaced. To run the call again, give the node a retry_policy."
             ) from error
-        is_pickled, result = running.result()
+        ending, result = running.result()
         if isinstance(spooled := result, Spooled):
             result = spooled.read()
             spooled.discard()
-        return loads(result) if is_pickled else result
+        return load_call(ending, result)
 
     def _run(self, job: _ProcessJob, ticket: Ticket, call: bytes) -> Future[Any]:
         """The call's future, once it is done."""
@@ -240,15 +240,13 @@ def _end_with_parent(parent: int, folder: str) -> None:
     os._exit(1)
 
 
-def _perform(ticket: Ticket, call: bytes) -> tuple[bool, bytes | Spooled]:
+def _perform(ticket: Ticket, call: bytes) -> tuple[Ending, bytes | Spooled]:
     ticket.use()
     fn, args = loads(call)
     try:
-        result = fn(*args)
+        ending, data = dump_call(fn, args)
     finally:
         for stream in (sys.stdout, sys.stderr):  # a worker ends by being killed
             with suppress(Exception):
                 stream.flush()
-    is_pickled = type(result) is not bytes
-    data = dumps(result, homeward=True) if is_pickled else result
-    return is_pickled, data if len(data) < _ONE_WRITE else spool(ticket.folder, data)
+    return ending, data if len(data) < _ONE_WRITE else spool(ticket.folder, data)

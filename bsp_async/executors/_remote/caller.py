@@ -15,6 +15,7 @@ from ..._features.timeout import clocks_around
 from ..._types.errors import ArgumentTypeError, SerializationError
 from ..._types.runtime import Action
 from .._back_channel import LocalChannel
+from .._errors import note_traceback
 from .._protocol import Executor, Stoppable
 from .call_server import CallServer
 from .edits import repeat, resolver
@@ -115,6 +116,6 @@ def _read(server: CallServer, data: bytes, state: Any) -> tuple[Reply, Any]:
         error = server.load("the exception that it raised", reply.value)
     except SerializationError as failure:
         error = failure
-    if reply.traceback:  # a note, so that `__cause__` stays what the node made it
-        vars(error).setdefault("__notes__", []).append(f"On the worker:\n{reply.traceback}")
+    if reply.traceback:
+        note_traceback(error, reply.traceback)
     return reply, error
