@@ -7,7 +7,7 @@ library the death of one can take the others' calls with it. These share nothing
 from __future__ import annotations
 
 import asyncio
-import atexit
+import multiprocessing
 import os
 import shutil
 import signal
@@ -15,9 +15,10 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, InvalidStateError, wait
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from multiprocessing.util import Finalize
 from queue import SimpleQueue
 from typing import Any, NamedTuple, Self
 
@@ -29,6 +30,8 @@ from ._protocol import Shared, Stoppable, WorkerLostError
 from ._spool import Spooled, Ticket, spool, spool_once, when_collected
 
 _ONE_WRITE = 15_000  # bytes that go down a pipe whole or not at all
+_EXIT_PRIORITY = 20  # multiprocessing closes its queues at 10, and then waits for every child
+_starting = threading.Lock()
 
 
 class ProcessExecutor:
@@ -42,8 +45,20 @@ class ProcessExecutor:
 
         given = loky.cpu_count() if max_workers is None else max_workers
         self.max_workers = positive_int("ProcessExecutor's max_workers", given)
-        self._pool = _Pool(self.max_workers)
-        when_collected(self, self._pool.close)
+        self._is_closed = False
+        self._pools = {os.getpid(): self._new_pool()}
+
+    @property
+    def _pool(self) -> _Pool:
+        """Each process has its own, since a server's fork inherits neither threads nor workers."""
+        return self._pools.get(os.getpid()) or self._pools.setdefault(os.getpid(), self._new_pool())
+
+    def _new_pool(self) -> _Pool:
+        pool = _Pool(self.max_workers)
+        when_collected(self, pool.close)
+        if self._is_closed:
+            pool.close()
+        return pool
 
     def submit(self, fn: Callable[..., Any], /, *args: Any) -> Future[Any]:
         """Call `fn(*args)` in a worker. Cancelling the future stops it, even while it runs."""
@@ -51,6 +66,7 @@ class ProcessExecutor:
 
     def close(self) -> None:
         """End the workers. Calls that have not finished fail."""
+        self._is_closed = True
         self._pool.close()
 
     def __enter__(self) -> Self:
@@ -91,6 +107,7 @@ class _Pool:
         self._workers: list[_Worker] = []
         self._lock = threading.RLock()
         self._owner = os.getpid()
+        self._at_exit: Finalize | None = None
 
     def start(self) -> list[_Worker]:
         with self._lock:
@@ -99,7 +116,8 @@ class _Pool:
             if not self._workers:
                 self.folder = tempfile.mkdtemp(prefix="bsp_async-")
                 self._workers = [_Worker(self) for _ in range(self.size)]
-                atexit.register(self.close)
+                # Not `atexit`, which a child of multiprocessing runs too late or never.
+                self._at_exit = Finalize(None, self.close, exitpriority=_EXIT_PRIORITY)
             return self._workers
 
     def put(self, fn: Callable[..., Any], args: tuple[Any, ...]) -> Stoppable:
@@ -120,7 +138,8 @@ class _Pool:
         for worker in self._workers:
             if worker.thread is not threading.current_thread():  # in a future's callback
                 worker.thread.join()
-        atexit.unregister(self.close)
+        if self._at_exit is not None:
+            self._at_exit.cancel()
         if self.folder:
             shutil.rmtree(self.folder, ignore_errors=True)
 
@@ -212,7 +231,9 @@ class _Worker:
                 1, initializer=_prepare, initargs=(os.getpid(), self.pool.folder)
             )
             try:
-                self._process.submit(os.getpid).result()
+                with _allowed_children():
+                    started = self._process.submit(os.getpid)
+                started.result()
             except BaseException:
                 self._end()
                 raise
@@ -222,6 +243,21 @@ class _Worker:
         process, self._process = self._process, None
         if process is not None:
             process.shutdown(kill_workers=True)
+
+
+@contextmanager
+def _allowed_children() -> Iterator[None]:
+    """A daemon, such as a worker of hypercorn, may have no children, lest they outlive it.
+
+    Ours cannot: see `_end_with_parent`.
+    """
+    process = multiprocessing.current_process()
+    with _starting:
+        was_daemon, process.daemon = process.daemon, False
+        try:
+            yield
+        finally:
+            process.daemon = was_daemon
 
 
 def _prepare(parent: int, folder: str) -> None:
