@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 _BATCH = 64
 _PIECE = 4 * 1024 * 1024
 _LINGER = 0.002  # seconds for the rest of a step's calls to arrive
+_RECONNECT_POLL = 0.05
 
 
 class _DaskJob(NamedTuple):
@@ -49,7 +50,7 @@ class DaskExecutor:
             )
         self._client: Any = client
         self._topic = f"bsp_async-{client.id}"
-        self._is_listening = False
+        self._subscribed: Any = None  # the connection to the scheduler that we listen on
         self._jobs: deque[_DaskJob] = deque()
         self._is_sending = False
         self._lock = threading.Lock()
@@ -58,7 +59,8 @@ class DaskExecutor:
 
     def submit(self, fn: Callable[..., Any], /, *args: Any) -> Future[Any]:
         """Call `fn(*args)` on a worker. Cancelling withdraws a call that has not started."""
-        if self._client.status != "running":
+        is_reconnecting = self._client.status == "connecting" and self._subscribed is not None
+        if self._client.status != "running" and not is_reconnecting:
             raise InvalidArgumentError(
                 f"DaskExecutor's client is {self._client.status}. Run the graph while the client "
                 "is open, and await an asynchronous client before you use it."
@@ -99,9 +101,13 @@ class DaskExecutor:
             await asyncio.sleep(0)
 
     async def _map(self, batch: list[_DaskJob]) -> None:
-        if not self._is_listening:
+        while self._client.status == "connecting":  # until its own timeout closes it
+            await asyncio.sleep(_RECONNECT_POLL)
+        if self._client.status != "running":
+            raise self._explain(asyncio.CancelledError())
+        if self._subscribed is not self._client.scheduler_comm:  # a new scheduler knows no topic
             listen(self._client, self._topic)
-            self._is_listening = True
+            self._subscribed = self._client.scheduler_comm
         for worker, jobs in (await self._spread(batch)).items():
             pieces = [[await self._place(shared) for shared in job.shared] for job in jobs]
             calls, keys = [job.call for job in jobs], [_key("node") for _ in jobs]
@@ -130,16 +136,19 @@ class DaskExecutor:
         return spread
 
     async def _place(self, shared: Shared) -> list[Any]:
-        """As tasks, which the scheduler can make again. Scattered data dies with its worker."""
-        if self._topic not in shared.copies:
+        """As tasks, which the scheduler can make again. Scattered data dies with its worker.
+
+        A restart cancels those tasks too, and then the value is shipped anew.
+        """
+        pieces: list[Any] = shared.copies.get(self._topic, [])
+        if not pieces or any(piece.status in ("cancelled", "error") for piece in pieces):
             pieces = []
             for start in range(0, len(shared.data), _PIECE):
                 piece = shared.data[start : start + _PIECE]
                 pieces.append(self._client.submit(bytes, piece, key=_key("value"), pure=False))
                 await asyncio.sleep(_LINGER)
             shared.copies[self._topic] = pieces
-        copy: list[Any] = shared.copies[self._topic]
-        return copy
+        return pieces
 
     async def _collect(self, future: Future[Any], remote: Any) -> None:
         def withdraw() -> None:
