@@ -7,14 +7,20 @@ random token, and one without a live token is hung up on before anything in it i
 from __future__ import annotations
 
 import os
+import shutil
+import tempfile
 import threading
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Client, Listener
+from multiprocessing.util import Finalize
 from typing import Any, Protocol
+
+from .._types.errors import NotSupportedError
 
 TOKEN_BYTES = 16
 HUNG_UP = b""
+_SHORT_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
 
 # By token, what answers each call in progress. It may block.
 servers: dict[bytes, Callable[[bytes], bytes]] = {}
@@ -80,9 +86,27 @@ _creation = threading.Lock()
 def _listen() -> Any:
     with _creation:
         if (listener := _listeners.get(os.getpid())) is None:
-            listener = _listeners[os.getpid()] = Listener(backlog=128)
+            listener = _listeners[os.getpid()] = _new_listener()
             start_thread(_accept, listener)
         return listener.address
+
+
+def _new_listener() -> Listener:
+    try:
+        return Listener(backlog=128)
+    except OSError as error:
+        if "path too long" not in str(error):  # it has no errno
+            raise
+    for parent in _SHORT_FOLDERS:
+        with suppress(OSError):
+            folder = tempfile.mkdtemp(prefix="bsp_async-", dir=parent)
+            Finalize(None, shutil.rmtree, (folder, True), exitpriority=-1)  # after the listener's
+            return Listener(os.path.join(folder, "socket"), backlog=128)
+    raise NotSupportedError(
+        f"An executor's workers need a Unix socket, but the path {tempfile.gettempdir()!r} is too "
+        f"long for one, and it cannot be made in {' or '.join(_SHORT_FOLDERS)} either. "
+        "Set TMPDIR to a folder whose path has 60 bytes or fewer."
+    )
 
 
 def _accept(listener: Listener) -> None:
