@@ -19,7 +19,7 @@ _HTTPX = ("TimeoutException", "NetworkError", "RemoteProtocolError")
 _NETWORK_ERRORS = {
     "httpx": _HTTPX,
     "httpx2": _HTTPX,
-    "requests.exceptions": ("ConnectionError", "Timeout", "ChunkedEncodingError"),
+    "requests.exceptions": ("ConnectionError", "Timeout", "ChunkedEncodingError", "RetryError"),
     "urllib3.exceptions": ("ProtocolError", "TimeoutError"),
     "aiohttp": ("ClientConnectionError", "ClientPayloadError"),
     "openai": ("APIConnectionError",),
@@ -86,7 +86,9 @@ def is_transient(error: Exception) -> bool:
 
 def _is_network_error(error: Exception) -> bool:
     is_wrapper = isinstance(error, OSError) or is_a(error, "urllib3.exceptions", "MaxRetryError")
-    reason = read_path(error, "reason") if is_wrapper else None  # as urllib wraps the socket's error
+    reason = (
+        read_path(error, "reason") if is_wrapper else None
+    )  # as urllib wraps the socket's error
     return any(
         isinstance(found, ConnectionError | TimeoutError)
         or (isinstance(found, OSError) and found.errno in _UNREACHABLE)
@@ -107,7 +109,11 @@ def _error_codes(error: Exception) -> list[str]:
     """What the service calls the error. Anthropic's client keeps the whole body, OpenAI's part."""
     found = [read_path(error, "response", "Error", "Code")]
     for part in read_path(error, "body"), read_path(error, "body", "error"):
-        found += read_path(part, "type"), read_path(part, "code"), read_path(part, "details", "error_code")
+        found += (
+            read_path(part, "type"),
+            read_path(part, "code"),
+            read_path(part, "details", "error_code"),
+        )
     return [str(code) for code in found if isinstance(code, str | int)]
 
 

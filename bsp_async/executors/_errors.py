@@ -74,7 +74,8 @@ def _salvage(value: Any, fits: Fits, depth: int) -> Any:
     """The value, or a copy without what cannot be pickled, or else `_LEFT`."""
     if fits(value):
         return value
-    kind, copy = type(value), _LEFT
+    kind: Any = type(value)
+    copy = _LEFT
     if depth < _DEEPEST:
         with suppress(Exception):
             if kind is dict:

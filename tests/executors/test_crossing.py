@@ -9,6 +9,7 @@ import threading
 from concurrent.futures import BrokenExecutor, Future
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.error import HTTPError
 
 import numpy
 import pytest
@@ -24,6 +25,7 @@ from bsp_async import (
 from bsp_async.checkpoint import InMemorySaver
 from bsp_async.executors import Executor, ProcessExecutor
 from tests.executors.kit import THREAD, Thing, fan, single
+from tests.tail.clients import http_mock, with_urllib
 
 
 @pytest.fixture
@@ -101,6 +103,47 @@ async def test_awkward_exceptions_keep_their_class_and_fields(processes):
     assert frozen == Frozen(7)
     assert type(holding) is Holding
     assert (holding.errno, holding.filename, holding.tries) == (errno.EIO, "/data", 3)
+
+
+async def test_an_error_leaves_behind_only_what_cannot_be_pickled(processes):
+    class Response:
+        def __init__(self):
+            self.status, self.lock, self.itself = 503, threading.Lock(), self
+
+    class Talkative(Exception):
+        def __str__(self):
+            return f"failed on {self.lock}"
+
+    class Custom(Exception):
+        def __reduce__(self):
+            return Custom, ("its own way",), vars(self)
+
+    def work(state):
+        errors = [ValueError(), Talkative(), Custom(), Custom("as any other")]
+        for error in errors:
+            error.__cause__ = KeyError("why")
+        errors[0].response, errors[0].details = Response(), {"held": [threading.Lock(), 7]}
+        errors[0].lock = errors[1].lock = errors[3].lock = threading.Lock()
+        raise ExceptionGroup("all", errors)
+
+    with pytest.raises(ExceptionGroup) as caught:
+        await single(work, processes).ainvoke({})
+    plain, talkative, *custom = errors = caught.value.exceptions
+    assert (type(plain.response), plain.response.status) == (Response, 503)
+    assert plain.details["held"][1] == 7 and not hasattr(plain, "lock")
+    assert str(talkative).startswith("failed on <unlocked")
+    assert [str(error) for error in custom] == ["its own way", "as any other"]
+    assert [error.__cause__.args for error in errors] == [("why",)] * 4
+
+
+async def test_an_http_error_comes_home_from_a_node_and_from_a_plain_call(remote):
+    with http_mock() as mock:
+        url = mock.reply(503, b"busy", {"X-Id": "7"})
+        with pytest.raises(HTTPError) as caught:
+            await single(lambda state: with_urllib(url), remote).ainvoke({})
+        for error in caught.value, remote.submit(with_urllib, url).exception():
+            assert (error.status, error.headers["x-id"], error.read()) == (503, "7", b"busy")
+            assert "in with_urllib" in error.__notes__[0]
 
 
 async def test_a_large_value_is_pickled_once_and_loaded_once_by_each_worker(remote, board):

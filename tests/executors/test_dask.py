@@ -141,6 +141,47 @@ async def test_a_call_that_dask_gives_up_on_is_a_lost_worker(client, dask, monke
         await single(lambda state: die(), dask).ainvoke({})
 
 
+async def test_a_retry_ships_a_large_value_again_after_a_restart(client, dask):
+    def work(state, runtime):
+        if runtime.execution_info.node_attempt == 1:
+            raise LookupError
+        return {"total": runtime.once_sync("measure", len, state["value"])}
+
+    def restart(error):
+        client.restart()
+        return True
+
+    retry = RetryPolicy(initial_interval=0, max_attempts=2, retry_on=restart)
+    graph = single(work, dask, retry_policy=retry)
+    assert (await graph.ainvoke({"value": bytes(200_000)}))["total"] == 200_000
+
+
+async def test_a_retry_works_once_the_client_has_found_its_scheduler_again(client, board):
+    def work(state, runtime):
+        if runtime.execution_info.node_attempt == 1:
+            board.post("started")
+            board.wait("go")
+        return {"total": runtime.once_sync("measure", len, state["value"])}
+
+    scheduler = client.cluster.scheduler
+    async with Client(scheduler.address, asynchronous=True, set_as_default=False) as own:
+        connect = own._ensure_connected
+
+        async def slowly(**options):
+            board.post("go")  # or the retry may queue behind the call that was lost
+            await asyncio.sleep(0.1)
+            await connect(**options)
+
+        own._ensure_connected = slowly
+        executor, retry = DaskExecutor(own), RetryPolicy(initial_interval=0, max_attempts=2)
+        graph = single(work, executor, retry_policy=retry, timeout=30)
+        run = asyncio.ensure_future(graph.ainvoke({"value": bytes(200_000)}))
+        await board.seen("started")
+        scheduler.unsubscribe_topic(executor._topic, own.id)  # as a new scheduler would be
+        own.scheduler_comm.comm.abort()
+        assert (await run)["total"] == 200_000
+
+
 async def test_an_async_client_on_the_callers_loop_works_until_it_closes(client, board):
     def work(state, writer):
         writer("live")
