@@ -12,12 +12,13 @@ from __future__ import annotations
 
 import asyncio
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 from .._engine.outcome import Outcome
 from .._engine.program import Node
 from .._engine.run import Attempt, Hook, Perform, RunState
 from .gate import EffectGate, closed_gate, gate_of, until_adopted
+from .reporting import Watching
 
 _Queue = deque[asyncio.Future[None]]
 
@@ -74,7 +75,7 @@ class Grant:
     ) -> None:
         self._pools = pools
         self._gate = gate_of(attempt)
-        self._node = attempt.task.node
+        self._step, self._task = attempt.step, attempt.task  # the attempt would make a cycle
         self._of_node = of_node
         self._held: list[Permits] = []
         self._children = 0  # child graphs that it is waiting for
@@ -85,7 +86,7 @@ class Grant:
         taken: list[Permits] = []
         try:
             for pool in self._pools:
-                await pool.acquire()
+                await (pool.acquire() if pool.free else self._watched(pool.acquire()))
                 taken.append(pool)
                 if early is not None:
                     pool.borrowers[self] = early
@@ -94,16 +95,20 @@ class Grant:
         finally:
             self._give_back(taken)
 
+    def _watched(self, wait: Awaitable[None]) -> Awaitable[None]:
+        watching = self._step.run.find(Watching)
+        return wait if watching is None else watching.time_queue(self._step, self._task, wait)
+
     async def _until_spare(self) -> EffectGate | None:
         """Wait until there are permits to borrow, or else until the attempt is a real one."""
-        if not _is_revocable(self._node):
+        if not _is_revocable(self._task.node):
             await until_adopted(self._gate)
         while (early := closed_gate(self._gate, early=True)) is not None:
             if (busy := next((pool for pool in self._pools if not pool.free), None)) is None:
                 break
             busy.early_waiters.append(turn := asyncio.get_running_loop().create_future())
             try:
-                await early.decision(turn)
+                await self._watched(early.decision(turn))
             finally:
                 turn.cancel()
         return early

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from .._engine.ending import DONE, Ending, ending_of
 from .._engine.outcome import Outcome
-from .._engine.run import Attempt, Hook, Perform
+from .._engine.program import Task
+from .._engine.run import Attempt, Hook, Perform, Step
 
 
 class Ended(NamedTuple):
@@ -20,6 +21,10 @@ class Ended(NamedTuple):
 
 class Watching(Hook):
     """Marks a run that has observers, without loading their many event classes."""
+
+    async def time_queue(self, step: Step, task: Task, wait: Awaitable[None]) -> None:
+        """Await a task's wait for a permit."""
+        raise NotImplementedError
 
 
 def reported(

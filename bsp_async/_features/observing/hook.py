@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import inspect
 import logging
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from time import perf_counter, time
 from typing import Any, NamedTuple
 
@@ -74,6 +74,7 @@ class Observing(Watching):
         self._tasks: dict[str, o.TaskInfo] = {}  # by key, like the next two
         self._unfinished: dict[str, o.TaskInfo] = {}
         self._begun: dict[int, dict[str, list[_Begun]]] = {}  # and first by step index
+        self._queued: dict[int, dict[str, list[tuple[float, float]]]] = {}  # likewise
         self._checkpoint_id: str | None = None
 
     @property
@@ -125,6 +126,14 @@ class Observing(Watching):
                 await pacer.yield_if_due()
         self._step, self._unfinished = info, tasks.copy()
         self._tell(o.StepStarted, step=info, tasks=tuple(tasks.values()))
+
+    async def time_queue(self, step: Step, task: Task, wait: Awaitable[None]) -> None:
+        waits = self._queued.setdefault(step.index, {}).setdefault(task.key, [])
+        since = self.epoch + perf_counter()
+        try:
+            await wait
+        finally:
+            waits.append((since, self.epoch + perf_counter()))
 
     def wrap_call(self, perform: Perform) -> Perform:
         return reported(perform, self._attempt_ended, self._attempt_started)
@@ -181,7 +190,8 @@ class Observing(Watching):
                 facts["status"] = "restored" if source.is_restored else "done"
                 facts["winner"] = next((a for a in attempts if a.number == source.attempt), None)
         task = self._unfinished.pop(attempt.task.key)
-        self._tell(o.TaskEnded, task=task, attempts=attempts, **facts)
+        queued = tuple(self._queued.get(attempt.step.index, {}).get(attempt.task.key, ()))
+        self._tell(o.TaskEnded, task=task, attempts=attempts, queued=queued, **facts)
 
     def pass_barrier(self, step: Step, buffer: WriteBuffer) -> None:
         if self._step is not None:
@@ -191,6 +201,7 @@ class Observing(Watching):
         self._report_checkpoint(step.run)
         self._end_step(status="done")
         self._begun.pop(step.index, None)
+        self._queued.pop(step.index, None)
         self._triggers.note(step, buffer, step.run.plan, self._id_of)
 
     def _id_of(self, task: Task) -> str | None:
