@@ -8,10 +8,11 @@ from contextlib import contextmanager
 from time import time
 
 from .._types import observer as o
-from ..tracing._text import counted, duration, node_name, tally
+from ..tracing._records import Recorder, StepRecord
+from ..tracing._table import step_notes
+from ..tracing._text import duration, node_name, tally
+from ..tracing._waits import NOTICEABLE, holdup_of
 from .problems import say
-
-_WORTH_NAMING = 0.01  # seconds at the barrier
 
 
 class Progress:
@@ -19,25 +20,26 @@ class Progress:
 
     def __init__(self) -> None:
         self._run: o.RunInfo | None = None
+        self._steps: list[StepRecord] = []  # of that run. Each is dropped once it is printed.
         self._step: o.StepStarted | None = None
         self._running: dict[o.TaskInfo, None] = {}
-        self._ended: list[o.TaskEnded] = []
+        self._recorder = Recorder(keeps_values=False)  # so that its figures are the timeline's
 
     def on_event(self, event: o.Event, /) -> None:
+        self._recorder.add(event)
         match event:
             case o.RunStarted() if self._run is None:
-                self._run = event.run
+                self._run, self._steps = event.run, self._recorder.runs.pop().steps
             case o.RunEnded() if event.run is self._run:
                 self._run = None
             case o.StepStarted() if event.step.run is self._run:
-                self._running, self._ended = dict.fromkeys(event.tasks), []
+                self._running = dict.fromkeys(event.tasks)
                 self._step = event
             case o.TaskEnded() if event.task in self._running:
                 del self._running[event.task]
-                self._ended.append(event)
             case o.StepEnded() if self._step and event.step is self._step.step:
-                started, self._step = self._step, None
-                say(self._summary(started, event))
+                self._step = None
+                say(_summary(self._steps.pop(), event.time))
 
     @contextmanager
     def live(self) -> Iterator[None]:
@@ -70,18 +72,13 @@ class Progress:
             f"{total - len(running)}/{total} done, waiting for {tally(t.node for t in running)}"
         )
 
-    def _summary(self, started: o.StepStarted, ended: o.StepEnded) -> str:
-        notes = []
-        done = [event for event in self._ended if event.status == "done"]
-        if len(done) > 1 and (wait := done[-1].time - done[0].time) > _WORTH_NAMING:
-            notes.append(f"waited {duration(wait)} for {node_name(done[-1].task.node)}")
-        if extra := sum(len(event.attempts[1:]) for event in self._ended):
-            notes.append(counted(extra, "extra attempt"))
-        for status in ("failed", "interrupted", "cancelled", "dropped", "restored"):
-            if nodes := [event.task.node for event in self._ended if event.status == status]:
-                notes.append(f"{'paused' if status == 'interrupted' else status}: {tally(nodes)}")
-        line = (
-            f"step {started.step.number:<3}{duration(ended.time - started.time):>8}  "
-            f"{tally(task.node for task in started.tasks)}"
-        )
-        return f"{line}  ({'; '.join(notes)})" if notes else line
+
+def _summary(step: StepRecord, now: float) -> str:
+    notes, holdup = list(step_notes(step, now)), holdup_of(step, now)
+    if holdup is not None and holdup.is_straggler and holdup.lead >= NOTICEABLE:
+        notes.insert(0, f"waited {duration(holdup.lead)} for {node_name(holdup.last.node)}")
+    line = (
+        f"step {step.number:<3}{duration(now - step.start):>8}  "
+        f"{tally(task.node for task in step.tasks)}"
+    )
+    return f"{line}  ({'; '.join(notes)})" if notes else line

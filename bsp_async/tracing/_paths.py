@@ -5,11 +5,13 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ._records import RunRecord, TaskRecord
+from ._waits import length, times_of
 
 
 class CriticalPath(NamedTuple):
     tasks: list[TaskRecord]
     seconds: float
+    queued: float  # of those seconds
 
 
 def critical_path(run: RunRecord, now: float) -> CriticalPath:
@@ -20,14 +22,14 @@ def critical_path(run: RunRecord, now: float) -> CriticalPath:
     for task in run.tasks():
         causes = (t.task_id for t in task.triggers if t.task_id in finish)
         cause = before[task.id] = max(causes, key=finish.__getitem__, default=None)
-        finish[task.id] = finish.get(cause, 0.0) + _length(task, now)
+        finish[task.id] = finish.get(cause, 0.0) + length(task, now)
         tasks[task.id] = task
     last = max(reversed(finish), key=finish.__getitem__, default=None)
     seconds, chain = finish.get(last, 0.0), []
     while last is not None:
         chain.append(tasks[last])
         last = before[last]
-    return CriticalPath(chain[::-1], seconds)
+    return CriticalPath(chain[::-1], seconds, sum(times_of(task, now).queued for task in chain))
 
 
 def lookahead_room(run: RunRecord, now: float) -> float:
@@ -39,7 +41,7 @@ def lookahead_room(run: RunRecord, now: float) -> float:
         step_opens = ideal
         for task in step.tasks:
             start = step_opens if task.waits else _earliest_start(task, finish)
-            end = start + _length(task, now) - _room_inside(task, now)
+            end = start + length(task, now) - _room_inside(task, now)
             finish[task.id] = end, task
             ideal = max(ideal, end)
     return max(actual - ideal, 0.0)
@@ -69,16 +71,4 @@ def _room_inside(task: TaskRecord, now: float) -> float:
     rooms = [(lookahead_room(child, now), child.until(now) - child.start) for child in children]
     # Its subgraphs may have run side by side, and then their savings do not add up.
     floor = max(took - room for room, took in rooms)
-    return max(min(sum(room for room, _ in rooms), _length(task, now) - floor), 0.0)
-
-
-def _length(task: TaskRecord, now: float) -> float:
-    """From its step's start, so a wait for a permit counts. So does work that was done early."""
-    if task.status == "restored":
-        return 0.0
-    head_start = sum(
-        max(min(attempt.until(now), task.start) - attempt.start, 0.0)
-        for attempt in task.attempts
-        if attempt.is_counted
-    )
-    return head_start + task.until(now) - task.start
+    return max(min(sum(room for room, _ in rooms), length(task, now) - floor), 0.0)

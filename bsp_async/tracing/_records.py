@@ -11,7 +11,8 @@ from dataclasses import dataclass, field
 
 from .._types import observer as o
 from .._types.control import Interrupt
-from ._text import brief, failure
+from ._errors import describe
+from ._text import brief, brief_payload
 
 
 @dataclass(eq=False, slots=True)
@@ -19,7 +20,7 @@ class Span:
     start: float
     end: float | None = field(default=None, kw_only=True)
     status: str = field(default="running", kw_only=True)
-    error: str | None = field(default=None, kw_only=True)
+    error: tuple[str, ...] = field(default=(), kw_only=True)  # its lines
 
     def until(self, now: float) -> float:
         return now if self.end is None else self.end
@@ -45,6 +46,7 @@ class TaskRecord(Span):
     writes: tuple[str, ...] = ()
     patch: list[tuple[str, str]] | None = None
     questions: tuple[str, ...] = ()
+    queued: tuple[tuple[float, float], ...] = ()
 
     @property
     def has_finished(self) -> bool:
@@ -69,10 +71,6 @@ class StepRecord(Span):
     def barrier(self, now: float) -> float:
         """When its last task ended."""
         return max((task.until(now) for task in self.tasks), default=self.start)
-
-    def straggler(self, now: float) -> TaskRecord | None:
-        ran = [task for task in self.tasks if task.has_finished or task.end is None]
-        return max(ran, key=lambda task: task.until(now)) if len(ran) > 1 else None
 
     def waits(self, now: float) -> list[float]:
         """How long each finished task sat at the barrier."""
@@ -145,7 +143,8 @@ class Recorder:
     def _start_run(self, event: o.RunStarted) -> None:
         info = event.run
         record = RunRecord(event.time, info.graph, info.thread_id, latest=event.time)
-        if info.parent is not None and (above := self._live.get(info.parent.run)):
+        above = self._live.get(info.parent.run) if info.parent else None
+        if above is not None and info.parent in above.attempts:
             above.attempts[info.parent].children.append(record)
             self._live[info] = _Live(record, above.root)
         else:
@@ -155,13 +154,18 @@ class Recorder:
     def _start_step(self, event: o.StepStarted) -> None:
         live = self._touch(event.step.run, event)
         live.tasks, early = {}, live.record.unplanned
+        live.attempts = {  # no event can name the others again
+            info: attempt
+            for info, attempt in live.attempts.items()
+            if attempt.end is None or info.step >= event.step.number
+        }
         for info in event.tasks:
             task = live.tasks[info.id] = TaskRecord(
                 event.time, info.id, info.node, info.triggers, info.reads, info.waits,
                 early.pop(info.id, []),
             )  # fmt: skip
             if self.keeps_values and info.payload is not None:
-                task.payload = brief(info.payload, 1000)
+                task.payload = brief_payload(info.payload)
         live.record.steps.append(StepRecord(event.time, event.step.number, [*live.tasks.values()]))
 
     def _start_attempt(self, event: o.AttemptStarted) -> None:
@@ -180,6 +184,7 @@ class Recorder:
             attempt = live.attempts[info]
             attempt.is_counted, attempt.is_winner = True, info is event.winner
         task.writes, task.questions = event.writes, self._questions(event.interrupts)
+        task.queued = event.queued
         if self.keeps_values and event.writes:
             patch = event.patch if isinstance(event.patch, dict) else {"state": event.patch}
             task.patch = [(str(name), brief(value)) for name, value in patch.items()]
@@ -189,8 +194,8 @@ class Recorder:
         self, span: Span, event: o.AttemptEnded | o.TaskEnded | o.StepEnded | o.RunEnded
     ) -> None:
         span.end, span.status = event.time, event.status
-        if (error := event.error) is not None:  # its message may quote the state
-            span.error = failure(error) if self.keeps_values else type(error).__name__
+        if event.error is not None:
+            span.error = describe(event.error, self.keeps_values)
 
     def _questions(self, interrupts: tuple[Interrupt, ...]) -> tuple[str, ...]:
         return tuple(brief(i.value) if self.keeps_values else "(left out)" for i in interrupts)

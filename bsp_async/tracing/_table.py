@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from ._paths import critical_path, lookahead_room
-from ._records import RunRecord, StepRecord
-from ._text import counted, cut, duration, node_name, printable, tally
+from ._records import RunRecord, StepRecord, TaskRecord
+from ._text import counted, cut, duration, node_name, printable, status_word, tally
+from ._waits import holdup_of, times_of_last
 
 Row = tuple[str, ...]
 
@@ -23,7 +24,7 @@ def table(run: RunRecord) -> str:
     thread = "" if run.thread_id is None else f" on thread {run.thread_id!r}"
     took, tasks = run.until(now) - run.start, sum(len(step.tasks) for step in run.steps)
     lines = [
-        f"{printable(run.graph)}{thread}: {run.status} after {duration(took)}, "
+        f"{printable(run.graph)}{thread}: {status_word(run.status)} after {duration(took)}, "
         f"{counted(len(run.steps), 'step')}, {counted(tasks, 'task')}"
     ]
     if run.steps:
@@ -32,10 +33,14 @@ def table(run: RunRecord) -> str:
         if len(names) > 9:
             names[4:-4] = [f"({len(names) - 8} more)"]
         lines += aligned([_HEADER, *_rows(run, now, "")], _ALIGNED_RIGHT)
-        lines.append(f"Critical path: {' -> '.join(names)} ({duration(path.seconds)})")
+        total = duration(path.seconds)
+        if path.queued:
+            total += (
+                f": {duration(path.queued)} queued, {duration(path.seconds - path.queued)} work"
+            )
+        lines.append(f"Critical path: {' -> '.join(names)} ({total})")
         lines.append(f"Lookahead could save at most {duration(room)} ({room / (took or 1):.0%}).")
-    if run.error is not None:
-        lines.append(printable(cut(run.error, 300)))
+    lines += [printable(cut(line, 300)) for line in run.error]
     return "\n".join(lines)
 
 
@@ -72,25 +77,57 @@ def _subgraph_rows(step: StepRecord, now: float, indent: str) -> Iterator[Row]:
 
 
 def _row(step: StepRecord, now: float, indent: str, seen: set[str]) -> Row:
-    straggler = step.straggler(now)
+    holdup, idle = holdup_of(step, now), max(step.waits(now), default=0.0)
+    blamed, notes = "", [*_why_again(step, seen), *step_notes(step, now)]
+    if holdup is not None:
+        blamed = node_name(holdup.last.node) if holdup.is_straggler else "(the queue)"
+        if holdup.is_straggler and holdup.lead < idle:  # of two tasks, the idle time is the lead
+            notes.insert(0, f"lead {duration(holdup.lead)}")
     return (
         f"{indent}{step.number}",
         duration(step.until(now) - step.start),
         indent + tally(task.node for task in step.tasks),
-        node_name(straggler.node) if straggler else "",
-        duration(max(step.waits(now), default=0.0)) if straggler else "",
-        "; ".join(_notes(step, seen)),
+        blamed,
+        duration(idle) if holdup else "",
+        "; ".join(notes),
     )
 
 
-def _notes(step: StepRecord, seen: set[str]) -> Iterator[str]:
+def _why_again(step: StepRecord, seen: set[str]) -> Iterator[str]:
     again = [task for task in step.tasks if task.node in seen and task.triggers]
     if again:
         causes = dict.fromkeys(trigger.node for task in again for trigger in task.triggers)
         yield f"{tally(dict.fromkeys(task.node for task in again))} again, after {tally(causes)}"
+
+
+def step_notes(step: StepRecord, now: float) -> Iterator[str]:
+    """What was out of the ordinary. `bsp-async run` prints these too."""
+    if (last := times_of_last(step, now)).queued:
+        cause = "max_concurrency" if last.is_limited else "the event loop"
+        yield f"queued {duration(last.queued)} for {cause}"
+    yield from _extra_attempts(step.tasks)
+    callers = [
+        task for task in step.tasks if task.children and any(_extra_attempts(_inside([task])))
+    ]
+    if callers:
+        extras = ", ".join(_extra_attempts(_inside(callers)))
+        yield f"{extras} inside {tally(task.node for task in callers)}"
+    for status in ("failed", "interrupted", "dropped", "cancelled", "restored", "running"):
+        if nodes := [task.node for task in step.tasks if task.status == status]:
+            yield f"{status_word(status)}: {tally(nodes)}"
+
+
+def _inside(tasks: Iterable[TaskRecord]) -> Iterator[TaskRecord]:
+    """The tasks of their subgraphs, at any depth."""
+    for child in (child for task in tasks for child in task.children):
+        yield from child.tasks()
+        yield from _inside(child.tasks())
+
+
+def _extra_attempts(tasks: Iterable[TaskRecord]) -> Iterator[str]:
     extras = Counter(
         "discarded" if task.is_discarded(a) else "early" if a.info.is_early else a.info.kind
-        for task in step.tasks
+        for task in tasks
         for a in task.attempts
     )
     for kind, *words in (
@@ -102,9 +139,6 @@ def _notes(step: StepRecord, seen: set[str]) -> Iterator[str]:
     ):
         if extras[kind]:
             yield counted(extras[kind], *words)
-    for status in ("failed", "interrupted", "dropped", "cancelled", "restored", "running"):
-        if nodes := [task.node for task in step.tasks if task.status == status]:
-            yield f"{'paused' if status == 'interrupted' else status}: {tally(nodes)}"
 
 
 def aligned(rows: Sequence[Row], right: Sequence[int] = ()) -> Iterator[str]:

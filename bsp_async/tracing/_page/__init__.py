@@ -13,6 +13,7 @@ from typing import Any
 
 from .._paths import critical_path, lookahead_room
 from .._records import AttemptRecord, RunRecord, Span, StepRecord, TaskRecord
+from .._waits import holdup_of, times_of, times_of_last
 
 Data = dict[str, Any]
 
@@ -51,13 +52,16 @@ class _Encoder:
             thread=run.thread_id,
             questions=run.questions,
             pathTime=_ms(path.seconds),
+            pathQueued=_ms(path.queued),
             room=_ms(lookahead_room(run, self._now)),
             steps=[self._step(step, critical) for step in run.steps],
             unplanned=[self._unplanned(early) for early in list(run.unplanned.values())],
         )
 
     def _step(self, step: StepRecord, critical: set[TaskRecord]) -> Data:
-        straggler, waits = step.straggler(self._now), step.waits(self._now)
+        holdup, waits = holdup_of(step, self._now), step.waits(self._now)
+        straggler = holdup.last if holdup and holdup.is_straggler else None
+        last = times_of_last(step, self._now)
         return self._span(
             step,
             number=step.number,
@@ -66,11 +70,17 @@ class _Encoder:
             checkpoint=step.checkpoint_id,
             longestWait=_ms(max(waits, default=0.0)),
             totalWait=_ms(sum(waits)),
+            lastId=holdup and holdup.last.id,
+            runnerUpId=holdup and holdup.runner_up.id,
+            lead=holdup and _ms(holdup.lead),
+            queued=_ms(last.queued),
+            limited=last.is_limited,
             tasks=[self._task(task, task in critical, task is straggler) for task in step.tasks],
         )
 
     def _task(self, task: TaskRecord, is_critical: bool, is_straggler: bool) -> Data:
         rest = Counter(trigger.node for trigger in task.triggers[_MOST_TRIGGERS:])
+        times = times_of(task, self._now)
         return self._span(
             task,
             id=task.id,
@@ -78,6 +88,10 @@ class _Encoder:
             critical=is_critical,
             straggler=is_straggler,
             finished=task.has_finished,
+            work=_ms(times.work),
+            queued=_ms(times.queued),
+            queueSpans=[[self._at(since), self._at(until)] for since, until in times.spans],
+            limited=times.is_limited,
             triggers=[[t.kind, t.node, t.step, t.task_id] for t in task.triggers[:_MOST_TRIGGERS]],
             moreTriggers=list(rest.items()),
             payload=task.payload,
@@ -93,6 +107,7 @@ class _Encoder:
             Span(first.start, end=attempts[-1].end, status="not planned"),
             id=first.info.task_id,
             node=first.info.node,
+            work=_ms(attempts[-1].until(self._now) - first.start),
             attempts=[self._attempt(attempt, True, False) for attempt in attempts],
         )
 
@@ -109,7 +124,7 @@ class _Encoder:
 
     def _span(self, span: Span, **facts: Any) -> Data:
         times = {"start": self._at(span.start), "end": self._at(span.until(self._now))}
-        facts.update(status=span.status, error=span.error)
+        facts.update(status=span.status, error="\n".join(span.error) or None)
         return times | {key: value for key, value in facts.items() if value or value == ""}
 
     def _at(self, time: float) -> float:

@@ -18,15 +18,30 @@ function section(title, parts) {
   return present.length ? [element("h3", "", title), ...present] : [];
 }
 
-function link(task, text = task.node) {
+function link(item, text = item.node) {
   const button = element("button", "", text);
-  button.addEventListener("click", () => reveal(task));
+  button.addEventListener("click", () => reveal(item));
   return button;
 }
 
 function abridged(items, draw) {
   const rest = items.length - MOST_LISTED;
   return [...items.slice(0, MOST_LISTED).map(draw), rest > 0 && quiet(`and ${rest} more`)];
+}
+
+// Siblings from one fan-out have the same name, and only their payloads tell them apart.
+function fullLink(task) {
+  return link(task, task.payload ? `${task.node} ${task.payload.slice(0, 30)}` : task.node);
+}
+
+function queueWords({ queued, limited }) {
+  return `${duration(queued)} for ${limited ? "max_concurrency" : "the event loop"}`;
+}
+
+function failedAttempts(tasks) {
+  return abridged(tasks.filter((task) => errorsOf(task).length), (task) =>
+    line(fullLink(task), `: ${errorsOf(task)[0].split("\n")[0].slice(0, 120)}`),
+  );
 }
 
 function triggerLine([kind, node, step, id], run) {
@@ -62,15 +77,22 @@ function otherTurns(task) {
 
 function taskDetails(task) {
   const step = task.parent;
-  const straggler = step.tasks?.find((other) => other.straggler);
-  const idle = task.finished && straggler && straggler !== task;
+  const idle = task.finished && step.last && step.last !== task;
   const where = step.type === "step" ? `Step ${step.number} \u00b7 ` : "";
   const failures = task.attempts.map((attempt) => attempt.error);
   return [
     element("h2", "", task.node),
-    quiet(`${where}${task.status.replace("interrupted", "paused")} \u00b7 ${duration(lengthOf(task))}`),
-    task.straggler && line(`Kept the barrier waiting for ${duration(step.longestWait ?? 0)}.`),
-    idle && line(`Idle for ${duration(step.barrier - task.end)}, waiting for `, link(straggler), "."),
+    quiet(`${where}${statusOf(task)} \u00b7 ${duration(lengthOf(task))}`),
+    task.queued && line(`Also queued ${queueWords(task)}.`),
+    task.straggler && line(
+      `Kept the barrier waiting for ${duration(step.lead ?? 0)} after the next task, `, fullLink(step.runnerUp), ".",
+    ),
+    task === step.last && !task.straggler && line("It ended last because of the queue."),
+    idle && line(
+      `Idle for ${duration(step.barrier - task.end)}, waiting for `,
+      step.last.straggler ? fullLink(step.last) : "the queue",
+      ".",
+    ),
     task.critical && line("On the critical path."),
     ...section("Triggered by", triggerLines(task)),
     ...section("Also ran in", otherTurns(task)),
@@ -82,19 +104,21 @@ function taskDetails(task) {
       line(describeAttempt(attempt), attempt.won && task.attempts.length > 1 && " (used)"),
       attempt.error && block(attempt.error),
     ])),
+    ...section("Failed attempts inside", failedAttempts(task.inside)),
     ...section("Task id", [quiet(task.id)]),
   ];
 }
 
 function stepDetails(step) {
-  const straggler = step.tasks.find((task) => task.straggler);
+  const { last } = step;
   return [
     element("h2", "", `Step ${step.number}`),
     quiet(`${counted(step.tasks.length, "task")} \u00b7 ${duration(lengthOf(step))}`),
     ...section("Barrier", [
-      straggler && line("Waited for ", link(straggler), "."),
-      straggler && line(`Longest idle: ${duration(step.longestWait ?? 0)}`),
-      straggler && line(`Idle over all tasks: ${duration(step.totalWait ?? 0)}`),
+      step.queued && line(`Queued ${queueWords(step)}.`),
+      last?.straggler && line("Waited for ", fullLink(last), `, ${duration(step.lead ?? 0)} after the next task.`),
+      last && line(`Longest idle: ${duration(step.longestWait ?? 0)}`),
+      last && line(`Idle over all tasks: ${duration(step.totalWait ?? 0)}`),
       step.merged && line(`Merging: ${duration(step.merged - step.barrier)}`),
       step.merged && step.checkpoint && line(`Saving: ${duration(step.end - step.merged)}`),
     ]),
@@ -103,21 +127,42 @@ function stepDetails(step) {
   ];
 }
 
+// The longest first, whether a straggler or a queue caused it.
+function holdupLines(run) {
+  const holdups = run.steps.flatMap((step) => [
+    step.last?.straggler && [step.lead ?? 0, () =>
+      line(fullLink(step.last), `: ${duration(step.lead ?? 0)} after the next task in step ${step.number}`),
+    ],
+    step.queued && [step.queued, () => line(link(step, "The queue"), `: ${queueWords(step)} in step ${step.number}`)],
+  ]);
+  return abridged(descending(holdups.filter(Boolean), ([time]) => time), ([, draw]) => draw());
+}
+
+// These add up to the figure in the header. Of a long path the longest parts are listed, in order.
+function pathLines(run) {
+  const parts = run.steps.flatMap((step) => step.tasks).filter((task) => task.critical).flatMap((task) => [
+    ...(task.queued ? [{ task, words: ", queued", time: task.queued }] : []),
+    { task, words: "", time: lengthOf(task) },
+  ]);
+  const rest = new Set(descending(parts, (part) => part.time).slice(MOST_LISTED));
+  const restTime = [...rest].reduce((sum, part) => sum + part.time, 0);
+  return [
+    ...parts.filter((part) => !rest.has(part)).map(({ task, words, time }) => line(link(task), `${words}: ${duration(time)}`)),
+    rest.size > 0 && quiet(`and ${rest.size} more: ${duration(restTime)}`),
+  ];
+}
+
 function runDetails(run) {
-  const tasks = run.steps.flatMap((step) => step.tasks);
-  const stragglers = tasks.filter((task) => task.straggler);
-  stragglers.sort((a, b) => (b.parent.longestWait ?? 0) - (a.parent.longestWait ?? 0));
+  const { sequel } = run;
   return [
     element("h2", "", run.graph),
     quiet("Click a task for its triggers and its patch."),
+    sequel && line("The thread went on in ", link(sequel, `run ${roots.indexOf(sequel) + 1}`), "."),
     ...section("Error", [run.error && block(run.error)]),
-    ...section("Waiting for an answer to", abridged(run.questions, block)),
-    ...section("Kept a barrier waiting", abridged(stragglers, (task) =>
-      line(link(task), `: ${duration(task.parent.longestWait ?? 0)} in step ${task.parent.number}`),
-    )),
-    ...section("Critical path", abridged(tasks.filter((task) => task.critical), (task) =>
-      line(link(task), `: ${duration(lengthOf(task))}`),
-    )),
+    ...section(sequel ? "Asked" : "Waiting for an answer to", abridged(run.questions, block)),
+    ...section("Kept a barrier waiting", holdupLines(run)),
+    ...section("Critical path", pathLines(run)),
+    ...section("Failed attempts", failedAttempts(tasksUnder(run))),
   ];
 }
 
@@ -135,7 +180,7 @@ function showHeader(run) {
   const idle = run.steps.reduce((sum, step) => sum + (step.longestWait ?? 0), 0);
   const facts = [
     roots.length > 1 && `run ${roots.indexOf(run) + 1} of ${roots.length}`,
-    run.status.replace("interrupted", "paused"),
+    statusOf(run),
     counted(run.steps.length, "superstep"),
     counted(run.steps.reduce((sum, step) => sum + step.tasks.length, 0), "task"),
     run.thread && `thread ${run.thread}`,
@@ -143,6 +188,7 @@ function showHeader(run) {
   const figures = [
     ["Run time", duration(took), "From the call to its end"],
     ["Critical path", duration(run.pathTime ?? 0), "The longest chain of tasks that triggered each other"],
+    run.pathQueued && ["Of that, queued", duration(run.pathQueued), "The time that its tasks waited to run"],
     ["Idle at barriers", duration(idle), "The longest wait at each barrier, added up"],
     [
       "Lookahead could save at most",
@@ -156,7 +202,7 @@ function showHeader(run) {
     element("div", "", facts.filter(Boolean).join(" \u00b7 ")),
   );
   document.getElementById("figures").replaceChildren(
-    ...figures.map(([name, value, title]) =>
+    ...figures.filter(Boolean).map(([name, value, title]) =>
       Object.assign(element("div", "", element("dt", "", name), element("dd", "", value)), { title }),
     ),
   );

@@ -6,7 +6,14 @@ const NOTABLE_TASKS = 20;
 const FEW_RUNS = 10;
 const LISTS = {
   run: ["steps", "unplanned", "questions"],
-  task: ["attempts", "triggers", "moreTriggers", "writes", "questions"],
+  task: ["attempts", "triggers", "moreTriggers", "writes", "questions", "queueSpans"],
+};
+const MARKS = { retry: "retried", hedge: "hedged", handler: "handled" };
+const ORDERS = {
+  slowest: (task) => lengthOf(task),
+  last: (task) => task.end,
+  queued: (task) => task.queued ?? 0,
+  attempts: (task) => [task, ...task.inside].reduce((sum, t) => sum + t.attempts.slice(1).length, 0),
 };
 
 function adopt(item, type, parent) {
@@ -27,6 +34,7 @@ function linkRun(run, parent) {
       if (firsts.at(-1)?.parent !== step) firsts.push(task);
       task.turn = firsts.length;
     }
+    [step.last, step.runnerUp] = [step.lastId, step.runnerUpId].map((id) => run.byId.get(id));
   }
   if (run.unplanned.length) {
     const group = adopt({ start: run.start, end: run.end }, "unplanned", run);
@@ -41,55 +49,88 @@ function linkTask(task, parent, run) {
   task.run = run;
   run.byId.set(task.id, task);
   task.children = task.attempts.flatMap((a) => a.runs ?? []).map((inner) => linkRun(inner, task));
+  task.inside = task.children.flatMap(tasksUnder);
   task.isOpen = (parent.tasks?.length ?? Infinity) <= FEW_TASKS;
   return task;
 }
 
+function tasksUnder(run) {
+  return run.steps.flatMap((step) => step.tasks).flatMap((task) => [task, ...task.inside]);
+}
+
 const roots = data.runs.map((run) => linkRun(run, null));
-for (const run of roots) run.isOpen = roots.length <= FEW_RUNS;
+const newest = roots.at(-1);
+const laterRuns = new Map(); // by graph and thread
+for (const run of [...roots].reverse()) {
+  const key = JSON.stringify([run.graph, run.thread]);
+  run.isOpen = roots.length <= FEW_RUNS || run === newest;
+  if (run.thread && run.status !== "done") run.sequel = laterRuns.get(key);
+  if (run.steps.length) laterRuns.set(key, run);
+}
+
+function statusOf(item) {
+  const status = item.status.replace("interrupted", "paused");
+  return item.sequel ? `${status}, then continued` : status;
+}
+
+function marksOf(tasks) {
+  const kinds = new Set(tasks.flatMap((task) => task.attempts.map((attempt) => attempt.kind)));
+  return Object.keys(MARKS).filter((kind) => kinds.has(kind)).map((kind) => MARKS[kind]);
+}
+
+// Its own errors and those of its attempts, whether or not a later attempt mended them.
+function errorsOf(item) {
+  return [item, ...(item.attempts ?? [])].map((part) => part.error).filter(Boolean);
+}
 
 function badgesOf(task) {
-  const has = (test) => task.attempts.some(test);
-  const status = task.status === "interrupted" ? "paused" : task.status;
   return [
     task.straggler && "straggler",
-    status !== "done" && status,
-    has((a) => a.kind === "retry") && "retried",
-    has((a) => a.kind === "hedge") && "hedged",
-    has((a) => a.kind === "handler") && "handled",
-    has((a) => a.early && !a.discarded) && "early",
+    task.status !== "done" && statusOf(task),
+    ...marksOf([task]),
+    ...marksOf(task.inside).map((mark) => `${mark} inside`),
+    task === task.parent.last && !task.straggler && "last in queue",
+    task.attempts.some((a) => a.early && !a.discarded) && "early",
     task.turn > 1 && "again",
   ].filter(Boolean);
 }
 
-// The time at which its own work began and ended, which for an early start is before its step.
-function workOf(task) {
-  const attempts = task.attempts.filter((a) => !a.discarded || task.status === "not planned");
-  if (!attempts.length) return [task.end, task.end];
-  return [attempts[0].start, Math.max(...attempts.map((a) => a.end))];
-}
-
+// A task's leaves out its time in a queue.
 function lengthOf(item) {
-  const [start, end] = item.type === "task" ? workOf(item) : [item.start, item.end];
-  return end - start;
+  return item.type === "task" ? (item.work ?? 0) : item.end - item.start;
 }
 
+function descending(tasks, measure) {
+  const measured = tasks.map((task) => [measure(task), task]);
+  return measured.sort((a, b) => b[0] - a[0]).map(([, task]) => task);
+}
+
+// Half the places are kept for the slowest, so that neither kind can crowd the other out.
 function notable(tasks) {
-  const rank = (task) =>
-    task.straggler || task.critical ? 3
-    : task.status === "failed" || task.status === "interrupted" ? 2
-    : task.attempts.length > 1 ? 1
+  const slowest = descending(tasks, lengthOf);
+  const trouble = (task) =>
+    task.status === "failed" || task.status === "interrupted" ? 2
+    : errorsOf(task).length || marksOf([task, ...task.inside]).length ? 1
     : 0;
-  const ranked = tasks.map((task) => [rank(task), lengthOf(task), task]);
-  ranked.sort((a, b) => b[0] - a[0] || b[1] - a[1]);
-  return ranked.slice(0, NOTABLE_TASKS).map((entry) => entry[2]);
+  const chosen = new Set([
+    ...tasks.filter((task) => task === task.parent.last || task.critical),
+    ...slowest.slice(0, NOTABLE_TASKS / 2),
+    ...descending(slowest, trouble),
+  ]);
+  const ends = (task) => (task === task.parent.last ? Infinity : lengthOf(task));
+  return descending([...chosen].slice(0, NOTABLE_TASKS), ends);
 }
 
-function matches(task, filter) {
+function matches(item, filter) {
+  const errors = errorsOf(item);
+  const words = [errors.length && "failed", item.critical && "critical"];
+  if (item.type === "task") {
+    words.push(...badgesOf(item), item.queued && "queued");
+    words.push(...item.attempts.map((attempt) => attempt.kind).filter((kind) => kind in MARKS));
+  }
   return (
-    task.node.toLowerCase().includes(filter) ||
-    badgesOf(task).includes(filter) ||
-    (filter === "critical" && task.critical)
+    [item.node, item.payload, ...errors].some((text) => text?.toLowerCase().includes(filter)) ||
+    (filter.length > 2 && words.some((word) => word && word.startsWith(filter)))
   );
 }
 
@@ -99,23 +140,24 @@ function childrenOf(item) {
   return children.length === 1 && children[0].type === "run" ? children[0].children : children;
 }
 
-function visibleRows(filter) {
+function visibleRows(filter, order) {
   const rows = [];
   function walk(item, depth) {
     const place = rows.push({ item, depth });
     let children = childrenOf(item);
-    const isWide = item.type !== "run" && children[0]?.type === "task" && children.length > FEW_TASKS;
-    const isCut = isWide && !item.showsAll && !filter;
-    if (isCut) children = item.notable ??= notable(children);
+    const areTasks = children[0]?.type === "task";
+    const isCut = areTasks && children.length > FEW_TASKS && !item.showsAll && !filter;
+    if (areTasks && order) children = descending(children, ORDERS[order]);
+    if (isCut) children = order ? children.slice(0, NOTABLE_TASKS) : (item.notable ??= notable(children));
     if (isCut && item.isOpen) {
       item.more ??= { type: "more", parent: item, children: [] };
       rows.push({ item: item.more, depth: depth + 1 });
     }
     if (item.isOpen || filter) for (const child of children) walk(child, depth + 1);
-    const isWanted = !filter || (item.type === "task" && matches(item, filter));
-    if (!isWanted && rows.length === place) rows.pop();
+    if (filter && rows.length === place && !matches(item, filter)) rows.pop();
   }
   for (const item of childrenOf({ children: roots })) walk(item, 0);
+  if (!rows.length && roots.length === 1) walk(newest, 0); // it may have failed outside any step
   return rows;
 }
 

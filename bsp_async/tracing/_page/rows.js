@@ -32,18 +32,22 @@ function attemptBar(attempt, task) {
 
 function describeAttempt(attempt) {
   const kind = attempt.early ? "early start" : attempt.kind === "first" ? "first try" : attempt.kind;
-  const status = attempt.status === "interrupted" ? "paused" : attempt.status;
+  const status = statusOf(attempt);
   return `${kind}: ${attempt.discarded ? "discarded" : status} after ${duration(lengthOf(attempt))}`;
+}
+
+function waitShape(className, word, start, end) {
+  const wait = shape(className, start, end);
+  if (!wait) return null;
+  wait.title = `${word} ${duration(end - start)}`;
+  const pixels = (parseFloat(wait.style.width) / 100) * range.pixels;
+  if (pixels > 100) wait.append(element("b", "", wait.title));
+  return wait;
 }
 
 function idleShape(task) {
   const { barrier } = task.parent;
-  const idle = task.finished && barrier > task.end && shape("idle", task.end, barrier);
-  if (!idle) return null;
-  idle.title = `idle ${duration(barrier - task.end)}`;
-  const pixels = (parseFloat(idle.style.width) / 100) * range.pixels;
-  if (pixels > 90) idle.append(element("b", "", idle.title));
-  return idle;
+  return task.finished && barrier > task.end && waitShape("idle", "idle", task.end, barrier);
 }
 
 function barrierLine(step) {
@@ -58,6 +62,7 @@ function shapesOf(item) {
         idleShape(item),
         barrierLine(item.parent),
         ...item.attempts.map((attempt) => attemptBar(attempt, item)),
+        ...item.queueSpans.map((span) => waitShape("queue", "queued", ...span)),
       ];
     case "step":
       return [
@@ -76,11 +81,11 @@ function labelOf(item) {
   const name = (text) => Object.assign(element("span", "name", text), { title: text });
   const badge = (text) => element("span", text === "straggler" ? "badge straggler" : "badge", text);
   const took = () => element("span", "took", duration(lengthOf(item)));
-  const status = () => item.status !== "done" && badge(item.status.replace("interrupted", "paused"));
+  const status = () => item.status !== "done" && badge(statusOf(item));
   switch (item.type) {
     case "task": {
       const payload = item.payload && element("span", "note", item.payload.slice(0, 60));
-      return [name(item.node), payload, ...badgesOf(item).slice(0, 2).map(badge), took()];
+      return [name(item.node), payload, ...badgesOf(item).slice(0, 3).map(badge), took()];
     }
     case "step": {
       const count = element("span", "note", counted(item.tasks.length, "task"));

@@ -1,7 +1,7 @@
 // Scrolling, zooming and selection. Only the rows in view exist in the document.
 
 const byId = (id) => document.getElementById(id);
-const [scroller, axis, filterBox] = ["scroller", "axis", "filter"].map(byId);
+const [scroller, axis, filterBox, sortBox] = ["scroller", "axis", "filter", "sort"].map(byId);
 const fullTime = roots.reduce((most, run) => Math.max(most, run.end), 0.01);
 const SPARE_ROWS = 10;
 let rows = [];
@@ -19,7 +19,10 @@ function draw() {
 }
 
 function layOut() {
-  rows = visibleRows(filterBox.value.trim().toLowerCase());
+  const filter = filterBox.value.trim();
+  const caveat = data.hasValues ? "" : " Payloads and error messages were not recorded.";
+  rows = visibleRows(filter.toLowerCase(), sortBox.value);
+  byId("no-match").textContent = rows.length ? "" : `Nothing matches \u201c${filter}\u201d.${caveat}`;
   byId("rows").style.height = `${rows.length * ROW_HEIGHT}px`;
   draw();
 }
@@ -30,7 +33,7 @@ function placeOf(item) {
 
 function select(item) {
   selected = item;
-  showDetails(item ?? roots[0]);
+  showDetails(item ?? newest);
   if (item) {
     const top = placeOf(item) * ROW_HEIGHT;
     const least = top + ROW_HEIGHT - scroller.clientHeight;
@@ -39,20 +42,17 @@ function select(item) {
   draw();
 }
 
-function reveal(task) {
-  if (placeOf(task) < 0) {
+function reveal(target) {
+  if (placeOf(target) < 0) {
     filterBox.value = "";
-    for (let item = task; item.parent; item = item.parent) {
-      item.parent.isOpen = true;
-      item.parent.showsAll ||= !notable(item.parent.children.filter(isTask)).includes(item);
-    }
+    for (let item = target.parent; item; item = item.parent) item.isOpen = true;
     layOut();
   }
-  select(task);
-}
-
-function isTask(item) {
-  return item.type === "task";
+  if (placeOf(target) < 0) {
+    for (let item = target.parent; item; item = item.parent) item.showsAll = true;
+    layOut();
+  }
+  select(target);
 }
 
 function setOpen(item, isOpen) {
@@ -145,11 +145,13 @@ if (roots.length) {
   byId("chart").addEventListener("wheel", onWheel, { passive: false });
   axis.addEventListener("pointerdown", onAxisDrag);
   filterBox.addEventListener("input", layOut);
+  sortBox.addEventListener("change", layOut);
   byId("zoom-in").addEventListener("click", () => zoomBy(0.5));
   byId("zoom-out").addEventListener("click", () => zoomBy(2));
   byId("zoom-fit").addEventListener("click", () => zoomTo(0, fullTime));
-  showDetails(roots[0]);
+  showDetails(newest);
   layOut();
+  scroller.scrollTop = Math.max(placeOf(newest), 0) * ROW_HEIGHT;
   addEventListener("resize", draw);
 } else {
   byId("title").append("No run recorded yet. Pass observers=[timeline] to compile() or to a call.");
