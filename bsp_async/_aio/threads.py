@@ -14,9 +14,11 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import copy_context
+from time import perf_counter
 from typing import Any
 
 from .._types.policies import positive_int
+from .queueing import QUEUE_WATCHER
 from .scope import call_on
 
 _LIMIT_VARIABLE = "BSP_ASYNC_MAX_THREADS"
@@ -25,6 +27,8 @@ _IDLE_SECONDS = 30
 
 class Job:
     """One call on a worker thread. Everything but `run` and `report` belongs to the event loop."""
+
+    _on_start: Callable[[], None] | None = None
 
     def __init__(self, fn: Callable[[], Any]) -> None:
         self._fn = fn
@@ -41,8 +45,15 @@ class Job:
     def _submit(self) -> None:
         _pool.submit(self)
 
+    def waits_for(self, cause: str) -> None:
+        if (watcher := QUEUE_WATCHER.get()) is not None:
+            since = perf_counter()
+            self._on_start = lambda: watcher(cause, since, perf_counter())
+
     def run(self) -> None:
         if self._claim.acquire(blocking=False):
+            if self._on_start is not None:
+                self._on_start()
             try:
                 self._value = self._context.run(self._fn)
             except BaseException as error:
@@ -118,6 +129,8 @@ class _Pool:
         with self._lock:
             self._backlog.append(job)
             self._dispatch()
+            if self._backlog:
+                job.waits_for("thread")
 
     def started(self) -> None:
         with self._lock:

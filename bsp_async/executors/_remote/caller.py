@@ -6,8 +6,10 @@ import asyncio
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, Future
 from functools import partial
+from time import perf_counter
 from typing import Any
 
+from ..._aio.queueing import QUEUE_WATCHER
 from ..._aio.scope import call_on, to_completion, waiter, wake
 from ..._features.node_call import NodeCall
 from ..._features.streaming.modes import subscriptions
@@ -25,6 +27,7 @@ from .worker import serve
 
 async def call_remotely(executor: Executor, action: Action, call: NodeCall, state: Any) -> Any:
     server, packer = CallServer(call), packer_of(call.attempt.step)
+    began = perf_counter()
     try:
         pickled_call = PickledCall(packer, server.label)
         sending = packer.schedule(partial(_submit, executor, action, server, pickled_call, state))
@@ -44,6 +47,8 @@ async def call_remotely(executor: Executor, action: Action, call: NodeCall, stat
         stopping = server.close()
         if isinstance(stopping, Stoppable) and stopping.cancelled() and stopping.is_started:
             await to_completion(ended(stopping.ended))
+    if (watcher := QUEUE_WATCHER.get()) is not None:  # the worker's clock is not ours
+        watcher("executor", began, perf_counter() - reply.seconds)
     for chunk in reply.chunks:
         await call.send(server.load("a stream chunk", chunk))
     if reply.edits is None:

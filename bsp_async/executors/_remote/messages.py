@@ -45,6 +45,7 @@ class Reply(NamedTuple):
     value: bytes  # the result, or the exception
     edits: Edits | None = None
     traceback: str | None = None  # of an exception
+    seconds: float = 0.0  # that the worker spent on the call
 
 
 class Relayed(ControlFlow):

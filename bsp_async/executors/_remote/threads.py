@@ -40,6 +40,7 @@ class _PoolJob(Job):
         super().__init__(fn)
 
     def _submit(self) -> None:
+        self.waits_for("executor")
         self._future = self._pool.submit(self._run_in_pool)
         self._future.add_done_callback(self._left_pool)
 

@@ -8,6 +8,7 @@ from collections import OrderedDict
 from contextvars import Context
 from functools import partial
 from inspect import isawaitable
+from time import perf_counter
 from typing import Any, Protocol
 
 from ..._aio.portal import run_sync
@@ -41,6 +42,7 @@ class _WorkerCall:
     def __init__(self, request: CallRequest, shared: tuple[Readable, ...]) -> None:
         self.request = request
         self.shared = shared
+        self._began = perf_counter()
 
     def reply(self) -> bytes:
         request, chunks = self.request, []
@@ -58,13 +60,15 @@ class _WorkerCall:
                 chunks = proxy.finish()
             return self._success(chunks, borrowed, result)
         except BaseException as error:
-            return dumps(Reply(chunks, _dump_error(error), traceback=_describe(error)))
+            took = perf_counter() - self._began
+            return dumps(Reply(chunks, _dump_error(error), None, _describe(error), took))
 
     def _success(self, chunks: list[bytes], borrowed: Borrowed, result: Any) -> bytes:
         reload = partial(self._load, "its state", self.request.state, fresh=True)
         try:
             data, edits = borrowed.account(result, reload)
-            return dumps(Reply(chunks, data, edits), homeward=True)
+            took = perf_counter() - self._began
+            return dumps(Reply(chunks, data, edits, seconds=took), homeward=True)
         except Exception as error:
             raise cannot_return(self.request.label, "its result", result, error) from error
 
