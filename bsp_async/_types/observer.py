@@ -113,7 +113,7 @@ class TaskEnded(Event):
     patch: Any = None
     error: BaseException | None = None
     interrupts: tuple[Interrupt, ...] = ()
-    queued: tuple[tuple[float, float], ...] = ()  # each wait for a permit: its start and end time
+    queued: tuple[tuple[str, float, float], ...] = ()  # each wait: for what, from when, until when
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -8,6 +8,7 @@ from __future__ import annotations
 import re
 import traceback
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from ._text import cut
 _PACKAGE = Path(__file__).parents[1]
 _STDLIB = Path(traceback.__file__).parent
 _MOST_IN_A_GROUP = 10
-_MOST_CAUSES = 3
+_MOST_LINES = 60
 _PRINTED_FRAME = re.compile(r'^[ |]+File "(.+)", line (\d+), in (\S+)$', re.MULTILINE)
 
 
@@ -28,14 +29,17 @@ class _Frame(NamedTuple):
 
 def describe(error: BaseException, keeps_values: bool) -> tuple[str, ...]:
     """Without values it has no message, which may quote the state, and names no folder."""
-    return tuple(_lines(error, keeps_values, "", _MOST_CAUSES))
+    return tuple(islice(_lines(error, keeps_values, "", set()), _MOST_LINES))
 
 
-def _lines(error: BaseException, keeps_values: bool, prefix: str, causes: int) -> Iterator[str]:
+def _lines(error: BaseException, keeps_values: bool, prefix: str, seen: set[int]) -> Iterator[str]:
+    if id(error) in seen:  # as when a member is raised from its own group
+        return
+    seen.add(id(error))
     if isinstance(error, BaseExceptionGroup):
-        members = list(_members(error))
+        members = _unlike_first(list(_members(error)))
         for member in members[:_MOST_IN_A_GROUP]:
-            yield from _lines(member, keeps_values, prefix, causes)
+            yield from _lines(member, keeps_values, prefix, seen)
         if rest := members[_MOST_IN_A_GROUP:]:
             yield f"and {len(rest):,} more"
         prefix = "inside "
@@ -43,8 +47,16 @@ def _lines(error: BaseException, keeps_values: bool, prefix: str, causes: int) -
     if (frame := _place(error)) is not None:
         file = frame.file if keeps_values else Path(frame.file).name
         yield f"  at {file}:{frame.line} in {frame.function}"
-    if causes and isinstance(error.__cause__, Exception):
-        yield from _lines(error.__cause__, keeps_values, "caused by ", causes - 1)
+    if isinstance(error.__cause__, Exception):
+        yield from _lines(error.__cause__, keeps_values, "caused by ", seen)
+    elif isinstance(error.__context__, Exception) and not error.__suppress_context__:
+        yield from _lines(error.__context__, keeps_values, "while handling ", seen)
+
+
+def _unlike_first(errors: list[BaseException]) -> list[BaseException]:
+    """So that many errors of one class do not hide the odd one out."""
+    firsts = {type(error): error for error in reversed(errors)}
+    return sorted(errors, key=lambda error: error is not firsts[type(error)])
 
 
 def _members(error: BaseException) -> Iterator[BaseException]:

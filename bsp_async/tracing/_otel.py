@@ -20,7 +20,7 @@ class _Run:
     span: Span
     step: Span | None = None
     step_started: float = 0.0
-    arrivals: list[tuple[float, str]] = field(default_factory=list)  # at the step's barrier
+    arrivals: list[o.TaskEnded] = field(default_factory=list)  # at the step's barrier
 
 
 class OpenTelemetryObserver:
@@ -63,7 +63,7 @@ class OpenTelemetryObserver:
                     span.record_exception(event.error)
                 self._end(span, event)
             case o.TaskEnded() if event.status in ("done", "failed", "interrupted"):
-                self._runs[event.task.step.run].arrivals.append((event.time, event.task.node))
+                self._runs[event.task.step.run].arrivals.append(event)
             case o.StepStarted():
                 self._start_step(event)
             case o.CheckpointSaved():
@@ -114,10 +114,18 @@ class OpenTelemetryObserver:
             event.time - run.step_started, _named(graph=graph, status=event.status)
         )
         if len(run.arrivals) > 1:
-            (first, _), (last, straggler) = run.arrivals[0], run.arrivals[-1]
-            span.set_attributes(_named(straggler=straggler, barrier_wait=last - first))
-            for arrived, node in run.arrivals:
-                self._barrier_wait.record(last - arrived, _named(graph=graph, node=node))
+            first, runner_up, last = run.arrivals[0], *run.arrivals[-2:]
+            span.set_attributes(
+                _named(
+                    straggler=last.task.node,
+                    barrier_wait=last.time - first.time,
+                    lead=last.time - runner_up.time,
+                    queued=sum((until - since for _, since, until in last.queued), 0.0),
+                )
+            )
+            for arrival in run.arrivals:
+                idle = last.time - arrival.time
+                self._barrier_wait.record(idle, _named(graph=graph, node=arrival.task.node))
         self._end(span, event)
 
     def _end(self, span: Span, event: o.AttemptEnded | o.StepEnded | o.RunEnded) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from ._records import RunRecord, TaskRecord
@@ -19,7 +20,7 @@ def critical_path(run: RunRecord, now: float) -> CriticalPath:
     finish: dict[str | None, float] = {}
     before: dict[str | None, str | None] = {}
     tasks: dict[str | None, TaskRecord] = {}
-    for task in run.tasks():
+    for task in _path_candidates(run):
         causes = (t.task_id for t in task.triggers if t.task_id in finish)
         cause = before[task.id] = max(causes, key=finish.__getitem__, default=None)
         finish[task.id] = finish.get(cause, 0.0) + length(task, now)
@@ -30,6 +31,13 @@ def critical_path(run: RunRecord, now: float) -> CriticalPath:
         chain.append(tasks[last])
         last = before[last]
     return CriticalPath(chain[::-1], seconds, sum(times_of(task, now).queued for task in chain))
+
+
+def _path_candidates(run: RunRecord) -> Iterator[TaskRecord]:
+    """The tasks that a failure cancelled end just after it, and would take its place."""
+    for step in run.steps:
+        has_failure = any(task.status == "failed" for task in step.tasks)
+        yield from (task for task in step.tasks if not (has_failure and task.status == "cancelled"))
 
 
 def lookahead_room(run: RunRecord, now: float) -> float:

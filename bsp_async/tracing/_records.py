@@ -46,7 +46,7 @@ class TaskRecord(Span):
     writes: tuple[str, ...] = ()
     patch: list[tuple[str, str]] | None = None
     questions: tuple[str, ...] = ()
-    queued: tuple[tuple[float, float], ...] = ()
+    queued: tuple[tuple[str, float, float], ...] = ()
 
     @property
     def has_finished(self) -> bool:

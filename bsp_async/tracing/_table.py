@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from ._paths import critical_path, lookahead_room
 from ._records import RunRecord, StepRecord, TaskRecord
-from ._text import counted, cut, duration, node_name, printable, status_word, tally
+from ._text import counted, cut, duration, node_name, printable, tally
 from ._waits import holdup_of, times_of_last
 
 Row = tuple[str, ...]
@@ -24,7 +24,7 @@ def table(run: RunRecord) -> str:
     thread = "" if run.thread_id is None else f" on thread {run.thread_id!r}"
     took, tasks = run.until(now) - run.start, sum(len(step.tasks) for step in run.steps)
     lines = [
-        f"{printable(run.graph)}{thread}: {status_word(run.status)} after {duration(took)}, "
+        f"{printable(run.graph)}{thread}: {run.status} after {duration(took)}, "
         f"{counted(len(run.steps), 'step')}, {counted(tasks, 'task')}"
     ]
     if run.steps:
@@ -103,8 +103,7 @@ def _why_again(step: StepRecord, seen: set[str]) -> Iterator[str]:
 def step_notes(step: StepRecord, now: float) -> Iterator[str]:
     """What was out of the ordinary. `bsp-async run` prints these too."""
     if (last := times_of_last(step, now)).queued:
-        cause = "max_concurrency" if last.is_limited else "the event loop"
-        yield f"queued {duration(last.queued)} for {cause}"
+        yield f"queued {duration(last.queued)} for {last.cause}"
     yield from _extra_attempts(step.tasks)
     callers = [
         task for task in step.tasks if task.children and any(_extra_attempts(_inside([task])))
@@ -114,7 +113,7 @@ def step_notes(step: StepRecord, now: float) -> Iterator[str]:
         yield f"{extras} inside {tally(task.node for task in callers)}"
     for status in ("failed", "interrupted", "dropped", "cancelled", "restored", "running"):
         if nodes := [task.node for task in step.tasks if task.status == status]:
-            yield f"{status_word(status)}: {tally(nodes)}"
+            yield f"{'paused' if status == 'interrupted' else status}: {tally(nodes)}"
 
 
 def _inside(tasks: Iterable[TaskRecord]) -> Iterator[TaskRecord]:

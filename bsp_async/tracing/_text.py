@@ -78,9 +78,5 @@ def node_name(node: str) -> str:
     return "START" if node == START else cut(printable(node), 40)
 
 
-def status_word(status: str) -> str:
-    return "paused" if status == "interrupted" else status
-
-
 def counted(number: int, one: str, many: str = "") -> str:
     return f"{number:,} {one if number == 1 else many or one + 's'}"

@@ -1,28 +1,30 @@
 """Where a task's time went, and what held a barrier up. The page, the table and the CLI ask here.
 
 - A task's time is its queue time and its work, and nothing else, so that the figures add up.
-- Somebody must be last in a queue. So a task that waited for a permit is a straggler only if it
-  was slow as well.
+- Somebody must be last in a queue. So a task that was queued is a straggler only if it was slow
+  as well.
 """
 
 from __future__ import annotations
 
+from collections import defaultdict
 from statistics import median
 from typing import NamedTuple
 
 from ._records import StepRecord, TaskRecord
 
 NOTICEABLE = 0.01  # seconds. Every task starts a little after its step does.
+_CAUSES = {"thread": "a worker thread", "executor": "the executor"}
 
 
 class Times(NamedTuple):
     work: float
     queued: float
     spans: list[tuple[float, float]]  # in which it was queued, in order
-    is_limited: bool  # it waited for a permit, and not just for the event loop
+    cause: str  # what it was mostly queued for
 
 
-_NO_TIME = Times(0.0, 0.0, [], False)
+_NO_TIME = Times(0.0, 0.0, [], "")
 
 
 class Holdup(NamedTuple):
@@ -49,17 +51,21 @@ def length(task: TaskRecord, now: float) -> float:
 def times_of(task: TaskRecord, now: float) -> Times:
     if task.status == "restored":
         return _NO_TIME
-    end, waits, is_limited = _end(task, now), list(task.queued), bool(task.queued)
+    end = _end(task, now)
+    waits: defaultdict[str, list[tuple[float, float]]] = defaultdict(list)
+    for cause, since, until in task.queued:
+        waits[_CAUSES.get(cause, cause)].append((since, until))
     began = next((a.start for a in task.attempts if not task.is_discarded(a)), end)
-    if began - task.start >= NOTICEABLE:
-        waits.append((task.start, began))
+    if (reached := min([began, *(since for _, since, _ in task.queued)])) > task.start:
+        waits["the event loop"].append((task.start, reached))
     for step in (step for child in task.children for step in child.steps):
         inside = times_of_last(step, now)
-        waits += inside.spans
-        is_limited |= inside.is_limited
-    spans = _merged(waits, task.start, end)
-    queued = sum(until - since for since, until in spans)
-    return Times(max(length(task, now) - queued, 0.0), queued, spans, is_limited and bool(spans))
+        waits[inside.cause] += inside.spans
+    spans = _merged([span for spans in waits.values() for span in spans], task.start, end)
+    if (queued := _total(spans)) < NOTICEABLE:
+        return _NO_TIME._replace(work=length(task, now))
+    cause = max(waits, key=lambda cause: _total(waits[cause]))
+    return Times(max(length(task, now) - queued, 0.0), queued, spans, cause)
 
 
 def times_of_last(step: StepRecord, now: float) -> Times:
@@ -74,10 +80,12 @@ def holdup_of(step: StepRecord, now: float) -> Holdup | None:
     last, *others = sorted(ran, key=lambda task: task.until(now), reverse=True)
     times, lead = times_of(last, now), last.until(now) - others[0].until(now)
     is_straggler = True
-    if times.is_limited:
-        usual = median(times_of(task, now).work for task in others)
+    if times.queued:
+        rest = [times_of(task, now) for task in others]
+        usual_work, usual_queued = median(t.work for t in rest), median(t.queued for t in rest)
+        is_mostly_slow = times.work - usual_work > times.queued - usual_queued
         # Behind a limit of one, the last of equal tasks leads by the usual time. Hence twice that.
-        is_straggler = times.work - usual > times.queued or min(lead, times.work) > 2 * usual
+        is_straggler = is_mostly_slow or min(lead, times.work) > 2 * usual_work
     return Holdup(last, others[0], lead, is_straggler)
 
 
@@ -90,6 +98,10 @@ def _end(task: TaskRecord, now: float) -> float:
     if task.status == "dropped" and task.attempts:
         return max(task.start, *(attempt.until(now) for attempt in task.attempts))
     return task.until(now)
+
+
+def _total(spans: list[tuple[float, float]]) -> float:
+    return sum(until - since for since, until in spans)
 
 
 def _merged(

@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Sequence
 from time import perf_counter, time
 from typing import Any, NamedTuple
 
+from ..._aio.queueing import QUEUE_WATCHER, QueueWatcher
 from ..._engine.ending import Ending, ending_of, stop_ending
 from ..._engine.outcome import WriteBuffer
 from ..._engine.program import Task
@@ -74,7 +75,7 @@ class Observing(Watching):
         self._tasks: dict[str, o.TaskInfo] = {}  # by key, like the next two
         self._unfinished: dict[str, o.TaskInfo] = {}
         self._begun: dict[int, dict[str, list[_Begun]]] = {}  # and first by step index
-        self._queued: dict[int, dict[str, list[tuple[float, float]]]] = {}  # likewise
+        self._queued: dict[int, dict[str, list[tuple[str, float, float]]]] = {}  # likewise
         self._checkpoint_id: str | None = None
 
     @property
@@ -128,12 +129,15 @@ class Observing(Watching):
         self._tell(o.StepStarted, step=info, tasks=tuple(tasks.values()))
 
     async def time_queue(self, step: Step, task: Task, wait: Awaitable[None]) -> None:
-        waits = self._queued.setdefault(step.index, {}).setdefault(task.key, [])
-        since = self.epoch + perf_counter()
+        watcher, since = self._queue_watcher(step, task), perf_counter()
         try:
             await wait
         finally:
-            waits.append((since, self.epoch + perf_counter()))
+            watcher("max_concurrency", since, perf_counter())
+
+    def _queue_watcher(self, step: Step, task: Task) -> QueueWatcher:
+        waits, epoch = self._queued.setdefault(step.index, {}).setdefault(task.key, []), self.epoch
+        return lambda cause, since, until: waits.append((cause, epoch + since, epoch + until))
 
     def wrap_call(self, perform: Perform) -> Perform:
         return reported(perform, self._attempt_ended, self._attempt_started)
@@ -155,6 +159,8 @@ class Observing(Watching):
             is_early=early is not None,
         )
         self._begun.setdefault(step.index, {}).setdefault(key, []).append(_Begun(info, step, early))
+        # While a hedge waits, its task is still at work.
+        QUEUE_WATCHER.set(None if info.kind == "hedge" else self._queue_watcher(step, attempt.task))
         self._tell(o.AttemptStarted, attempt=attempt.attach(info))
         return attempt
 

@@ -74,7 +74,7 @@ class _Encoder:
             runnerUpId=holdup and holdup.runner_up.id,
             lead=holdup and _ms(holdup.lead),
             queued=_ms(last.queued),
-            limited=last.is_limited,
+            queuedFor=last.cause or None,
             tasks=[self._task(task, task in critical, task is straggler) for task in step.tasks],
         )
 
@@ -91,7 +91,7 @@ class _Encoder:
             work=_ms(times.work),
             queued=_ms(times.queued),
             queueSpans=[[self._at(since), self._at(until)] for since, until in times.spans],
-            limited=times.is_limited,
+            queuedFor=times.cause or None,
             triggers=[[t.kind, t.node, t.step, t.task_id] for t in task.triggers[:_MOST_TRIGGERS]],
             moreTriggers=list(rest.items()),
             payload=task.payload,

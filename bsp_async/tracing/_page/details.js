@@ -34,12 +34,12 @@ function fullLink(task) {
   return link(task, task.payload ? `${task.node} ${task.payload.slice(0, 30)}` : task.node);
 }
 
-function queueWords({ queued, limited }) {
-  return `${duration(queued)} for ${limited ? "max_concurrency" : "the event loop"}`;
+function queueWords({ queued, queuedFor }) {
+  return `${duration(queued)} for ${queuedFor}`;
 }
 
 function failedAttempts(tasks) {
-  return abridged(tasks.filter((task) => errorsOf(task).length), (task) =>
+  return abridged(descending(tasks.filter((task) => errorsOf(task).length), trouble), (task) =>
     line(fullLink(task), `: ${errorsOf(task)[0].split("\n")[0].slice(0, 120)}`),
   );
 }

@@ -105,20 +105,25 @@ function descending(tasks, measure) {
   return measured.sort((a, b) => b[0] - a[0]).map(([, task]) => task);
 }
 
+function endedTheRun(task) {
+  return task.status === "failed" || task.status === "interrupted";
+}
+
+function trouble(task) {
+  if (endedTheRun(task)) return 2;
+  return errorsOf(task).length || marksOf([task, ...task.inside]).length ? 1 : 0;
+}
+
 // Half the places are kept for the slowest, so that neither kind can crowd the other out.
 function notable(tasks) {
   const slowest = descending(tasks, lengthOf);
-  const trouble = (task) =>
-    task.status === "failed" || task.status === "interrupted" ? 2
-    : errorsOf(task).length || marksOf([task, ...task.inside]).length ? 1
-    : 0;
   const chosen = new Set([
     ...tasks.filter((task) => task === task.parent.last || task.critical),
     ...slowest.slice(0, NOTABLE_TASKS / 2),
     ...descending(slowest, trouble),
   ]);
-  const ends = (task) => (task === task.parent.last ? Infinity : lengthOf(task));
-  return descending([...chosen].slice(0, NOTABLE_TASKS), ends);
+  const place = (task) => (endedTheRun(task) ? 2 : task === task.parent.last ? 1 : 0);
+  return descending(descending([...chosen].slice(0, NOTABLE_TASKS), lengthOf), place);
 }
 
 function matches(item, filter) {

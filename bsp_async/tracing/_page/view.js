@@ -144,7 +144,10 @@ if (roots.length) {
   scroller.addEventListener("keydown", onKey);
   byId("chart").addEventListener("wheel", onWheel, { passive: false });
   axis.addEventListener("pointerdown", onAxisDrag);
-  filterBox.addEventListener("input", layOut);
+  filterBox.addEventListener("input", () => {
+    scroller.scrollTop = 0;
+    layOut();
+  });
   sortBox.addEventListener("change", layOut);
   byId("zoom-in").addEventListener("click", () => zoomBy(0.5));
   byId("zoom-out").addEventListener("click", () => zoomBy(2));
