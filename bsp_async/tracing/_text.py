@@ -11,16 +11,15 @@ from typing import Any
 from .._types.topology import START
 
 _LONGEST = 4000
-_LONGEST_PAYLOAD = 1000
 
 
 class _Brief(reprlib.Repr):
-    def __init__(self, longest_text: int) -> None:
+    def __init__(self) -> None:
         super().__init__()
         self.maxlevel = 4
         self.maxlist = self.maxtuple = self.maxset = self.maxfrozenset = 12
         self.maxdeque = self.maxdict = 12
-        self.maxstring, self.maxother = longest_text, 1000
+        self.maxstring = self.maxother = 1000
 
     def repr_dict(self, x: dict[Any, Any], level: int) -> str:
         """In its own order, where the base class would sort it."""
@@ -29,22 +28,22 @@ class _Brief(reprlib.Repr):
         return f"{{{', '.join(shown if len(shown) == len(x) else [*shown, '...'])}}}"
 
 
-_brief, _terse = _Brief(1000), _Brief(80)
+_brief = _Brief()
 
 
-def brief(value: Any, most: int = _LONGEST, style: _Brief = _brief) -> str:
+def brief(value: Any, most: int = _LONGEST) -> str:
     try:
-        return cut(style.repr(value), most)
+        return cut(_brief.repr(value), most)
     except Exception:
         return f"<{type(value).__name__}>"
 
 
-def brief_payload(value: Any) -> str:
-    """One long text must not push out the fields that tell a task from its siblings."""
-    text = brief(value)
-    if len(text) > _LONGEST_PAYLOAD and not isinstance(value, str):
-        text = brief(value, style=_terse)
-    return cut(text, _LONGEST_PAYLOAD)
+def failure(error: BaseException) -> str:
+    try:
+        message = str(error)
+    except Exception:
+        message = ""
+    return cut(f"{type(error).__name__}: {message}" if message else type(error).__name__)
 
 
 def cut(text: str, most: int = _LONGEST) -> str:

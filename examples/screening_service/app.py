@@ -19,7 +19,7 @@ from fastapi import FastAPI
 from fastapi.responses import FileResponse
 from pydantic import BaseModel, Field
 
-from bsp_async import START, StateGraph, interrupt
+from bsp_async import START, Overwrite, StateGraph, interrupt
 from bsp_async.checkpoint import SqliteSaver
 from bsp_async.web import graph_router
 
@@ -54,6 +54,11 @@ class Screening(Report):
     is_approved: bool
 
 
+async def intake(state):
+    """A thread keeps its state, so a second application would add to the first one's score."""
+    return {"score": Overwrite(0), "reviews": Overwrite({}), "outcome": ""}
+
+
 def reviewer(topic, pace):
     async def review(state, writer):
         words, wanted = re.findall(r"[\w-]+", state["resume_text"].lower()), CHECKLISTS[topic]
@@ -84,10 +89,11 @@ async def notify(state, runtime):
 
 def build_graph(saver, pace):
     builder = StateGraph(Screening, input_schema=Application, output_schema=Report)
+    builder.add_node(intake).add_edge(START, "intake")
     builder.add_sequence([approval, notify])
     for topic in CHECKLISTS:
         builder.add_node(topic, reviewer(topic, pace))
-        builder.add_edge(START, topic)
+        builder.add_edge("intake", topic)
         builder.add_edge(topic, "approval")
     return builder.compile(saver, name="screening")
 
