@@ -2,6 +2,9 @@
 
 START ─┬─ hard_review ───────────────────┬─ report
        └─ background_check ─ soft_review ┘
+
+To see why it runs twice: bsp-async run examples/uneven_join.py --trace timeline.html
+To see it run once:       bsp-async run examples/uneven_join.py:with_a_list_edge
 """
 
 import operator
@@ -44,17 +47,20 @@ def with_equal_paths() -> StateGraph[Screening]:
     return builder.add_edge("wait", "report").add_edge("soft_review", "report")
 
 
+graph = with_plain_edges()  # the one with the fault, for `bsp-async run` and `bsp-async check`
+
+
 def show(title: str, builder: StateGraph[Screening]) -> None:
     with warnings.catch_warnings(record=True, action="always") as caught:
-        graph = builder.compile()
-    log = graph.invoke({"resume_text": "Five years of Python."})["log"]
+        compiled = builder.compile()
+    log = compiled.invoke({"resume_text": "Five years of Python."})["log"]
     print(f"{title}: report ran {log.count('report')}x:", *log)
     for warning in caught or ():
         print(f"\n{warning.category.__name__}: {warning.message}\n")
 
 
 if __name__ == "__main__":
-    show("plain edges", with_plain_edges())
+    show("plain edges", graph)
     show('join="all"', with_plain_edges(join="all"))
     show("defer=True", with_plain_edges(defer=True))
     show("a list edge", with_a_list_edge())

@@ -15,7 +15,7 @@ app = typer.Typer(
 )
 
 _CARRY_ON = "--carry-on"
-_GRAPH = "file.py:name or module:name, of a builder or a compiled graph."
+_GRAPH = "file.py:name or module:name, of a builder, a compiled graph or a function that makes one."
 
 Graph = Annotated[str, Argument(metavar="GRAPH", help=_GRAPH, show_default=False)]
 SaversGraph = Annotated[

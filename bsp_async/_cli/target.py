@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 import sys
 from contextlib import redirect_stdout
@@ -95,14 +96,28 @@ def _named(module: ModuleType, place: str, name: str) -> Any:
         if not hasattr(found, part):
             raise Problem(f"{place} has no {name!r}. {advice}")
         found = getattr(found, part)
+    subject = f"{place}:{name} is"
+    if _needs_no_arguments(found):
+        found, subject = found(), f"{place}:{name} returned"
     if not isinstance(found, _KINDS):
         kind = type(found)
         if kind.__module__.startswith("langgraph"):
-            raise Problem(f"{place}:{name} is a LangGraph graph. Import StateGraph from bsp_async.")
+            raise Problem(f"{subject} a LangGraph graph. Import StateGraph from bsp_async.")
         if callable(found) and not graphs:
-            advice = f"If it builds one, add the line graph = {name}() and name that."
-        raise Problem(f"{place}:{name} is a {kind.__name__}, not a graph or a builder. {advice}")
+            advice = f"If it builds one, add the line graph = {name}(...) and name that."
+        raise Problem(f"{subject} a {kind.__name__}, not a graph or a builder. {advice}")
     return found
+
+
+def _needs_no_arguments(found: Any) -> bool:
+    """Whether it is a plain function that may build a graph. A node needs its state."""
+    if not inspect.isfunction(inspect.unwrap(found)) or inspect.iscoroutinefunction(found):
+        return False
+    try:
+        inspect.signature(found).bind()
+    except TypeError:
+        return False
+    return True
 
 
 def _only_graph(module: ModuleType, place: str) -> Any:
@@ -112,7 +127,10 @@ def _only_graph(module: ModuleType, place: str) -> Any:
     if len(graphs) == 1 or (len(compiled) == 1 and len(graphs) == 2 and _is_pair(graphs)):
         return next(iter((compiled or graphs).values()))
     if not graphs:
-        raise Problem(f"{place} has no graph or builder at its top level.")
+        raise Problem(
+            f"{place} has no graph or builder at its top level. If a function builds one, name "
+            f"it, as in {place}:FUNCTION."
+        )
     raise Problem(f"Say which graph, as in {place}:{[*graphs][-1]}. It has {listed([*graphs])}.")
 
 

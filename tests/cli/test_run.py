@@ -27,6 +27,15 @@ def test_the_result_alone_goes_to_stdout_and_progress_to_stderr(cli, target):
     assert "printed by a node" in ended.err and "written by a node" in ended.err
 
 
+def test_progress_blames_a_queue_and_not_its_last_task(cli, project):
+    (project / "queued.py").write_text(
+        "import asyncio\nfrom bsp_async import *\n"
+        "b = StateGraph(dict).add_node('a', lambda _: asyncio.sleep(0.05), max_concurrency=2)\n"
+        "b.add_conditional_edges(START, lambda _: [Send('a', n) for n in range(8)])"
+    )
+    assert re.search(r"a x8  \(queued .* for max_concurrency\)\n", cli("run queued.py").err)
+
+
 def test_without_json_the_result_is_shown_as_python(cli):
     ended = cli("run flows.py:graph -q")
     assert "'offer': Offer(salary=65)" in ended.out

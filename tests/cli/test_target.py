@@ -1,4 +1,6 @@
+import shutil
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -28,6 +30,18 @@ def test_a_file_may_have_any_name_and_its_only_graph_needs_none(cli, project, pa
     (project / path).write_text(f"{ONE}g = b.compile(name='mine')\nprint('noise')\n")
     assert cli(f"check '{path}'").out.startswith("Expected supersteps of 'mine'")
     assert hasattr(sys.modules["json"], "loads")
+
+
+def test_a_function_that_needs_no_arguments_is_called_for_its_graph(cli, project):
+    (project / "made.py").write_text(f"{ONE}def build(**options): return b\ndef other(): return ''")
+    assert cli("run made.py:build --input '{\"x\": 1}' --json").json == {"x": 1}
+    assert "made.py:other returned a str, not a graph" in cli("run made.py:other").complaint
+
+
+@pytest.mark.parametrize(("name", "reports"), [("", 2), (":graph", 2), (":with_a_list_edge", 1)])
+def test_the_uneven_join_example_can_be_run(cli, project, name, reports):
+    shutil.copy(Path(__file__).parents[2] / "examples/uneven_join.py", project)
+    assert cli(f"run uneven_join.py{name} --json").json["log"].count("report") == reports
 
 
 def test_a_file_in_a_package_can_import_its_neighbours(cli, project):
