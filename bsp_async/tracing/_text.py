@@ -11,6 +11,8 @@ from typing import Any
 from .._types.topology import START
 
 _LONGEST = 4000
+_LONGEST_PAYLOAD = 1000
+_MOST_FIELDS = 40
 
 
 class _Brief(reprlib.Repr):
@@ -38,12 +40,16 @@ def brief(value: Any, most: int = _LONGEST) -> str:
         return f"<{type(value).__name__}>"
 
 
-def failure(error: BaseException) -> str:
-    try:
-        message = str(error)
-    except Exception:
-        message = ""
-    return cut(f"{type(error).__name__}: {message}" if message else type(error).__name__)
+def brief_payload(value: Any) -> str:
+    """A dict's fields share the room, since any of them may tell a task from its siblings."""
+    if not isinstance(value, dict):
+        return brief(value, _LONGEST_PAYLOAD)
+    fields = [f"{brief(key)}: {brief(item)}" for key, item in islice(value.items(), _MOST_FIELDS)]
+    room = _LONGEST_PAYLOAD
+    for done, place in enumerate(sorted(range(len(fields)), key=lambda n: len(fields[n]))):
+        fields[place] = cut(fields[place], room // (len(fields) - done))
+        room -= len(fields[place])
+    return f"{{{', '.join(fields if len(fields) == len(value) else [*fields, '...'])}}}"
 
 
 def cut(text: str, most: int = _LONGEST) -> str:

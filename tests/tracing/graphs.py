@@ -55,6 +55,11 @@ def uneven(**options):
     )  # fmt: skip
 
 
+def fan_out(work, payloads, **options):
+    builder = wired(work=(work, options))
+    return builder.add_conditional_edges(START, lambda _: [Send("work", p) for p in payloads])
+
+
 def fails_once():
     calls = []
 

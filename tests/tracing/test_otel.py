@@ -126,6 +126,12 @@ def test_metrics_give_step_time_and_barrier_wait_in_seconds(otel):
     assert named(otel, "step")[0].attributes["bsp_async.straggler"] == "slow"
 
 
+def test_a_step_says_how_long_its_last_task_was_queued_and_what_its_lead_was(otel):
+    play(otel.observer, [Job("a", 1), Job("b", 4), Job("c", 2, queued=3)])
+    attributes = named(otel, "step")[0].attributes
+    assert [attributes[f"bsp_async.{name}"] for name in ("queued", "lead")] == [3, 1]
+
+
 async def test_with_no_sdk_set_up_it_does_nothing(caplog):
     graph = wired((START, "a")).compile(observers=[OpenTelemetryObserver()])
     assert (await graph.ainvoke({}), caplog.records) == ({"log": ["a"]}, [])

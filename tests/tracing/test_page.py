@@ -1,16 +1,27 @@
 """The saved page in Chromium. Starting a browser is slow, so these tests share one."""
 
 import asyncio
+import re
 
 import pytest
 import pytest_asyncio
 
-from bsp_async import START, Send, StateGraph
+from bsp_async import START, Command, Send, StateGraph
 from bsp_async.tracing import Timeline
 from tests.browser import browser_page
 
-from .graphs import THREAD, Log, everything, uneven, wired, with_lookahead
-from .scripted import Job, scripted
+from .graphs import (
+    AT_ONCE,
+    THREAD,
+    Log,
+    everything,
+    fails_once,
+    fan_out,
+    uneven,
+    wired,
+    with_lookahead,
+)
+from .scripted import Job, in_a_queue, scripted
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -178,7 +189,7 @@ async def test_ten_thousand_tasks_can_be_browsed_with_few_elements(page, show):
     builder = wired(("work", "total"), work=work)
     builder.add_conditional_edges(START, lambda _: [Send("work", n) for n in range(10_000)])
     await show(builder.compile())
-    assert await page.locator(".row:has(.straggler)").count() == 1
+    assert await row(page, "work").count() == 20
     await row(page, "total").click()
     assert "and 9950 more from work" in await details(page)
     await page.get_by_text("Show all 10,000 tasks").click()
@@ -197,5 +208,114 @@ async def test_several_runs_and_none(page, show):
     for name in ("first", "second"):
         await uneven().compile(name=name).ainvoke({}, observers=[timeline])
     await show(timeline)
-    await page.locator(".row.run").last.click()
     assert "secondrun 2 of 2" in await page.locator("#title").text_content()
+    await page.locator(".row.run").first.click()
+    assert "firstrun 1 of 2" in await page.locator("#title").text_content()
+
+
+async def test_a_resumed_thread_opens_on_its_newest_run(page, show):
+    graph, timeline = everything(), Timeline()
+    for given in ({"topic": ""}, Command(resume="yes")):
+        await graph.ainvoke(given, THREAD, observers=[timeline])
+    await show(timeline)
+    assert "run 2 of 2 \u00b7 done" in await page.locator("#title").text_content()
+    assert "Waiting for an answer" not in await details(page)
+    await page.locator(".row.run", has_text="paused, then continued").click()
+    assert "The thread went on in run 2" in await details(page)
+
+
+async def found(page, text):
+    await page.fill("#filter", text)
+    return await page.locator(".task .name").all_text_contents()
+
+
+async def test_the_filter_finds_mended_failures_errors_and_payloads(page, show):
+    await show(everything(), {"topic": ""}, THREAD)
+    for text in ("failed", "ConnectionError: RESET", "graphs.py:"):
+        assert await found(page, text) == ["flaky"]
+    assert await found(page, "true") == ["search"]
+    assert await page.locator("#no-match").text_content() == ""
+    assert await found(page, ODD_TEXT[1]) == []
+    assert (
+        await page.locator("#no-match").text_content()
+        == f"Nothing matches \u201c{ODD_TEXT[1]}\u201d."
+    )
+
+    await show(everything(), {"topic": ""}, THREAD, patches=False)
+    assert (await found(page, "failed"), await found(page, "reset")) == (["flaky"], [])
+    assert "were not recorded" in await page.locator("#no-match").text_content()
+
+
+async def test_errors_and_payloads_are_text(page, show):
+    async def fails(text):
+        raise ExceptionGroup("batch", [ValueError(text)])
+
+    graph = fan_out(fails, ODD_TEXT, error_handler=lambda _: None).compile()
+    await show(graph)
+    assert f"ValueError: {ODD_TEXT[1]}" in await details(page)
+    assert await found(page, "<img") == ["work"]
+    await row(page, "work").click()
+    assert f"ValueError: {ODD_TEXT[1]}\ninside ExceptionGroup" in await details(page)
+    assert (await page.locator("img").count(), await page.title()) == (0, "graph: timeline")
+
+
+async def critical_parts(page):
+    listed = (await details(page)).partition("Critical path")[2]
+    return [float(seconds) for seconds in re.findall(r": ([\d.]+) s", listed)]
+
+
+async def test_queue_time_is_shown_and_the_critical_path_adds_up(page, show):
+    await show(scripted(*in_a_queue(*[1] * 9)))
+    assert (
+        "Critical path7.00 sOf that, queued4.00 s" in await page.locator("#figures").text_content()
+    )
+    assert await critical_parts(page) == [1, 4, 1, 1]
+    assert "The queue: 4.00 s for max_concurrency" in await details(page)
+    assert await page.locator(".straggler").count() == 0
+    assert "queued 4.00 s" in await page.locator(".row", has_text="last in queue").text_content()
+
+    await show(scripted(*in_a_queue(*[1] * 9, 4)))
+    assert "work: 3.00 s after the next task" in await details(page)
+
+    await show(scripted([Job("a", 1)], *([Job("a", n, "a")] for n in range(2, 31))))
+    assert "Critical path465.00 s" in await page.locator("#figures").text_content()
+    assert sum(await critical_parts(page)) == 465
+
+
+async def test_retries_do_not_crowd_out_the_slowest_task_nor_it_a_failure(page, show):
+    slow_has_ended = asyncio.Event()
+
+    async def work(name, runtime):
+        if name == "slow":
+            await asyncio.sleep(0.2)
+            slow_has_ended.set()
+        elif name.startswith("flaky") and runtime.execution_info.node_attempt == 1:
+            raise ConnectionError
+        elif name == "broken":
+            await slow_has_ended.wait()
+            raise KeyError
+
+    names = ["slow", *(f"flaky{n}" for n in range(30)), *["quick"] * 30, "broken"]
+    graph = fan_out(work, names, retry_policy=AT_ONCE).compile()
+    with pytest.raises(KeyError):
+        await graph.ainvoke({}, observers=[timeline := Timeline()])
+    await show(timeline)
+    shown = await page.locator(".task .note").all_text_contents()
+    assert (len(shown), shown[0], "'slow'" in shown) == (20, "'broken'", True)
+    assert "Failed attemptswork 'broken': KeyError" in await details(page)
+    await page.select_option("#sort", "attempts")
+    assert await page.locator(".task", has_text="retried").count() == 20
+
+
+async def test_tasks_can_be_sorted(page, show):
+    await show(scripted([Job("a", 1, queued=3), Job("b", 2, queued=2.5), Job("c", 3)]))
+    for order, names in {"slowest": "cba", "last": "bac", "queued": "abc", "": "abc"}.items():
+        await page.select_option("#sort", order)
+        assert "".join(await page.locator(".task .name").all_text_contents()) == names
+
+
+async def test_a_retry_inside_a_subgraph_marks_its_parent(page, show):
+    child = wired((START, "flaky"), flaky=(fails_once(), {"retry_policy": AT_ONCE})).compile()
+    await show(wired((START, "team"), team=child).compile())
+    await row(page, "team").get_by_text("retried inside").click()
+    assert "Failed attempts insideflaky: ConnectionError: reset" in await details(page)

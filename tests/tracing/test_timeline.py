@@ -10,7 +10,7 @@ from bsp_async import START, Command, Send, interrupt
 from bsp_async.checkpoint import InMemorySaver
 from bsp_async.tracing import Timeline
 
-from .graphs import THREAD, everything, uneven, wired
+from .graphs import AT_ONCE, THREAD, everything, fails_once, fan_out, uneven, wired
 from .scripted import Job, scripted
 
 LANES = [Job("a1", 5), Job("b1", 1)], [Job("a2", 1, "a1"), Job("b2", 3, "b1")]
@@ -77,7 +77,7 @@ def test_columns_line_up_under_wide_characters():
 
 async def test_the_table_says_why_a_node_ran_again():
     await uneven().compile().ainvoke({}, observers=[timeline := Timeline()])
-    assert re.search(r"\n3 .* report +report again, after soft\n", str(timeline))
+    assert re.search(r"\n3 .* report +report again, after soft\b", str(timeline))
 
 
 async def test_the_table_notes_each_kind_of_attempt_and_ending():
@@ -93,6 +93,22 @@ async def test_the_table_notes_each_kind_of_attempt_and_ending():
     ):
         assert note in paused
     assert resumed.startswith("everything on thread 't': done")
+
+
+async def test_a_retry_deep_in_a_subgraph_is_noted_on_its_parent():
+    graph = wired((START, "flaky"), flaky=(fails_once(), {"retry_policy": AT_ONCE})).compile()
+    for name in ("squad", "team"):
+        graph = wired((START, name), **{name: graph}).compile()
+    await graph.ainvoke({}, observers=[timeline := Timeline()])
+    assert str(timeline).splitlines()[2].endswith("1 retry inside team")
+
+
+async def test_a_large_payload_is_cut_short_but_keeps_its_small_fields():
+    payload = {**{f"text{n}": "x" * 10**5 for n in range(20)}, "id": f"doc-{'7' * 32}"}
+    graph = fan_out(lambda _: None, [payload, {n: n for n in range(10**4)}]).compile()
+    await graph.ainvoke({}, observers=[timeline := Timeline()])
+    assert payload["id"] in timeline.to_html()
+    assert len(timeline.to_html()) < len(Timeline().to_html()) + 4000
 
 
 async def test_it_can_be_read_in_the_middle_of_a_run():
