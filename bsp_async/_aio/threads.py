@@ -18,9 +18,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar, copy_context
 from queue import Empty, SimpleQueue
+from time import perf_counter
 from typing import Any
 
 from .._types.policies import positive_int
+from .queueing import QUEUE_WATCHER
 from .scope import Scope, call_on
 
 _LIMIT_VARIABLE = "BSP_ASYNC_MAX_THREADS"
@@ -38,6 +40,7 @@ _this_thread = _ThisThread()
 class Job:
     """One call on a thread, which runs and reports it. The rest belongs to the event loop."""
 
+    _on_start: Callable[[], None] | None = None
     _is_unwanted = _is_given_up = False
 
     def __init__(self, fn: Callable[[], Any], scope: Scope | None = None) -> None:
@@ -56,8 +59,15 @@ class Job:
     def _submit(self) -> None:
         _pool.submit(self)
 
+    def waits_for(self, cause: str) -> None:
+        if (watcher := QUEUE_WATCHER.get()) is not None:
+            since = perf_counter()
+            self._on_start = lambda: watcher(cause, since, perf_counter())
+
     def run(self) -> None:
         if self._claim.acquire(blocking=False):
+            if self._on_start is not None:
+                self._on_start()
             _this_thread.jobs += 1
             try:
                 self._value = self._context.run(self._fn)
@@ -191,6 +201,8 @@ class _Pool:
         with self._lock:
             self._backlog.append(job)
             self._dispatch()
+            if self._backlog:
+                job.waits_for("thread")
 
     def started(self) -> None:
         with self._lock:

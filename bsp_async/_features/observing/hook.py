@@ -5,10 +5,11 @@ from __future__ import annotations
 import asyncio
 import inspect
 import logging
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from time import perf_counter, time
 from typing import Any, NamedTuple
 
+from ..._aio.queueing import QUEUE_WATCHER, QueueWatcher
 from ..._engine.ending import Ending, ending_of, stop_ending
 from ..._engine.outcome import WriteBuffer
 from ..._engine.program import Task
@@ -74,6 +75,7 @@ class Observing(Watching):
         self._tasks: dict[str, o.TaskInfo] = {}  # by key, like the next two
         self._unfinished: dict[str, o.TaskInfo] = {}
         self._begun: dict[int, dict[str, list[_Begun]]] = {}  # and first by step index
+        self._queued: dict[int, dict[str, list[tuple[str, float, float]]]] = {}  # likewise
         self._checkpoint_id: str | None = None
 
     @property
@@ -126,6 +128,17 @@ class Observing(Watching):
         self._step, self._unfinished = info, tasks.copy()
         self._tell(o.StepStarted, step=info, tasks=tuple(tasks.values()))
 
+    async def time_queue(self, step: Step, task: Task, wait: Awaitable[None]) -> None:
+        watcher, since = self._queue_watcher(step, task), perf_counter()
+        try:
+            await wait
+        finally:
+            watcher("max_concurrency", since, perf_counter())
+
+    def _queue_watcher(self, step: Step, task: Task) -> QueueWatcher:
+        waits, epoch = self._queued.setdefault(step.index, {}).setdefault(task.key, []), self.epoch
+        return lambda cause, since, until: waits.append((cause, epoch + since, epoch + until))
+
     def wrap_call(self, perform: Perform) -> Perform:
         return reported(perform, self._attempt_ended, self._attempt_started)
 
@@ -146,6 +159,8 @@ class Observing(Watching):
             is_early=early is not None,
         )
         self._begun.setdefault(step.index, {}).setdefault(key, []).append(_Begun(info, step, early))
+        # While a hedge waits, its task is still at work.
+        QUEUE_WATCHER.set(None if info.kind == "hedge" else self._queue_watcher(step, attempt.task))
         self._tell(o.AttemptStarted, attempt=attempt.attach(info))
         return attempt
 
@@ -181,7 +196,8 @@ class Observing(Watching):
                 facts["status"] = "restored" if source.is_restored else "done"
                 facts["winner"] = next((a for a in attempts if a.number == source.attempt), None)
         task = self._unfinished.pop(attempt.task.key)
-        self._tell(o.TaskEnded, task=task, attempts=attempts, **facts)
+        queued = tuple(self._queued.get(attempt.step.index, {}).get(attempt.task.key, ()))
+        self._tell(o.TaskEnded, task=task, attempts=attempts, queued=queued, **facts)
 
     def pass_barrier(self, step: Step, buffer: WriteBuffer) -> None:
         if self._step is not None:
@@ -191,6 +207,7 @@ class Observing(Watching):
         self._report_checkpoint(step.run)
         self._end_step(status="done")
         self._begun.pop(step.index, None)
+        self._queued.pop(step.index, None)
         self._triggers.note(step, buffer, step.run.plan, self._id_of)
 
     def _id_of(self, task: Task) -> str | None:
