@@ -79,16 +79,32 @@ def _hold_and_release(
     tasks = [task for task in tasks if not _waits(task)]
     sends = [task for task in sends if not _waits(task)]
     joins = _names(task for task in waiting if task.node.waiting == "all")
-    if joins and program.join_rule is not None:
-        released = set(program.join_rule.release(joins, _names([*tasks, *sends])))
-    else:
-        released = set() if tasks or sends else set(_names(waiting))
+    released = _released(program, joins, _names([*tasks, *sends]), _names(waiting))
     going = [task for task in waiting if task.node.name in released]
     return (
         tasks + [task for task in going if not task.origin],
         [task for task in going if task.origin] + sends,
         [task for task in waiting if task.node.name not in released],
     )
+
+
+def with_tasks(program: Program, planned: Plan, added: Sequence[Task]) -> Plan:
+    """A plan that has not run yet, with more tasks. Those that wait do so here too."""
+    added = [task for task in added if task not in planned.tasks and task not in planned.held]
+    active = _names([*planned.tasks, *(task for task in added if not _waits(task))])
+    joins = _names(task for task in (*planned.held, *added) if task.node.waiting == "all")
+    released = _released(program, joins, active, _names(added))
+    held = [task for task in added if _waits(task) and task.node.name not in released]
+    going = [task for task in added if task not in held] if held else added
+    return Plan([*planned.tasks, *going], [*planned.held, *held], planned.arrived)
+
+
+def _released(
+    program: Program, joins: list[str], active: list[str], waiting: list[str]
+) -> set[str]:
+    if joins and program.join_rule is not None:
+        return set(program.join_rule.release(joins, active))
+    return set() if active else set(waiting)
 
 
 def _waits(task: Task) -> bool:

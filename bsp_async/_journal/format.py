@@ -28,6 +28,7 @@ REOPENED: Final = "reopened:"  # a question's id. Its task failed, so it may get
 EFFECT: Final = "once:"  # a task's id, and the key given to `once`
 VALUE: Final = "value:"  # a field that was changed outside a barrier
 ADDED: Final = "added"  # the tasks that an input's `goto` added to the plan
+ADDED_HELD: Final = "added:held"  # and those of them that have to wait
 BREAKPOINT: Final = "breakpoint"  # see `approval`
 SHOWN: Final = "shown"  # see `approval`
 PASSED: Final = "passed"  # see `approval`

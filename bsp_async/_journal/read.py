@@ -27,7 +27,9 @@ class Saved:
         self.parent_writes: list[list[Any]] | None = self.values.pop(fmt.PARENT_WRITES, None)
         body, added = checkpoint.body, records.get(fmt.ADDED, [])
         self.body = {**body, "tasks": body["tasks"] + added}
-        goto = [*body.get("goto", ()), *map(fmt.key_of, added)]
+        if held := records.get(fmt.ADDED_HELD, []):
+            self.body["held"] = body.get("held", []) + held
+        goto = [*body.get("goto", ()), *map(fmt.key_of, added + held)]
         self.cause = fmt.Cause(body["ran"], goto, body.get("routed", {}), body.get("as_node"))
         self.tasks: dict[str, fmt.TaskRow] = {fmt.key_of(row): row for row in self.body["tasks"]}
         self.results = self.under(fmt.RESULT)

@@ -10,7 +10,6 @@
 from __future__ import annotations
 
 import os
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from .._engine.barrier import barrier
@@ -18,6 +17,7 @@ from .._engine.entry import Entry, begin
 from .._engine.execute.node import read_patch
 from .._engine.execute.routing import follow
 from .._engine.outcome import Outcome, WriteBuffer
+from .._engine.plan import with_tasks
 from .._engine.run import Attempt, Step
 from .._features.gate import until_adopted
 from .._features.replay_log import ReplayLog
@@ -185,15 +185,17 @@ async def _edit(writer: Writer, saved: Saved, command: Command[Any]) -> dict[str
     origin = os.urandom(8).hex()  # or they would share keys with an earlier Command's
     for sent in outcome.sends:
         sent.origin = origin
-    added = [task for task in dict.fromkeys(outcome.goto) if task not in run.plan.tasks]
-    added += outcome.sends
     run.values = barrier(run.program.channels, run.values, WriteBuffer([outcome]), run.number)
-    run.plan = replace(run.plan, tasks=[*run.plan.tasks, *added])
+    run.plan = with_tasks(run.program, step.plan, [*dict.fromkeys(outcome.goto), *outcome.sends])
     changed = [*_changed(step.values, run.values), *(name for name, _ in outcome.writes)]
     writer.changes |= dict.fromkeys(changed)
     records = {fmt.VALUE + name: run.values[name] for name in changed}
-    if added:
-        records[fmt.ADDED] = [*saved.records.get(fmt.ADDED, ()), *map(fmt.pack_task, added)]
+    for key, added in (
+        (fmt.ADDED, run.plan.tasks[len(step.plan.tasks) :]),
+        (fmt.ADDED_HELD, run.plan.held[len(step.plan.held) :]),
+    ):
+        if added:
+            records[key] = [*saved.records.get(key, ()), *map(fmt.pack_task, added)]
     return records
 
 

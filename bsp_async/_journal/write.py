@@ -28,6 +28,7 @@ _WHAT = {
     fmt.RESULT: "the update",
     fmt.VALUE: "field {!r}",
     fmt.ADDED: "a Send in the input's goto",
+    fmt.ADDED + ":": "a Send in the input's goto",
 }
 
 

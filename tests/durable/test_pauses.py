@@ -162,6 +162,23 @@ def test_new_input_drops_the_question_and_keeps_finished_siblings(saver, config)
     assert graph.invoke(Command(resume="!"), config)["log"] == ["side", "new", "!", "side"]
 
 
+@pytest.mark.parametrize("waits", [{"join": "all"}, {"defer": True}])
+@pytest.mark.parametrize("paths", ["START a b j", "START a b j, START j"])
+def test_a_join_that_a_goto_names_still_waits_and_runs_once(saver, config, paths, waits):
+    graph = sketch(paths, options={"j": waits}, a=asks("1", "2")).compile(saver)
+    graph.invoke({}, config)
+    graph.invoke(Command(resume="x", goto="j"), config)
+    assert graph.invoke(Command(resume="y"), config) == {"log": ["x", "y", "b", "j"]}
+
+
+def test_one_that_nothing_else_triggers_is_not_forgotten_at_a_pause(saver, config):
+    builder = sketch("START a b", options={"j": {"defer": True}}, a=asks("1", "2"), j=None)
+    graph = builder.compile(saver)
+    graph.invoke({}, config)
+    graph.invoke(Command(resume="x", goto="j"), config)
+    assert graph.invoke(Command(resume="y"), config) == {"log": ["x", "y", "b", "j"]}
+
+
 def test_a_resume_may_bring_an_update_and_a_goto(saver, config):
     def ask(state):
         return {"log": [(state.get("note"), interrupt("1"), interrupt("2"))]}
