@@ -153,7 +153,8 @@ def _validate(
             merged.update(validator.check(merged, trusted, whole=whole))
         return merged
     except validator.Error as error:
-        places = [item["loc"] for item in error.errors()]
+        # An input has one writer, and can have a great many faults.
+        places = [()] if is_input else [item["loc"] for item in error.errors()]
         writers = [w for place in places for w in _writers_at(channels, values, buffer, place)]
         explained = validator.explain(error, _who(writers or buffer.outcomes), number)
         raise _blamed(explained, writers) from None

@@ -11,7 +11,9 @@ from pydantic import BaseModel, ValidationError, field_validator, model_validato
 
 from .._types.control import MISSING
 from .._types.errors import InvalidResumeError, StateValidationError
+from .error_details import first_errors
 from .isolation import copy_items, looks_same
+from .large_json import quick_validator
 
 # The values that passed before. They are not validated again: a validator may change its value
 # each time that it runs, and a long list should cost nothing in a step that leaves it alone.
@@ -48,7 +50,7 @@ def explain(kind: type[Any], error: ValidationError, message: str) -> Exception:
             "loc": item["loc"],
             "input": item["input"],
         }
-        for item in error.errors(include_url=False)
+        for item in first_errors(error)
     ]
     explained = kind.from_exception_data(error.title, details, hide_input=True)
     explained.message = message
@@ -58,13 +60,15 @@ def explain(kind: type[Any], error: ValidationError, message: str) -> Exception:
 def problems(error: ValidationError) -> str:
     return "; ".join(
         f"{'.'.join(map(str, item['loc']))}: {item['msg']}" if item["loc"] else item["msg"]
-        for item in error.errors(include_url=False)[:5]
+        for item in first_errors(error)[:5]
     )
 
 
 def build(model: Any, values: dict[str, Any], reader: str) -> Any:
     """An instance of a schema other than the state's own."""
     try:
+        if (quick := quick_validator(model)) is not None:
+            return quick.validate_python(values, by_name=True)
         return model.model_validate(values, by_name=True)
     except ValidationError as error:
         message = (
@@ -145,9 +149,8 @@ class Validator:
         model = self._whole if whole and not absent else self._fields_only
         token = _TRUSTED.set(trusted)
         try:
-            checked: dict[str, Any] = vars(
-                model.__pydantic_validator__.validate_python(data, by_name=True)
-            )
+            validator = quick_validator(model) or model.__pydantic_validator__
+            checked: dict[str, Any] = vars(validator.validate_python(data, by_name=True))
         finally:
             _TRUSTED.reset(token)
         if absent or len(checked) != len(self.names):
