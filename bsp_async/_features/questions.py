@@ -20,6 +20,7 @@ from .._engine.execute.call import Call
 from .._engine.outcome import Outcome
 from .._engine.run import Attempt, Hook, Perform, digest
 from .._state.isolation import copy_nested
+from .._state.json_answers import as_given
 from .._types.control import MISSING, BadAnswer, Interrupt, Pause
 from .._types.errors import NoCheckpointerError
 from .replay_log import replay_log
@@ -50,14 +51,14 @@ class Questions:
             log.last_answer[_innermost_saved(attempt).task_id] = question_id
             answer = copy_nested(answer, records=True)
             if schema is None:
-                return answer
+                return as_given(answer)
             try:
                 return _schemas().validate(schema, answer, label)
             except _schemas().InvalidAnswer as error:
                 log.answers.pop(question_id, None)
                 log.saving.erase_answer(question_id)
                 log.rejected = log.rejected or BadAnswer(error)
-        shown = None if schema is None else _schemas().json_schema(schema)
+        shown = None if schema is None else _schemas().publish(schema, question_id)
         raise Pause((Interrupt(value, question_id, shown),))
 
     def _position(self, call: Call, saving: Saving, value: Any) -> int | str:

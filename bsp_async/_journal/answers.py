@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from .._state.json_answers import as_given, marked
+from .._types.control import MISSING
 from .._types.errors import InvalidResumeError, SerializationError, listed
 from . import format as fmt
 from .read import Saved
@@ -19,13 +21,21 @@ def is_by_id(resume: Any) -> bool:
     return bool(keys) and all(type(key) is str and _is_id(key) for key in keys)
 
 
+def from_json(resume: Any) -> Any:
+    """A resume value that came as JSON, with each answer marked to be read as such."""
+    if is_by_id(resume):
+        return {key: marked(answer) for key, answer in resume.items()}
+    return marked(resume)
+
+
 def match_answers(writer: Writer, saved: Saved, resume: Any) -> dict[str, Any]:
     """Answers by interrupt id. Empty at a breakpoint, where any value just lets the run go on."""
     answers = _match(writer, saved, resume)
     for asked in saved.pauses.values():
         for question in asked:
-            if question.id in answers and question.response_schema is not None:
-                answers[question.id] = _storable(writer, answers[question.id])
+            if (answer := answers.get(question.id, MISSING)) is not MISSING:
+                is_checked = question.response_schema is not None
+                answers[question.id] = _storable(writer, answer) if is_checked else as_given(answer)
     return answers
 
 
@@ -66,7 +76,7 @@ def _storable(writer: Writer, answer: Any) -> Any:
         from pydantic_core import to_jsonable_python
 
         try:
-            return to_jsonable_python(answer, by_alias=True, round_trip=True)
+            return marked(to_jsonable_python(answer, by_alias=True, round_trip=True))
         except ValueError:
             raise error from None
     return answer

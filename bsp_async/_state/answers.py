@@ -2,42 +2,79 @@
 
 from __future__ import annotations
 
+import json
+import threading
 from functools import lru_cache
 from typing import Any
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
-from pydantic_core import PydanticCustomError
+from pydantic_core import SchemaValidator
 
+from .._types.control import Interrupt
 from .._types.errors import ArgumentTypeError
+from .json_answers import as_given, is_marked
+from .large_json import SMALL_JSON_BYTES, failing_fast
 from .typed_dicts import Rebuilder
 from .validation import InvalidAnswer, explain, problems
 
-__all__ = ["InvalidAnswer", "json_schema", "validate"]
+__all__ = ["InvalidAnswer", "publish", "schema_behind", "validate"]
+
+_MOST_REMEMBERED = 4096
+_asked: dict[str, tuple[Any, dict[str, Any]]] = {}  # by question id, oldest first
+_asked_lock = threading.Lock()
 
 
-def json_schema(schema: Any) -> dict[str, Any]:
-    if not isinstance(schema, dict):
-        try:
-            return _adapter(schema).json_schema()
-        except (PydanticUserError, TypeError) as error:
-            raise ArgumentTypeError(
-                "response_schema must be a type that pydantic can check, or a JSON Schema as a "
-                f"dict. {schema!r} is neither."
-            ) from error
-    from jsonschema import SchemaError, validators
+def publish(schema: Any, question_id: str) -> dict[str, Any]:
+    """The JSON Schema that the question shows."""
+    shown = _json_schema(schema)
+    with _asked_lock:
+        _asked[question_id] = schema, shown
+        if len(_asked) > _MOST_REMEMBERED:
+            del _asked[next(iter(_asked))]
+    return shown
 
+
+def schema_behind(question: Interrupt) -> Any | None:
+    """The question's `response_schema` as its node gave it, if that was lately and in this process.
+
+    Only the JSON Schema is saved, and a type takes answers that its JSON Schema refuses.
+    """
+    schema, shown = _asked.get(question.id, (None, None))
+    return schema if shown == question.response_schema else None
+
+
+def _json_schema(schema: Any) -> dict[str, Any]:
+    if isinstance(schema, dict):
+        from .json_schemas import check_schema
+
+        check_schema(schema)
+        return schema
     try:
-        validators.validator_for(schema).check_schema(schema)
-    except SchemaError as error:
-        raise ArgumentTypeError(f"response_schema is no JSON Schema: {error.message}.") from None
-    return schema
+        return _adapter(schema).json_schema()
+    except NameError as error:
+        raise ArgumentTypeError(
+            f"The annotations of the response_schema {schema!r} cannot be read: {error}. Define "
+            "that name at the top level of the module."
+        ) from None
+    except (PydanticUserError, TypeError) as error:
+        raise ArgumentTypeError(
+            "response_schema must be a type that pydantic can check, or a JSON Schema as a "
+            f"dict. {schema!r} is neither."
+        ) from error
 
 
 def validate(schema: Any, answer: Any, asker: str) -> Any:
     try:
         if isinstance(schema, dict):
-            return _check_json(schema, answer)
-        return _adapter(schema).validate_python(answer)
+            from .json_schemas import check_value
+
+            return check_value(schema, as_given(answer))
+        if not is_marked(answer):
+            return _adapter(schema).validate_python(answer)
+        text = json.dumps(as_given(answer), separators=(",", ":"))
+        if len(text) <= SMALL_JSON_BYTES:
+            return _adapter(schema).validate_json(text)
+        return _quick(schema).validate_json(text)
     except ValidationError as error:
         message = (
             f"{asker} got an answer that does not fit its response_schema ({problems(error)}). "
@@ -46,27 +83,11 @@ def validate(schema: Any, answer: Any, asker: str) -> Any:
         raise explain(InvalidAnswer, error, message) from None
 
 
-def _check_json(schema: dict[str, Any], answer: Any) -> Any:
-    from jsonschema import validators
-    from referencing import Registry
-
-    # With an empty registry, a `$ref` to a URL fails instead of being fetched.
-    checker = validators.validator_for(schema)(schema, registry=Registry())
-    details: list[Any] = [
-        {
-            "type": PydanticCustomError(
-                "json_schema", "fails {rule}", {"rule": f"{e.validator}: {e.validator_value!r}"}
-            ),
-            "loc": tuple(e.absolute_path),
-            "input": e.instance,
-        }
-        for e in checker.iter_errors(answer)
-    ]
-    if details:
-        raise ValidationError.from_exception_data("answer", details)
-    return answer
-
-
 @lru_cache(maxsize=256)
 def _adapter(schema: Any) -> TypeAdapter[Any]:
     return TypeAdapter(Rebuilder().rebuild(schema))
+
+
+@lru_cache(maxsize=256)
+def _quick(schema: Any) -> SchemaValidator:
+    return failing_fast(_adapter(schema).core_schema)

@@ -6,12 +6,14 @@ import dataclasses
 import operator
 import sys
 import typing
+from contextlib import suppress
+from copy import copy
 from functools import reduce
 from types import UnionType
 from typing import Annotated, Any, NotRequired, Required, get_args, get_origin
 
 import typing_extensions
-from pydantic import AfterValidator, ConfigDict, PlainSerializer
+from pydantic import ConfigDict
 
 from .schema import hints_of, qualifier_of
 
@@ -51,81 +53,124 @@ def _substitute(hint: Any, bound: dict[Any, Any]) -> Any:
 class Rebuilder:
     """Rebuilds each TypedDict in a hint, at any depth, and each class only once.
 
-    With no `json_config` it rebuilds just the keys of plain `typing.TypedDict`s, which is what an
-    interrupt's answer is checked against. With one, the hint is to describe a JSON body: docstrings
-    and configs are carried over, generics are filled in, and a dataclass that holds a TypedDict
-    gets a stand-in with that config.
+    Docstrings, configs, validators and serializers are carried over, and generics are filled in.
+    A dataclass that holds a TypedDict gets a stand-in, which reads and writes the real class.
     """
 
-    def __init__(self, json_config: ConfigDict | None = None) -> None:
-        self._json_config = json_config
+    def __init__(self) -> None:
         self._made: dict[Any, Any] = {}
 
     def rebuild(self, hint: Any) -> Any:
-        if sys.version_info >= (3, 12):
+        if sys.version_info >= (3, 12) or not _holds_typed_dict(hint, set()):
             return hint
         origin, args = get_origin(hint), get_args(hint)
-        if origin is None and isinstance(hint, type):
-            return self._class(hint)
         if origin is Annotated:
             return Annotated[(self.rebuild(args[0]), *args[1:])]
-        if origin is None or origin is typing.Literal:
-            return hint
-        if self._json_config and typing_extensions.is_typeddict(origin):
+        if typing_extensions.is_typeddict(origin or hint):
             return self._made.get(hint) or self._typed_dict(hint)
+        if _is_plain_dataclass(origin or hint):
+            return self._made.get(hint) or self._dataclass(hint)
         changed = tuple(map(self.rebuild, args))
-        if changed == args:
-            return hint
         if origin in (UnionType, typing.Union):
             return reduce(operator.or_, changed)
         return origin[changed if len(changed) > 1 else changed[0]]
 
-    def _class(self, cls: Any) -> Any:
-        if cls in self._made:
-            return self._made[cls]
-        if not self._json_config:
-            return self._typed_dict(cls) if typing.is_typeddict(cls) else cls
-        if typing_extensions.is_typeddict(cls):
-            return self._typed_dict(cls)
-        if dataclasses.is_dataclass(cls) and not hasattr(cls, "__pydantic_validator__"):
-            return self._dataclass(cls)
-        return cls
-
     def _typed_dict(self, source: Any) -> Any:
         cls = get_origin(source) or source
-        bound = dict(zip(getattr(cls, "__parameters__", ()), get_args(source), strict=False))
         made = self._made[source] = typed_dict(cls.__name__, {}, None)  # first: it may hold itself
-        if self._json_config:
-            made.__module__, made.__doc__ = cls.__module__, cls.__doc__
-            if config := getattr(cls, "__pydantic_config__", None):
-                made.__pydantic_config__ = config
-        for name, hint in hints_of(cls).items():
+        _carry_over(cls, made)
+        for name, hint in _hints(source).items():
             # `__required_keys__` does not see a qualifier in a postponed annotation.
-            qualifier = qualifier_of(hint)
-            is_optional = (
-                qualifier == "NotRequired" if self._json_config else _says_not_required(hint)
+            is_required = not _says_not_required(hint) and (
+                qualifier_of(hint) == "Required" or name in cls.__required_keys__
             )
-            is_required = not is_optional and (
-                qualifier == "Required" or name in cls.__required_keys__
-            )
-            inner = self.rebuild(_substitute(unqualified(hint), bound))
+            inner = self.rebuild(unqualified(hint))
             made.__annotations__[name] = Required[inner] if is_required else NotRequired[inner]
         return made
 
-    def _dataclass(self, cls: Any) -> Any:
-        self._made[cls] = cls
-        hints = hints_of(cls)
-        fields = [field for field in dataclasses.fields(cls) if field.init]
-        changed = {field.name: self.rebuild(hints[field.name]) for field in fields}
-        if all(hint == hints[name] for name, hint in changed.items()):
-            return cls
-        for field in fields:
-            if field.default is field.default_factory is dataclasses.MISSING:
-                changed[field.name] = Required[changed[field.name]]
-        twin = typed_dict(cls.__name__, changed, self._json_config)
-        self._made[cls] = Annotated[
-            twin,
-            AfterValidator(lambda values: cls(**values)),
-            PlainSerializer(lambda item: {n: getattr(item, n) for n in changed}, return_type=twin),
-        ]
-        return self._made[cls]
+    def _dataclass(self, source: Any) -> Any:
+        cls = get_origin(source) or source
+
+        def schema_of_real_class(_: Any, stand_in: Any, handler: Any) -> Any:
+            schema = handler(stand_in)
+            with suppress(LookupError):  # it holds itself, and the outer call is not done yet
+                node = handler.resolve_ref_schema(schema)
+                while node["type"] != "dataclass":
+                    node = node["schema"]
+                node["cls"] = cls
+            return schema
+
+        names = ("__dataclass_params__", "__post_init__")
+        namespace = {name: getattr(cls, name) for name in names if hasattr(cls, name)}
+        namespace["__get_pydantic_core_schema__"] = classmethod(schema_of_real_class)
+        if hasattr(cls, "__slots__"):
+            namespace["__slots__"] = ()
+        made: Any = type(cls.__name__, (), namespace)
+        self._made[source] = made
+        _carry_over(cls, made)
+        made.__annotations__ = {name: self.rebuild(hint) for name, hint in _hints(source).items()}
+        made.__dataclass_fields__ = {
+            n: copy(field) for n, field in cls.__dataclass_fields__.items()
+        }
+        for name, field in made.__dataclass_fields__.items():
+            field.type = made.__annotations__[name]
+        return made
+
+
+def own_methods(cls: Any) -> dict[str, Any]:
+    """What pydantic's decorators made in a TypedDict or a plain dataclass, or in its bases."""
+    found: dict[str, Any] = {}
+    for base in reversed(_lineage(cls)):
+        found |= {name: part for name, part in vars(base).items() if _is_decorated(part)}
+    return found
+
+
+def _is_decorated(part: Any) -> bool:
+    return type(part).__module__.startswith("pydantic.") and hasattr(part, "decorator_info")
+
+
+def _lineage(cls: Any) -> list[Any]:
+    if not typing_extensions.is_typeddict(cls):
+        return list(cls.__mro__)
+    bases = [get_origin(base) or base for base in getattr(cls, "__orig_bases__", ())]
+    return [cls, *(c for base in bases if isinstance(base, type) for c in _lineage(base))]
+
+
+def config_of(cls: Any) -> ConfigDict:
+    """pydantic's settings for a model, a dataclass or a TypedDict."""
+    names = ("model_config", "__pydantic_config__")
+    configs = (getattr(base, name, None) for base in _lineage(cls) for name in names)
+    return next((config for config in configs if isinstance(config, dict)), {})  # type: ignore[return-value]
+
+
+def _carry_over(cls: Any, made: Any) -> None:
+    made.__module__, made.__doc__ = cls.__module__, cls.__doc__
+    if config := config_of(cls):
+        made.__pydantic_config__ = config
+    for name, method in own_methods(cls).items():
+        setattr(made, name, method)
+
+
+def _hints(source: Any) -> dict[str, Any]:
+    cls = get_origin(source) or source
+    bound = dict(zip(getattr(cls, "__parameters__", ()), get_args(source), strict=False))
+    return {name: _substitute(hint, bound) for name, hint in hints_of(cls).items()}
+
+
+def _is_plain_dataclass(cls: Any) -> bool:
+    is_dataclass = isinstance(cls, type) and dataclasses.is_dataclass(cls)
+    return is_dataclass and not hasattr(cls, "__pydantic_validator__")
+
+
+def _holds_typed_dict(hint: Any, seen: set[type]) -> bool:
+    origin, parts = get_origin(hint), list(get_args(hint))
+    cls = origin or hint
+    if typing_extensions.is_typeddict(cls):
+        return True
+    if _is_plain_dataclass(cls) and cls not in seen:
+        seen.add(cls)
+        with suppress(NameError):  # pydantic may yet find the name, or else will say so
+            parts += hints_of(cls).values()
+    return any(
+        _holds_typed_dict(part, seen) for part in (parts[:1] if origin is Annotated else parts)
+    )

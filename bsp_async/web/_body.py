@@ -3,23 +3,27 @@
 from __future__ import annotations
 
 import inspect
+import json
 import typing
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Required
 
-from pydantic import Field, PlainValidator, StrictBool, TypeAdapter, ValidationError
-from pydantic_core import from_json
+from pydantic import ConfigDict, Field, PlainValidator, StrictBool, TypeAdapter, ValidationError
+from pydantic_core import from_json, to_json
 from starlette.requests import ClientDisconnect, Request
 
 from .._graph.definition import Definition
-from .._journal.answers import is_by_id
-from .._state import answers
+from .._state.core_schemas import validator_of
+from .._state.json_input import JsonInput, by_field_name
+from .._state.large_json import SMALL_JSON_BYTES, failing_fast
 from .._state.reducers import Reducer, as_overwrite
 from .._state.schema import ROOT
-from .._types.control import MISSING, Interrupt
-from ._problems import Problem, from_validation, invalid, invalid_fields
-from ._types import CLOSED, Translator, declared, record
+from .._types.control import MISSING
+from ._bytes import for_reading
+from ._examples import example_of
+from ._problems import Problem, from_validation, invalid
+from ._types import CLOSED, Translator, declared, field_infos, record
 
 MAX_DEPTH = 64
 
@@ -36,6 +40,7 @@ class RunRequest:
     on_busy: str = "reject"
     on_disconnect: str | None = None
     background: bool = False
+    is_large: bool = False  # not the client's to say: the size of its body
 
 
 class RequestReader:
@@ -46,8 +51,10 @@ class RequestReader:
         schema = channels.input
         shown_input = _input_type(graph, title)
         checked_input = shown_input
+        self._aliased = field_infos(schema)
+        self._model_input = JsonInput(channels) if schema.kind == "pydantic" else None
         if schema.kind == "pydantic":  # the run validates it, and a validator should run only once
-            keys: dict[str, Any] = dict.fromkeys([*declared(schema), *channels.aliases], Any)
+            keys: dict[str, Any] = dict.fromkeys(declared(schema), Any)
             for name in keys.keys() & channels.prepared:
                 keys[name] = _write_type(channels.fields[name].reducer, Any)
             checked_input = record(f"{title}Input", keys, CLOSED)
@@ -58,25 +65,28 @@ class RequestReader:
             "on_disconnect": Literal["continue", "cancel"] | None,
             "background": StrictBool,
         }
-        self.new_run = record(f"{title}Run", {"input": Required[shown_input], **options}, CLOSED)
+        self.example = {"input": example_of(shown_input)}
+        # Without it, /docs would make up a body with every key, which no route takes.
+        shown = CLOSED | ConfigDict(json_schema_extra={"examples": [self.example]})
+        self.new_run = record(f"{title}Run", {"input": Required[shown_input], **options}, shown)
         self.thread_run = record(
             f"{title}ThreadRun",
             {"input": shown_input | None, "resume": Any, **options},
-            CLOSED,
+            shown,
             "Send `input` or `resume`. With neither, the thread's unfinished work is continued.",
         )
         fields = {"input": checked_input, "resume": Any, **options, "stream_mode": Any}
-        self._validate = TypeAdapter(record("Order", fields, CLOSED)).validator.validate_python
+        order = for_reading(TypeAdapter(record("Order", fields, CLOSED)).core_schema)
+        self._thorough, self._quick = validator_of(order), failing_fast(order)
 
     async def read(self, request: Request) -> RunRequest:
         data = _parse(await self._bytes(request), request.headers.get("content-type", ""))
         if data.get("input", MISSING) is None:
             del data["input"]
+        if self._aliased and isinstance(data.get("input"), dict):
+            data["input"] = by_field_name(self._aliased, data["input"])
         _refuse_overwrites(data)
-        try:
-            asked = RunRequest(**self._validate(data))
-        except ValidationError as error:
-            raise from_validation(error) from None
+        asked = self._validate(data)
         if asked.input is not None and asked.resume is not MISSING:
             raise invalid("resume", "Send either input or resume, not both")
         if asked.background and asked.on_disconnect == "cancel":
@@ -84,6 +94,21 @@ class RequestReader:
         if asked.stream_mode is not None:
             self._check_modes(asked.stream_mode)
         return asked
+
+    def _validate(self, data: dict[str, Any]) -> RunRequest:
+        text = to_json(data)  # pydantic reads JSON by other rules than Python values
+        is_large = len(text) > SMALL_JSON_BYTES
+        validator = self._quick if is_large else self._thorough
+        try:
+            checked: dict[str, Any] = validator.validate_json(text)
+        except ValidationError as error:
+            raise from_validation(error) from None
+        if self._model_input is not None and "input" in checked:
+            try:
+                checked["input"] = self._model_input.decode(checked["input"])
+            except ValidationError as error:
+                raise from_validation(error, "input") from None
+        return RunRequest(**checked, is_large=is_large)
 
     def _check_modes(self, given: Any) -> None:
         modes = given if isinstance(given, list) else [given]
@@ -118,7 +143,7 @@ def _parse(raw: bytes, content_type: str) -> dict[str, Any]:
         raise Problem("unsupported_media_type")
     too_deep = f"JSON may be nested at most {MAX_DEPTH} levels deep"
     try:
-        data = from_json(raw, allow_inf_nan=False)
+        data = from_json(raw.decode(json.detect_encoding(raw)), allow_inf_nan=False)
     except ValueError as error:
         is_deep = "recursion limit" in str(error)
         raise invalid("body", too_deep if is_deep else f"Invalid JSON: {error}") from None
@@ -195,23 +220,3 @@ def _checked_by(prepare: Callable[[Any], Any]) -> Callable[[Any], Any]:
         return value
 
     return check
-
-
-def check_answer(resume: Any, asked: Collection[Interrupt]) -> None:
-    """Hold an answer to its published schema now, while a stream or a 202 can still be a 422."""
-    by_id = {question.id: question for question in asked}
-    if is_by_id(resume):
-        pairs = [(by_id[key], resume[key], f"resume.{key}") for key in resume if key in by_id]
-    elif len(by_id) > 1:
-        raise invalid("resume", 'Several questions are open. Send {"<interrupt id>": answer}')
-    else:
-        pairs = [(question, resume, "resume") for question in asked]
-    faults = []
-    for question, answer, field in pairs:
-        try:
-            if question.response_schema is not None:
-                answers.validate(question.response_schema, answer, "The run")
-        except ValidationError as error:
-            faults += [(".".join(map(str, (field, *e["loc"]))), e["msg"]) for e in error.errors()]
-    if faults:
-        raise invalid_fields(faults)

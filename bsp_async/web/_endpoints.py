@@ -5,19 +5,23 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
+from itertools import starmap
 from typing import Any
 from urllib.parse import quote
 from uuid import uuid4
 
+import anyio
 from starlette.requests import Request
 from starlette.responses import Response
 
 from .._runner.background import BackgroundRun
 from .._types.control import MISSING
 from .._types.errors import RunCancelledError
+from ._answers import looks_wrong
 from ._body import RequestReader, RunRequest
-from ._exposure import encode
+from ._exposure import Exposure
 from ._follow import Follower
+from ._json import encode
 from ._problems import Problem, invalid, log, refusal
 from ._server import disconnect
 from ._service import Service
@@ -28,6 +32,7 @@ OWNER, CONTEXT = "bsp_async.owner", "bsp_async.context"  # keys in a request's s
 MAX_ID_LENGTH = 256
 DEFAULT_PAGE, MAX_PAGE = 20, 100
 
+_VERDICT_SECONDS = 5  # that a node has to turn down a doubtful answer, before the response begins
 _SHUTDOWN_MARGIN = 6  # a stream outlasts its run's deadline, to say how the run ended
 
 
@@ -56,8 +61,10 @@ class Endpoints:
     async def create_thread_run(self, request: Request) -> Response:
         thread = self._thread(request)
         asked = await self.requests.read(request)
-        await self.service.check(thread, asked)
-        return await self._run(request, asked, thread, True)
+        unjudged = await self.service.check(thread, asked)
+        is_early = asked.background or _wants_events(request.headers.get("accept", ""))
+        is_in_doubt = is_early and any(starmap(looks_wrong, unjudged))
+        return await self._run(request, asked, thread, True, is_in_doubt)
 
     async def get_thread(self, request: Request) -> Response:
         thread = self._thread(request)
@@ -102,7 +109,12 @@ class Endpoints:
         )
 
     async def _run(
-        self, request: Request, asked: RunRequest, thread: Thread | None, is_kept: bool
+        self,
+        request: Request,
+        asked: RunRequest,
+        thread: Thread | None,
+        is_kept: bool,
+        is_in_doubt: bool = False,
     ) -> Response:
         streams = not asked.background and _wants_events(request.headers.get("accept", ""))
         context = request.scope.get(CONTEXT)
@@ -110,11 +122,17 @@ class Endpoints:
         run = served.run
         assert run is not None
         cancels = asked.on_disconnect == "cancel" or not (is_kept or asked.on_disconnect)
-        await _attend(run, request if cancels else None, to_end=not (streams or asked.background))
-        if not (streams or asked.background):
+        to_end = not (streams or asked.background)
+        await _attend(run, self.service.exposure, request if cancels else None, to_end=to_end)
+        if to_end:
             if served.problem is not None:
                 return served.problem.response()
             return Response(served.answer, media_type="application/json")
+        if is_in_doubt:
+            with anyio.move_on_after(_VERDICT_SECONDS):
+                await run.wait()
+            if served.problem is not None and served.problem.status == 422:
+                return served.problem.response()
         headers = {"Location": _location(request, thread)} if thread and is_kept else None
         if streams:
             frames = self._follower().live(served, thread)
@@ -161,7 +179,9 @@ class Endpoints:
         )
 
 
-async def _attend(run: BackgroundRun, cancelling: Request | None, *, to_end: bool) -> None:
+async def _attend(
+    run: BackgroundRun, exposure: Exposure, cancelling: Request | None, *, to_end: bool
+) -> None:
     """Wait for the run's start or end. A disconnect of `cancelling` meanwhile cancels it."""
     watcher = None
     if cancelling is not None:
@@ -172,7 +192,7 @@ async def _attend(run: BackgroundRun, cancelling: Request | None, *, to_end: boo
         except RunCancelledError:
             raise Problem("cancelled") from None
         except Exception as error:
-            if (problem := refusal(error)) is None:
+            if (problem := refusal(error, exposure.may_be_quoted(run.driver.run))) is None:
                 log.error("%s failed.", run.label, exc_info=error)
             raise problem or Problem("run_failed") from None
         if to_end:
@@ -203,7 +223,11 @@ def _wants_events(accept: str) -> bool:
 
 
 def _location(request: Request, thread: Thread) -> str:
-    base = request.scope["path"].removesuffix("/runs")
+    base, scope = request.scope["path"].removesuffix("/runs"), request.scope
+    # A server's root_path is in the path already. FastAPI's own is not, once a proxy has cut it.
+    root = scope.get("app_root_path", scope.get("root_path", "")).rstrip("/")
+    if not f"{base}/".startswith(f"{root}/"):
+        base = root + base
     return quote(base if "thread_id" in request.path_params else f"{base}/threads/{thread.id}")
 
 

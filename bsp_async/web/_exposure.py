@@ -6,98 +6,126 @@ later stays on the server until it is added here.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import cached_property
 from typing import Any, Literal
-
-from pydantic import TypeAdapter
-from pydantic_core import to_json
 
 from .._engine.ending import output
 from .._engine.run import RunState
 from .._graph.definition import Definition
-from .._state.isolation import attributes
+from .._state.isolation import attributes, is_model
 from .._state.schema import ROOT
 from .._types.control import INTERRUPT, Interrupt, Overwrite, StateSnapshot, as_dict
 from .._types.errors import ArgumentTypeError, InvalidArgumentError, nearest
-from ._types import JSON, Translator, declared, record
+from ._json import least_revealing, plain
+from ._types import Translator, declared
+from ._writer import Writer
 
 Expose = Collection[str] | Literal["*"]
+State = Mapping[str, Any]
 
 _MESSAGE_PARTS = (
     *("id", "type", "role", "name", "content"),
     *("tool_calls", "tool_call_chunks", "tool_call_id"),
 )
-_ANY_MESSAGE = "[langchain_core.messages.base.BaseMessage]"
 _MESSAGE_METADATA = ("langgraph_node", "langgraph_step")
-
-
-def encode(data: Any) -> bytes:
-    """One line of JSON."""
-    return to_json(data, bytes_mode="base64", inf_nan_mode="null", fallback=_array)
-
-
-def _array(value: Any) -> Any:
-    if hasattr(value, "tolist"):
-        return value.tolist()
-    raise TypeError(f"A {type(value).__name__} has no JSON form. Convert it, or keep it private.")
+_NOT_NODES = (INTERRUPT, "__metadata__")
 
 
 class Exposure:
-    """The output schema's fields, and those that the app adds with `expose`."""
+    """The output schema's fields, and those that the app adds with `expose`.
+
+    The first schema to declare a field writes it. What the state's own schema masks stays masked.
+    A method's `state` is all the run's values, on which a schema's serializers may depend.
+    """
 
     def __init__(self, graph: Definition, expose: Expose = ()) -> None:
         program = graph.program
         self.is_root = program.channels.is_root
-        shape = program.output.schema
-        hints = {
-            name: hint for name, hint in declared(shape).items() if name in program.output.names
-        }
-        if shape.kind == "pydantic":
-            hints = {n: h for n, h in hints.items() if not shape.source.model_fields[n].exclude}
-        for name in _read_expose(expose, program.public.names):
-            schema = next(s for s in (shape, *program.channels.schemas) if name in s.fields)
-            hints[name] = declared(schema)[name]
+        shape, own = program.output.schema, program.channels.state
+        names = [*program.output.names, *_read_expose(expose, program.public.names)]
+        hints: dict[str, Any] = {}
+        self._writers: list[Writer] = []
+        for schema in (shape, *program.channels.schemas):
+            new = [name for name in names if name in schema.fields and name not in hints]
+            if new or schema is shape:
+                self._writers.append(Writer(schema, new))
+                hints |= {name: hint for name, hint in declared(schema).items() if name in new}
+        shared = () if shape.source is own.source else program.output.names
+        guard = Writer(own, [name for name in shared if name in own.fields])
+        self._state = own
+        self._guard = guard if guard.masks else None
+        left_out = guard.left_out.union(*(writer.left_out for writer in self._writers))
         translator = Translator()
-        self.types = {n: translator.usable(h, "serialization") or Any for n, h in hints.items()}
+        self.types = {
+            name: translator.usable(hint, "serialization") or Any
+            for name, hint in hints.items()
+            if name not in left_out
+        }
         self.names = tuple(self.types)
-        # LangChain's base class stands for all its kinds of message, with their tool calls.
-        written = {n: Any if _ANY_MESSAGE in repr(h) else h for n, h in self.types.items()}
-        # Only the outermost config says how bytes are written, and a bare TypedDict takes none.
-        self._serializer = TypeAdapter(record("Values", written) | None, config=JSON).serializer
-        # A model's own `field_serializer`s, which may mask a value, are not in its annotations.
-        is_custom = shape.kind == "pydantic" and (
-            shape.source.__pydantic_decorators__.field_serializers
-        )
-        self._model = shape.source if is_custom else None
+        self.config = self._writers[0].config
+        self.reads_state = any(writer.reads_state for writer in (guard, *self._writers))
 
-    def values(self, values: Any, *, is_nested: bool = False) -> Any:
-        """State values or a patch. A subgraph's field passes if it has the name of one of ours."""
+    def values(self, values: Any, state: State, *, is_nested: bool = False) -> Any:
+        """A subgraph's field passes if it has the name of one of ours."""
+        return self._shown(values, state, is_nested, not is_nested)
+
+    def _patch(self, patch: Any, state: State, is_nested: bool) -> Any:
+        return self._shown(patch, state, is_nested, False)
+
+    def _shown(self, values: Any, state: State, is_nested: bool, is_whole: bool) -> Any:
         if self.is_root:
-            return None if is_nested else self._fields({ROOT: values})[ROOT]
+            return None if is_nested else self._fields({ROOT: values}, state, False).get(ROOT)
         fields = values if isinstance(values, Mapping) else attributes(values)
         if fields is None:
             return None
-        return self._fields({name: fields[name] for name in self.names if name in fields})
+        named = {name: fields[name] for name in self.names if name in fields}
+        return self._fields(named, {**state, **fields} if self.reads_state else state, is_whole)
 
-    def _fields(self, fields: dict[str, Any]) -> dict[str, Any]:
+    def _fields(self, fields: dict[str, Any], state: State, is_whole: bool) -> dict[str, Any]:
         replaced = [name for name, value in fields.items() if type(value) is Overwrite]
         for name in replaced:
             fields[name] = fields[name].value
-        # By the declared types, so that a subclass's extra attributes stay behind too.
-        how: dict[str, Any] = {"mode": "json", "warnings": False, "fallback": _array}
-        if self._model is None:
-            shown: dict[str, Any] = self._serializer.to_python(fields, by_alias=True, **how)
-        else:
-            model = self._model.model_construct(**fields)
-            own = model.model_dump(include=set(fields), by_alias=False, **how)
-            rest = {name: value for name, value in fields.items() if name not in own}
-            shown = own | self._serializer.to_python(rest, by_alias=True, **how)
+        shown: dict[str, Any] = {}
+        for writer in self._writers:
+            own = _parts(fields, writer.names)
+            shown |= writer.write(own, state, is_whole=is_whole and writer is self._writers[0])
+        if self._guard is not None:
+            guarded = _parts(fields, self._guard.names)
+            allowed = {key: item for key, item in shown.items() if key not in guarded}
+            shown = least_revealing(shown, allowed | self._guard.write(guarded, state), guarded)
         for name in shown.keys() & replaced:
             shown[name] = {"__overwrite__": shown[name]}
         return shown
 
+    def bare(self, mode: str, name: str, data: Any, state: State) -> Any:
+        """A `values` or `updates` chunk of a stream that has one output key, and so no dict."""
+        if mode == "updates":
+            named = {k: part if k in _NOT_NODES else {name: part} for k, part in data.items()}
+            shown = self.chunk(mode, named, state)
+            return {k: part if k in _NOT_NODES else part.get(name) for k, part in shown.items()}
+        if not (isinstance(data, dict) and INTERRUPT in data):
+            return self._patch({name: data}, state, False).get(name)
+        rest = {key: value for key, value in data.items() if key != INTERRUPT}
+        shown = self.bare(mode, name, rest, state) if rest else None
+        return {**(shown if isinstance(shown, dict) else {}), INTERRUPT: questions(data[INTERRUPT])}
+
     def of_run(self, run: RunState) -> Any:
-        return self.values(output(run, None if self.is_root else self.names))
+        names = tuple(run.program.channels.names) if self.reads_state else self.names
+        return self.values(output(run, None if self.is_root else names), {})
+
+    def may_be_quoted(self, run: RunState) -> Callable[[tuple[Any, ...]], bool]:
+        """Whether the validators at a place in `run`'s input saw saved values that are masked."""
+        channels = run.program.channels
+        if channels.validator is None or run.number < 0 or not self._state_masks:
+            return lambda place: False
+        is_linked = channels.validator.links_fields
+        return lambda place: is_linked or not place or channels.reducers.get(place[0]) is not None
+
+    @cached_property
+    def _state_masks(self) -> bool:
+        writers = (Writer(self._state, declared(self._state)), *self._writers)
+        return any(writer.masks for writer in writers)
 
     def snapshot(self, snapshot: StateSnapshot) -> dict[str, Any]:
         is_saved = snapshot.metadata is not None
@@ -105,58 +133,58 @@ class Exposure:
             "checkpoint_id": snapshot.config["configurable"].get("checkpoint_id"),
             "step": (snapshot.metadata or {}).get("step"),
             "created_at": snapshot.created_at,
-            "values": self.values(snapshot.values) if is_saved else {},
+            "values": self.values(snapshot.values, {}) if is_saved else {},
             "next": snapshot.next,
             "interrupts": questions(snapshot.interrupts),
         }
 
-    def chunk(self, mode: str, data: Any, *, is_nested: bool = False) -> Any:
+    def chunk(self, mode: str, data: Any, state: State, *, is_nested: bool = False) -> Any:
         match mode:
             case "custom":  # a node wrote it for the stream
                 return data
             case "values":
-                return self._with_questions(data, is_nested)
+                return self._with_questions(data, state, is_nested)
             case "updates":
-                return {key: self._update(key, part, is_nested) for key, part in data.items()}
+                return {k: self._update(k, part, state, is_nested) for k, part in data.items()}
             case "messages":
                 return _message(*data)
             case "tasks":
-                return self._task(data, is_nested)
+                return self._task(data, state, is_nested)
             case "checkpoints":
-                return self._checkpoint(data, is_nested)
+                return self._checkpoint(data, state, is_nested)
             case "debug":
                 inner = "checkpoints" if data["type"] == "checkpoint" else "tasks"
-                payload = self.chunk(inner, data["payload"], is_nested=is_nested)
+                payload = self.chunk(inner, data["payload"], state, is_nested=is_nested)
                 return {**_parts(data, ("step", "timestamp", "type")), "payload": payload}
         raise ValueError(f"There is no rule for what the stream mode {mode!r} may show.")
 
-    def _with_questions(self, data: Any, is_nested: bool) -> Any:
+    def _with_questions(self, data: Any, state: State, is_nested: bool) -> Any:
         if not (isinstance(data, dict) and INTERRUPT in data):
-            return self.values(data, is_nested=is_nested)
+            return self.values(data, state, is_nested=is_nested)
         rest = {key: value for key, value in data.items() if key != INTERRUPT}
-        shown = self.values(rest, is_nested=is_nested)
+        shown = self.values(rest, state, is_nested=is_nested)
         return {**(shown or {}), INTERRUPT: questions(data[INTERRUPT])}
 
-    def _update(self, key: str, part: Any, is_nested: bool) -> Any:
+    def _update(self, key: str, part: Any, state: State, is_nested: bool) -> Any:
         if key == INTERRUPT:
             return questions(part)
         if key == "__metadata__":
             return _parts(part, ("cached",))
-        return None if part is None else self.values(part, is_nested=is_nested)
+        return None if part is None else self._patch(part, state, is_nested)
 
-    def _task(self, data: dict[str, Any], is_nested: bool) -> dict[str, Any]:
+    def _task(self, data: dict[str, Any], state: State, is_nested: bool) -> dict[str, Any]:
         # Not its input, which may be a `Send`'s payload, whatever the keys are called.
         shown = _parts(data, ("id", "name", "triggers", "interrupts", "dropped"))
         if "result" in data:
-            shown["result"] = self.values(data["result"], is_nested=is_nested)
+            shown["result"] = self._patch(data["result"], state, is_nested)
             shown["error"] = None if data["error"] is None else "The node failed."
         return shown
 
-    def _checkpoint(self, data: dict[str, Any], is_nested: bool) -> dict[str, Any]:
+    def _checkpoint(self, data: dict[str, Any], state: State, is_nested: bool) -> dict[str, Any]:
         return {
             "checkpoint_id": data["config"]["configurable"].get("checkpoint_id"),
             **_parts(data["metadata"], ("step", "source")),
-            "values": self.values(data["values"], is_nested=is_nested),
+            "values": self.values(data["values"], state, is_nested=is_nested),
             "next": data["next"],
         }
 
@@ -168,6 +196,8 @@ def questions(interrupts: Iterable[Interrupt]) -> list[dict[str, Any]]:
 def _message(message: Any, metadata: Mapping[str, Any]) -> list[Any]:
     """What was said and by which node, without the provider's metadata or the run's config."""
     fields = message if isinstance(message, Mapping) else attributes(message) or {}
+    if is_model(type(message)):
+        fields = plain(message, include=set(_MESSAGE_PARTS), by_alias=False)
     return [_parts(fields, _MESSAGE_PARTS), _parts(metadata, _MESSAGE_METADATA)]
 
 

@@ -49,7 +49,7 @@ _EVENTS = {"content": {"text/event-stream": {"schema": {"type": "string"}}}}
 def describe(title: str, exposure: Exposure) -> dict[str, dict[str, Any]]:
     """The keyword arguments of each route, by its name."""
     types = exposure.types
-    values = types[ROOT] if exposure.is_root else record(f"{title}Values", types)
+    values = types[ROOT] if exposure.is_root else record(f"{title}Values", types, exposure.config)
     outcome = {"values": values, "interrupts": list[GraphInterrupt]}
     place = {"checkpoint_id": str | None, "step": int | None, "created_at": str | None}
     saved = {**place, **outcome, "next": list[str]}

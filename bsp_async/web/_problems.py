@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any, get_args
 
 from pydantic import ValidationError
-from pydantic_core import to_json
+from pydantic_core.core_schema import ErrorType
 from starlette.responses import Response
 
 from .._engine.barrier import blame_for
 from .._runner import RunnerClosedError, RunnerFullError, RunStoppedError
+from .._state.error_details import first_errors
 from .._types.errors import (
     EmptyInputError,
     InvalidResumeError,
@@ -20,6 +22,7 @@ from .._types.errors import (
     StateValidationError,
     ThreadBusyError,
 )
+from ._json import encode
 
 log = logging.getLogger("bsp_async.web")
 
@@ -40,6 +43,10 @@ CODES = {
 }
 _MOST_FIELDS = 20
 _LONGEST_NAME = 200
+_CANNOT_TAKE = "The graph cannot take this value"
+_PYDANTICS_OWN = set(get_args(ErrorType)) - {"value_error", "assertion_error"}
+
+IsPrivate = Callable[[tuple[Any, ...]], bool]
 
 
 class Problem(Exception):
@@ -53,7 +60,7 @@ class Problem(Exception):
 
     def response(self) -> Response:
         headers = {"Retry-After": "1"} if self.status == 503 else None
-        return Response(to_json(self.body), self.status, headers, "application/json")
+        return Response(encode(self.body), self.status, headers, "application/json")
 
 
 def invalid(field: str, message: str) -> Problem:
@@ -61,20 +68,29 @@ def invalid(field: str, message: str) -> Problem:
 
 
 def invalid_fields(faults: Iterable[tuple[str, str]]) -> Problem:
-    fields = [{"field": name[:_LONGEST_NAME], "message": text} for name, text in faults]
-    del fields[_MOST_FIELDS:]
+    first = islice(faults, _MOST_FIELDS)
+    fields = [{"field": name[:_LONGEST_NAME], "message": text} for name, text in first]
     summary = "; ".join(f"{item['field']}: {item['message']}" for item in fields[:3])
     return Problem("invalid_request", summary, fields)
 
 
 def from_validation(error: ValidationError, *under: str) -> Problem:
-    return invalid_fields(
-        (".".join(map(str, (*under, *item["loc"]))) or "body", item["msg"])
-        for item in error.errors(include_url=False, include_input=False, include_context=False)
-    )
+    return invalid_fields(faults_of(error, *under))
 
 
-def refusal(error: BaseException) -> Problem | None:
+def faults_of(
+    error: ValidationError, *under: str, is_private: IsPrivate | None = None
+) -> Iterator[tuple[str, str]]:
+    """`is_private` says at which places the app's own messages could quote the state."""
+    for item in first_errors(error):
+        message = item["msg"]
+        if is_private and item["type"] not in _PYDANTICS_OWN and is_private(item["loc"]):
+            log.info("An input was refused: %s", message)
+            message = _CANNOT_TAKE
+        yield ".".join(map(str, (*under, *item["loc"]))) or "body", message
+
+
+def refusal(error: BaseException, is_private: IsPrivate | None = None) -> Problem | None:
     """The answer to an error that came before any node ran, unless the fault is the server's."""
     match error:
         case Problem():
@@ -88,12 +104,10 @@ def refusal(error: BaseException) -> Problem | None:
         case InvalidResumeError() | EmptyInputError():
             return Problem("nothing_to_resume")
         case StateValidationError() if isinstance(error, ValidationError):
-            return from_validation(error, "input")
+            return invalid_fields(faults_of(error, "input", is_private=is_private))
         case InvalidUpdateError() if not isinstance(error, InvalidRouteError):
             # Its text can quote a reducer's own error, and so the state.
             log.info("An input was refused: %s", error)
             field = blame_for(error).field
-            return invalid(
-                f"input.{field}" if field else "input", "The graph cannot take this value"
-            )
+            return invalid(f"input.{field}" if field else "input", _CANNOT_TAKE)
     return None

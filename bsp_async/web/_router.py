@@ -166,7 +166,8 @@ def _add_routes(
         )
         # FastAPI would read a declared body whole, before any guard and with errors of its own
         # shape. So the route above does the work, and this one, which it hides, describes it.
-        router.add_api_route(path, _with_body(endpoint, bodies[name]), **route, **described)
+        documented = _with_body(endpoint, bodies[name], endpoints.requests.example)
+        router.add_api_route(path, documented, **route, **described)
 
 
 def _answering(endpoint: Endpoint) -> Endpoint:
@@ -182,11 +183,14 @@ def _answering(endpoint: Endpoint) -> Endpoint:
     return answer
 
 
-def _with_body(endpoint: Endpoint, body_type: Any) -> Callable[..., Awaitable[Response]]:
+def _with_body(
+    endpoint: Endpoint, body_type: Any, example: Any
+) -> Callable[..., Awaitable[Response]]:
     async def described(request: Request, body: Any) -> Response:
         return await endpoint(request)
 
-    described.__annotations__["body"] = Annotated[body_type, Body()]
+    body = Body(openapi_examples={"input": {"summary": "A new run", "value": example}})
+    described.__annotations__["body"] = Annotated[body_type, body]
     return described
 
 

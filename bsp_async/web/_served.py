@@ -6,15 +6,18 @@ from collections.abc import Iterable
 from functools import partial
 from time import monotonic
 from typing import Any
+from weakref import ref
 
 from pydantic import ValidationError
 
-from .._engine.run import digest
+from .._engine.run import RunState, digest
 from .._features.streaming.buffer import Chunk
+from .._features.streaming.subscription import StreamFormat, Subscription
 from .._runner.background import BackgroundRun
 from .._runner.replay import Replay
 from .._types.control import Interrupt
-from ._exposure import Exposure, encode, questions
+from ._exposure import Exposure, questions
+from ._json import encode
 from ._problems import Problem, from_validation, log
 from ._sse import chunk_frame, frame, framed, with_id
 
@@ -25,11 +28,33 @@ _KEEP_BYTES = 64 << 20
 _STOPPED_BY_STORE = "The run could not use its store, and has stopped. The server's log says why."
 
 
+class RunValues:
+    """A run's current values. Its frames outlive it, and must not keep it alive."""
+
+    run: ref[RunState] | None = None
+
+    def get(self) -> dict[str, Any]:
+        run = self.run and self.run()
+        return run.values if run else {}
+
+
+class StateSubscription(Subscription):
+    """For serializers that may look at fields other than those in a chunk."""
+
+    def __init__(self, frames: Frames, format: StreamFormat, state: RunValues) -> None:
+        super().__init__(frames, format)
+        self._state = state
+
+    async def send(self, run: RunState, *chunk: Any, **details: Any) -> None:
+        self._state.run = ref(run.root)
+        await super().send(run, *chunk, **details)
+
+
 class Frames(Replay):
     """Filters and encodes each chunk once, as it is written, for all its readers."""
 
-    def __init__(self, most: int, exposure: Exposure, subgraphs: bool) -> None:
-        super().__init__(most, partial(_frame, exposure, subgraphs))
+    def __init__(self, most: int, exposure: Exposure, subgraphs: bool, state: RunValues) -> None:
+        super().__init__(most, partial(_frame, exposure, subgraphs, state))
         self.size = 0
 
     def _keep(self, chunk: bytes) -> None:
@@ -40,9 +65,9 @@ class Frames(Replay):
             self.size -= len(kept.popleft())
 
 
-def _frame(exposure: Exposure, subgraphs: bool, chunk: Chunk) -> bytes:
+def _frame(exposure: Exposure, subgraphs: bool, state: RunValues, chunk: Chunk) -> bytes:
     def show() -> Any:
-        shown = exposure.chunk(chunk.mode, chunk.data, is_nested=bool(chunk.ns))
+        shown = exposure.chunk(chunk.mode, chunk.data, state.get(), is_nested=bool(chunk.ns))
         return {"ns": chunk.ns, "data": shown} if subgraphs else shown
 
     return chunk_frame(chunk.mode, show)

@@ -13,17 +13,20 @@ from .._features.streaming.subscription import StreamFormat, Subscription
 from .._graph.compiled import AnyGraph
 from .._graph.definition import definition_of
 from .._graph.options import Options, read_context, read_options
+from .._journal.answers import from_json
 from .._runner import Runner
 from .._runner.background import BackgroundRun
 from .._runner.recovery import Recovery
 from .._runner.runner import pool_of
-from .._types.control import MISSING, Command
+from .._state.large_json import HAS_LARGE_INPUT
+from .._types.control import MISSING, Command, Interrupt
 from .._types.errors import GraphError
 from ..checkpoint import ThreadInfo
-from ._body import RunRequest, check_answer
+from ._answers import check_answer
+from ._body import RunRequest
 from ._exposure import Exposure
 from ._problems import Problem, log, refusal
-from ._served import Frames, Recent, Served
+from ._served import Frames, Recent, RunValues, Served, StateSubscription
 from ._server import stopped_listening
 from ._threads import Thread, config_of
 
@@ -49,16 +52,20 @@ class Service:
     def __post_init__(self) -> None:
         self.definition, self.pool = definition_of(self.graph), pool_of(self.runner)
 
-    async def check(self, thread: Thread, asked: RunRequest) -> None:
-        """Before the lease is asked for, which a stranger must not get to hold even briefly."""
+    async def check(self, thread: Thread, asked: RunRequest) -> list[tuple[Interrupt, Any]]:
+        """Before the lease is asked for, which a stranger must not get to hold even briefly.
+
+        Returns the answers that could not be checked yet.
+        """
         if asked.resume is not MISSING:
             state = await thread.state()
             if state.status != "running":
-                check_answer(asked.resume, state.interrupts)
+                return check_answer(asked.resume, state.interrupts)
         elif asked.input is None:
             await thread.info()
         else:
             await thread.check_if_exists()
+        return []
 
     def start(
         self,
@@ -76,13 +83,16 @@ class Service:
         if thread is not None:
             options.on_busy, options.owner = asked.on_busy, thread.owner
             options.admit = _admission(thread, asked)
-        given = asked.input if asked.resume is MISSING else Command(resume=asked.resume)
+        given = asked.input if asked.resume is MISSING else Command(resume=from_json(asked.resume))
         modes = asked.stream_mode or ("updates" if "updates" in self.modes else self.modes[0])
         modes = [modes] if isinstance(modes, str) else modes
+        token = HAS_LARGE_INPUT.set(asked.is_large and asked.input is not None)  # the run copies it
         try:
             return self._serve(given, options, modes if is_read or is_kept else (), thread, is_kept)
         except GraphError as error:
             raise refusal(error) or error from None
+        finally:
+            HAS_LARGE_INPUT.reset(token)
 
     def _serve(
         self,
@@ -94,10 +104,14 @@ class Service:
     ) -> Served:
         frames = subscription = None
         if modes:
-            frames = Frames(self.pool.max_events, self.exposure, self.subgraphs)
+            state = RunValues()
+            frames = Frames(self.pool.max_events, self.exposure, self.subgraphs, state)
             keys = None if self.exposure.is_root else self.exposure.names
-            subscription = Subscription(
-                frames, StreamFormat(frozenset(modes), subgraphs=self.subgraphs, keys=keys)
+            format = StreamFormat(frozenset(modes), subgraphs=self.subgraphs, keys=keys)
+            subscription = (
+                StateSubscription(frames, format, state)
+                if self.exposure.reads_state
+                else Subscription(frames, format)
             )
         run = self.pool.launch(self.definition, given, options, subscription)
         served = Served(run, frames, is_kept=is_kept)

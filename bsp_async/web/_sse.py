@@ -20,7 +20,8 @@ from .._graph.definition import Definition
 from .._graph.stream import AsyncStream, ChunkStream, chunks_of
 from .._types.errors import ArgumentTypeError, RunCancelledError
 from .._types.policies import seconds
-from ._exposure import Expose, Exposure, encode, questions
+from ._exposure import Expose, Exposure, questions
+from ._json import encode
 from ._problems import Problem, from_validation, log, refusal
 from ._server import drop_connection
 
@@ -169,10 +170,13 @@ class _GraphSource(_Source):
 
     def _show(self, chunk: Chunk) -> Any:
         format, mode, ns = self._chunks.format, chunk.mode, chunk.ns
-        is_bare = isinstance(format.keys, str) and not ns and mode in ("values", "updates")
-        shown = (
-            chunk.data if is_bare else self._exposure.chunk(mode, chunk.data, is_nested=bool(ns))
-        )
+        exposure, driver = self._exposure, self._chunks.driver
+        state = driver.run.values if driver else {}
+        is_bare = not (ns or exposure.is_root) and mode in ("values", "updates")
+        if is_bare and isinstance(format.keys, str):
+            shown = exposure.bare(mode, format.keys, chunk.data, state)
+        else:
+            shown = exposure.chunk(mode, chunk.data, state, is_nested=bool(ns))
         if not (format.is_v2 or format.subgraphs):
             return shown
         details = (chunk.details or {}) if format.is_v2 else {}
@@ -196,7 +200,8 @@ class _GraphSource(_Source):
         if ending.status == "interrupted" and isinstance(ending.error, ValidationError):
             return frame("error", from_validation(ending.error, "resume").body)
         # Once a step has begun, the same error classes can come from inside a node.
-        if not (driver and driver.has_begun) and (problem := refusal(error)):
+        is_private = self._exposure.may_be_quoted(driver.run) if driver else None
+        if not (driver and driver.has_begun) and (problem := refusal(error, is_private)):
             return frame("error", problem.body)
         return super().failure(error)
 

@@ -1,0 +1,275 @@
+"""Writes state values as one schema's own serialization would, whatever that masks or leaves out.
+
+pydantic writes a whole, valid instance. What leaves a server is often neither:
+
+- A patch has only some fields, and a class's serializer may look at the others. So it is written
+  as a part of the run's current state.
+- A node may write a dict for a model, or text for a secret, and pydantic would write that as it
+  is. So a value whose type masks anything is first made that type, or else is not sent.
+- A value may be of a subclass that masks more than the declared class. Then both have their say.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, TypeAdapter
+from pydantic_core import SchemaSerializer
+
+from .._state.core_schemas import Node, reachable, split
+from .._state.schema import Schema
+from .._state.typed_dicts import Rebuilder, config_of, own_methods
+from ._bytes import for_writing
+from ._json import array_as_list, least_revealing
+from ._problems import log
+from ._types import JSON, declared, field_infos, record
+
+Values = dict[str, Any]
+
+_ANY_MESSAGE = "[langchain_core.messages.base.BaseMessage]"
+_OPEN = JSON | ConfigDict(arbitrary_types_allowed=True)
+_HOW: dict[str, Any] = {"mode": "json", "fallback": array_as_list}
+_UNUSABLE = (TypeError, NameError, RuntimeError)  # pydantic's errors derive from these
+
+
+class Writer:
+    """For some of a schema's fields."""
+
+    def __init__(self, schema: Schema, names: Iterable[str]) -> None:
+        self.config = _serialization_config(schema)
+        rebuilder, hints = Rebuilder(), declared(schema)
+        self._fields = {name: _Field(name, hints[name], rebuilder, self.config) for name in names}
+        self.left_out = {name for name, field in self._fields.items() if field.is_excluded}
+        self._class = _Class(schema, rebuilder) if _has_serializers(schema) else None
+        written = {name: field.hint for name, field in self._fields.items()}
+        self._record = _serializer(record("Values", written, self.config), self.config)
+        self._nested = {cls for field in self._fields.values() for cls in field.classes}
+        self.reads_state = self._class is not None
+        self.masks = self.reads_state or any(field.masks for field in self._fields.values())
+
+    @property
+    def names(self) -> Collection[str]:
+        return self._fields
+
+    def write(self, values: Values, state: Mapping[str, Any], *, is_whole: bool = False) -> Values:
+        """`values` as JSON data. With `is_whole`, also the keys that a model's serializer adds."""
+        if not values:
+            return {}
+        try:
+            return self._write_fitted(values, state, is_whole)
+        except UnicodeEncodeError:
+            return self._write_fitted(_with_valid_keys(values), state, is_whole)
+
+    def _write_fitted(self, values: Values, state: Mapping[str, Any], is_whole: bool) -> Values:
+        fitted = self._fitted(values) if self.masks else values
+        shown = self._write(fitted, state, is_whole)
+        if fitted is not values and (made := [n for n in fitted if fitted[n] is not values[n]]):
+            # The defaults of an instance made here, such as a new id, are not the state's.
+            given = self._write(fitted, state, is_whole, exclude_unset=True)
+            for name in given.keys() & made:
+                is_item = type(fitted[name]) is _OneItem and type(given[name]) is list
+                shown[name] = next(iter(given[name]), None) if is_item else given[name]
+        return shown
+
+    def _fitted(self, values: Values) -> Values:
+        fitted = {}
+        for name, value in values.items():
+            field = self._fields[name]
+            try:
+                fitted[name] = field.fit(value) if field.masks or self.reads_state else value
+            except Exception:
+                if field.masks:
+                    log.warning("A value of %r is not sent: its type cannot mask it.", name)
+                else:
+                    fitted[name] = value
+        return fitted
+
+    def _write(
+        self, values: Values, state: Mapping[str, Any], is_whole: bool, **how: Any
+    ) -> Values:
+        def dump(**more: Any) -> Values:
+            options: Any = _HOW | how | more | {"warnings": False}
+            if self._class is not None:
+                return self._class.dump(values, state, is_whole, options)
+            return self._record.to_python(values, by_alias=True, **options)  # type: ignore[no-any-return]
+
+        # By the declared types, so that a subclass's extra attributes stay behind.
+        shown = dump()
+        if self._nested and any(map(_class_masks, _subclasses(self._nested))):
+            shown = least_revealing(shown, dump(polymorphic_serialization=True), values)
+        return shown
+
+
+class _OneItem(list[Any]):
+    """A write of one item to a list, in a list so that the field's type can write it."""
+
+
+class _Field:
+    def __init__(self, name: str, hint: Any, rebuilder: Rebuilder, config: ConfigDict) -> None:
+        self._name = name
+        # Nothing has checked what a plain dataclass holds. A model has a config of its own.
+        config = config | ConfigDict(revalidate_instances="always")
+        try:
+            self.hint = rebuilder.rebuild(type(None) if hint is None else hint)
+            self._adapter = _adapter(record("Field", {name: self.hint}, config), config)
+        except _UNUSABLE:
+            self.hint, self._adapter = Any, _adapter(record("Field", {name: Any}), config)
+        nodes = list(reachable(*split(self._adapter.core_schema)))
+        own = next(node for node in nodes if node.get("type") == "typed-dict-field")
+        self.is_excluded = bool(own.get("serialization_exclude"))
+        self.masks = any(map(_may_mask, nodes))
+        self.classes = {node["cls"] for node in nodes if node.get("type") in ("model", "dataclass")}
+        # LangChain's base class stands for all its kinds of message, with their tool calls.
+        if not self.masks and _ANY_MESSAGE in repr(hint):
+            self.hint, self.classes = Any, set()
+
+    def fit(self, value: Any) -> Any:
+        """`value` as the field's type. Raises if it is none."""
+        with suppress(Exception):
+            self._adapter.serializer.to_python({self._name: value}, warnings="error", **_HOW)
+            return value
+        try:
+            return self._validate(value)
+        except ValueError:  # for a reducer that adds one item
+            return _OneItem(self._validate([value]))
+
+    def _validate(self, value: Any) -> Any:
+        given = {self._name: value}
+        return self._adapter.validate_python(given, strict=False, by_name=True)[self._name]
+
+
+class _Class:
+    """A schema that has serializers as methods, which need an instance to be called on."""
+
+    def __init__(self, schema: Schema, rebuilder: Rebuilder) -> None:
+        self._schema, cls = schema, schema.source
+        self._serializer = _serializer(rebuilder.rebuild(cls), _OPEN)
+        self._has_own_dump = _overrides_dump(cls)
+        self._sees_all = self._has_own_dump or "Model" in _serializer_kinds(schema)
+        by_alias = self._sees_all and config_of(cls).get("serialize_by_alias", False)
+        # As the model writes itself, since its serializer knows the keys by those names.
+        self._by_alias = by_alias or schema.kind == "dict"
+        self._renamed = {
+            info.serialization_alias: name
+            for name, info in field_infos(schema).items()
+            if by_alias and info.serialization_alias
+        }
+        self._not_added = {*schema.fields, *getattr(cls, "model_computed_fields", ())}
+
+    def dump(self, values: Values, state: Mapping[str, Any], is_whole: bool, how: Any) -> Values:
+        fields = self._schema.fields
+        held = {name: state[name] for name in fields if name in state} | values
+        how = how | {"by_alias": self._by_alias}
+        if not self._sees_all:
+            how["include"] = set(values)
+        try:
+            dumped = self._dump(self._instance(held), how)
+        except Exception:
+            if all(name in held or field.default for name, field in fields.items()):
+                raise
+            return {}  # it may need a field that has no value yet
+        shown: dict[Any, Any] = {}
+        for key, item in dumped.items() if isinstance(dumped, dict) else ():
+            key = self._renamed.get(key, key)
+            if key in values or (is_whole and self._sees_all and key not in self._not_added):
+                shown[key] = item
+        return shown
+
+    def _dump(self, instance: Any, how: Any) -> Any:
+        if self._has_own_dump:
+            return instance.model_dump(**how)
+        return self._serializer.to_python(instance, **how)
+
+    def _instance(self, held: Values) -> Any:
+        cls, kind = self._schema.source, self._schema.kind
+        if kind == "dict":
+            return held
+        if kind == "pydantic":
+            return cls.model_construct(**held)
+        instance = object.__new__(cls)
+        for name, field in self._schema.fields.items():
+            value = held[name] if name in held else field.default() if field.default else None
+            object.__setattr__(instance, name, value)
+        return instance
+
+
+def _adapter(hint: Any, config: ConfigDict) -> TypeAdapter[Any]:
+    # A bare class takes no config, and a serializer reads only the outermost one.
+    adapter: TypeAdapter[Any] = TypeAdapter(hint | None, config=config | _OPEN)
+    adapter.rebuild()  # raises if a name in a hint is not defined
+    return adapter
+
+
+def _serializer(hint: Any, config: ConfigDict) -> SchemaSerializer:
+    adapter = _adapter(hint, config)
+    schema: Any = adapter.core_schema
+    if (changed := for_writing(schema, config.get("ser_json_bytes") == "utf8")) == schema:
+        return adapter.serializer
+    outer: Any = {key: item for key, item in (config | JSON).items() if key.startswith("ser_json_")}
+    return SchemaSerializer(changed, outer, _use_prebuilt=False)
+
+
+def _with_valid_keys(value: Any) -> Any:
+    """pydantic stops at a lone surrogate in a key."""
+    if type(value) in (list, tuple):
+        return type(value)(map(_with_valid_keys, value))
+    if type(value) is not dict:
+        return value
+    return {
+        key.encode(errors="replace").decode() if type(key) is str else key: _with_valid_keys(item)
+        for key, item in value.items()
+    }
+
+
+def _serialization_config(schema: Schema) -> ConfigDict:
+    """A model's bytes are read as its config says, so they are written that way too."""
+    own: Any = {} if schema.kind == "root" else config_of(schema.source)
+    config: Any = _OPEN | ({"ser_json_bytes": "utf8"} if schema.kind == "pydantic" else {})
+    keys = ["json_encoders", *(key for key in own if key.startswith("ser_json_"))]
+    config |= {key: own[key] for key in keys if key in own}
+    return config  # type: ignore[no-any-return]
+
+
+def _serializer_kinds(schema: Schema) -> set[str]:
+    """Which of "Field" and "Model" serializers the class has."""
+    if schema.kind == "root":
+        return set()
+    if (made := getattr(schema.source, "__pydantic_decorators__", None)) is not None:
+        found = {"Field": made.field_serializers, "Model": made.model_serializers}
+        return {kind for kind, serializers in found.items() if serializers}
+    names = {type(method.decorator_info).__name__ for method in own_methods(schema.source).values()}
+    return {kind for kind in ("Field", "Model") if f"{kind}SerializerDecoratorInfo" in names}
+
+
+def _has_serializers(schema: Schema) -> bool:
+    return bool(_serializer_kinds(schema)) or _overrides_dump(schema.source)
+
+
+def _overrides_dump(cls: Any) -> bool:
+    return getattr(cls, "model_dump", BaseModel.model_dump) is not BaseModel.model_dump
+
+
+def _may_mask(node: Node) -> bool:
+    if node.get("serialization_exclude") or node.get("serialization_exclude_if"):
+        return True
+    function = node.get("serialization", {}).get("function")
+    module = getattr(function, "__module__", None) or ""
+    # Of pydantic's own serializers, only those of its secrets hide anything.
+    is_harmless = module.startswith("pydantic.") and module != "pydantic.types"
+    return function is not None and not is_harmless
+
+
+def _subclasses(classes: Iterable[type]) -> Iterator[type]:
+    for cls in classes:
+        direct: list[type] = cls.__subclasses__()
+        yield from direct
+        yield from _subclasses(direct)
+
+
+@lru_cache(maxsize=1024)
+def _class_masks(cls: type) -> bool:
+    schema = vars(cls).get("__pydantic_core_schema__")
+    return isinstance(schema, dict) and any(map(_may_mask, reachable(*split(schema))))
