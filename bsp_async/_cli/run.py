@@ -19,6 +19,7 @@ from .._graph.driver import Driver
 from .._graph.history import Thread
 from .._graph.options import RunOptions, read_options
 from .._graph.sync import wait_for
+from .._journal.answers import from_json
 from .._types.control import INTERRUPT, Command, Interrupt, StateSnapshot
 from .._types.observer import Observer
 from ..tracing import Timeline
@@ -29,7 +30,7 @@ from .progress import Progress
 from .scratch import ScratchSaver
 from .stores import find_thread, open_saver, outlives_process, unknown_thread
 from .target import load_graph
-from .values import print_json, read_answer, read_json
+from .values import as_input, print_json, read_answer, read_json
 
 
 class Request(NamedTuple):
@@ -59,6 +60,7 @@ def run(request: Request) -> int:
         graph = load_graph(request.target)
         if request.input is not None:
             _check_input(graph, given)
+            given = as_input(graph, given)
         if request.db is not None:
             saver = open_saver(request.db, graph, create=not request.resumes)
             graph = replace(graph, checkpointer=stack.enter_context(saver))
@@ -139,7 +141,9 @@ class _Session:
             return given
         if thread.status == "done":
             raise Problem(f"Thread {self._thread!r} has finished. To run it again, give --input.")
-        return None if request.answer is None else Command(resume=self._read(request.answer))
+        if request.answer is None:
+            return None
+        return Command(resume=from_json(self._read(request.answer)))
 
     def _read(self, answer: str) -> Any:
         if answer == "-" or answer.startswith("@"):

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
+from .._journal.answers import from_json
 from .._types.control import Command, Interrupt
 from ..tracing._text import brief, printable, tally
 from .problems import Problem, say
@@ -32,7 +33,7 @@ def wording(question: Interrupt) -> str:
 
 def ask(questions: Sequence[Interrupt]) -> Command[Any]:
     _require_terminal()
-    return Command(resume={question.id: _answer_to(question) for question in questions})
+    return Command(resume=from_json({question.id: _answer_to(question) for question in questions}))
 
 
 def _answer_to(question: Interrupt) -> Any:

@@ -8,6 +8,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+from .._graph.definition import Definition
 from .._types.control import Interrupt, as_dict
 from .problems import Problem
 
@@ -25,6 +26,22 @@ def read_json(option: str, given: str) -> Any:
     except OSError as error:
         raise Problem(f"Cannot read {given[1:]!r} for {option}: {error.strerror}.") from None
     return _parse(given[1:], data)
+
+
+def as_input(graph: Definition, given: Any) -> Any:
+    """JSON input, meaning to a pydantic input schema what JSON means to pydantic."""
+    channels = graph.program.channels
+    if channels.input.kind != "pydantic":
+        return given
+    from pydantic import ValidationError
+
+    from .._state.json_input import JsonInput, by_field_name
+    from .._state.validation import problems
+
+    try:
+        return JsonInput(channels).decode(by_field_name(channels.input.source.model_fields, given))
+    except ValidationError as error:
+        raise Problem(f"--input does not fit {channels.input.name} ({problems(error)}).") from None
 
 
 def read_answer(text: str, schema: dict[str, Any] | None = None) -> Any:
