@@ -24,6 +24,7 @@ from .._state.json_answers import as_given
 from .._types.control import MISSING, BadAnswer, Interrupt, Pause
 from .._types.errors import NoCheckpointerError
 from .replay_log import replay_log
+from .response_schemas import publish
 from .saving import Saving, resumption_of, saving_of
 
 
@@ -58,7 +59,7 @@ class Questions:
                 log.answers.pop(question_id, None)
                 log.saving.erase_answer(question_id)
                 log.rejected = log.rejected or BadAnswer(error)
-        shown = None if schema is None else _schemas().publish(schema, question_id)
+        shown = None if schema is None else publish(schema, question_id)
         raise Pause((Interrupt(value, question_id, shown),))
 
     def _position(self, call: Call, saving: Saving, value: Any) -> int | str:

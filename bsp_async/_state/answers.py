@@ -3,47 +3,22 @@
 from __future__ import annotations
 
 import json
-import threading
 from functools import lru_cache
 from typing import Any
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import SchemaValidator
 
-from .._types.control import Interrupt
 from .._types.errors import ArgumentTypeError
 from .json_answers import as_given, is_marked
 from .large_json import SMALL_JSON_BYTES, failing_fast
 from .typed_dicts import Rebuilder
 from .validation import InvalidAnswer, explain, problems
 
-__all__ = ["InvalidAnswer", "publish", "schema_behind", "validate"]
-
-_MOST_REMEMBERED = 4096
-_asked: dict[str, tuple[Any, dict[str, Any]]] = {}  # by question id, oldest first
-_asked_lock = threading.Lock()
+__all__ = ["InvalidAnswer", "json_schema", "validate"]
 
 
-def publish(schema: Any, question_id: str) -> dict[str, Any]:
-    """The JSON Schema that the question shows."""
-    shown = _json_schema(schema)
-    with _asked_lock:
-        _asked[question_id] = schema, shown
-        if len(_asked) > _MOST_REMEMBERED:
-            del _asked[next(iter(_asked))]
-    return shown
-
-
-def schema_behind(question: Interrupt) -> Any | None:
-    """The question's `response_schema` as its node gave it, if that was lately and in this process.
-
-    Only the JSON Schema is saved, and a type takes answers that its JSON Schema refuses.
-    """
-    schema, shown = _asked.get(question.id, (None, None))
-    return schema if shown == question.response_schema else None
-
-
-def _json_schema(schema: Any) -> dict[str, Any]:
+def json_schema(schema: Any) -> dict[str, Any]:
     if isinstance(schema, dict):
         from .json_schemas import check_schema
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from .._features.response_schemas import schema_behind
 from .._journal.answers import is_by_id
 from .._state import answers
 from .._state.json_answers import marked
@@ -28,7 +29,7 @@ def check_answer(resume: Any, asked: Collection[Interrupt]) -> list[tuple[Interr
     for question, answer, field in pairs:
         if question.response_schema is None:
             continue
-        if (schema := answers.schema_behind(question)) is None:
+        if (schema := schema_behind(question)) is None:
             unjudged.append((question, answer))
             continue
         try:

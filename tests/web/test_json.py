@@ -34,7 +34,7 @@ from pydantic import (
 
 from benchmarks.web.serving import app_for
 from bsp_async import Command, InvalidResumeError, MessagesState, interrupt
-from bsp_async._state import answers
+from bsp_async._features import response_schemas
 from bsp_async.checkpoint import InMemorySaver
 from bsp_async.web import graph_router
 from tests.runner.graphs import Log, one_node, thread
@@ -201,7 +201,7 @@ def paused(schema, *, is_remembered=True):
     client = TestClient(app_for(one_node(ask, InMemorySaver())))
     assert client.post("/threads/t/runs", json=NEW).status_code == 200
     if not is_remembered:  # as on another replica
-        answers._asked.clear()
+        response_schemas._asked.clear()
     return client, seen
 
 
