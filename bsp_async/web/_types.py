@@ -66,6 +66,6 @@ class Translator:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
                 TypeAdapter(record("Probe", {"value": portable})).json_schema(mode=mode)
-        except (TypeError, NameError, RuntimeError):  # pydantic's errors derive from these
+        except (TypeError, NameError, RuntimeError, ValueError):  # pydantic's derive from these
             return None
         return portable

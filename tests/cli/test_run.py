@@ -186,3 +186,26 @@ def test_python_m_works_and_draw_imports_nothing_heavy(project):
     ended = subprocess.run(command, capture_output=True, text=True, check=True)
     assert ended.stdout.startswith("flowchart TD\n") and "report" in ended.stdout
     assert re.findall(r"\| +(rich|fastapi|uvicorn|asyncpg|opentelemetry)\n", ended.stderr) == []
+
+
+STRICT_FLOW = """
+from datetime import date
+from pydantic import BaseModel
+from bsp_async import START, StateGraph, interrupt
+
+class Stay(BaseModel, strict=True):
+    day: date
+
+def ask(state):
+    return {"day": max(state.day, interrupt("Until?", response_schema=Stay).day)}
+
+graph = StateGraph(Stay).add_node(ask).add_edge(START, "ask").compile()
+"""
+
+
+def test_json_means_what_it_means_to_pydantic(cli, project):
+    (project / "stay.py").write_text(STRICT_FLOW)
+    run = "run stay.py:graph --db t.db --thread t --json -q"
+    assert "day: Input should be" in cli(f"""{run} --input '{{"day": 1}}'""").complaint
+    assert cli(f"""{run} --input '{{"day": "2020-01-01"}}'""").code == 3
+    assert cli(f"""{run} --resume '{{"day": "2021-01-01"}}'""").json == {"day": "2021-01-01"}
