@@ -84,7 +84,8 @@ async def _leaks(client, runner: Runner, tasks_before: set) -> dict[str, int]:
     def tasks():
         # sse-starlette keeps one task for each loop, which watches for the server's exit.
         new = asyncio.all_tasks() - tasks_before
-        return [task for task in new if task.get_coro().__name__ != "_shutdown_watcher"]
+        watchers = ("_shutdown_watcher", "_poll_for_shutdown")  # before version 5, and since
+        return [task for task in new if task.get_coro().__name__ not in watchers]
 
     with suppress(TimeoutError):
         async with asyncio.timeout(60):
