@@ -57,7 +57,8 @@ class Rebuilder:
     A dataclass that holds a TypedDict gets a stand-in, which reads and writes the real class.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, stand_in_config: ConfigDict | None = None) -> None:
+        self._stand_in_config = stand_in_config  # for one whose dataclass has none
         self._made: dict[Any, Any] = {}
 
     def rebuild(self, hint: Any) -> Any:
@@ -103,6 +104,7 @@ class Rebuilder:
         names = ("__dataclass_params__", "__post_init__")
         namespace = {name: getattr(cls, name) for name in names if hasattr(cls, name)}
         namespace["__get_pydantic_core_schema__"] = classmethod(schema_of_real_class)
+        namespace["__pydantic_config__"] = self._stand_in_config
         if hasattr(cls, "__slots__"):
             namespace["__slots__"] = ()
         made: Any = type(cls.__name__, (), namespace)

@@ -65,7 +65,10 @@ class RequestReader:
             "on_disconnect": Literal["continue", "cancel"] | None,
             "background": StrictBool,
         }
-        self.example = {"input": example_of(shown_input)}
+        example = example_of(shown_input)
+        if schema.kind == "pydantic" and isinstance(example, dict):
+            example = {key: item for key, item in example.items() if key not in channels.managed}
+        self.example = {"input": example}
         # Without it, /docs would make up a body with every key, which no route takes.
         shown = CLOSED | ConfigDict(json_schema_extra={"examples": [self.example]})
         self.new_run = record(f"{title}Run", {"input": Required[shown_input], **options}, shown)

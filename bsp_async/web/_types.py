@@ -57,7 +57,7 @@ class Translator:
     """Finds the form in which pydantic takes each hint of one schema."""
 
     def __init__(self) -> None:
-        self._rebuilder = Rebuilder()
+        self._rebuilder = Rebuilder(JSON)
 
     def usable(self, hint: Any, mode: JsonSchemaMode) -> Any | None:
         """`hint` for pydantic, or None if its values have no JSON form that pydantic knows."""

@@ -19,7 +19,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, TypeAdapter
 from pydantic_core import SchemaSerializer
 
-from .._state.core_schemas import Node, reachable, split
+from .._state.core_schemas import Node, reachable, split, with_parts
 from .._state.schema import Schema
 from .._state.typed_dicts import Rebuilder, config_of, own_methods
 from ._bytes import for_writing
@@ -29,7 +29,6 @@ from ._types import JSON, declared, field_infos, record
 
 Values = dict[str, Any]
 
-_ANY_MESSAGE = "[langchain_core.messages.base.BaseMessage]"
 _OPEN = JSON | ConfigDict(arbitrary_types_allowed=True)
 _HOW: dict[str, Any] = {"mode": "json", "fallback": array_as_list}
 _UNUSABLE = (TypeError, NameError, RuntimeError)  # pydantic's errors derive from these
@@ -43,7 +42,10 @@ class Writer:
         rebuilder, hints = Rebuilder(), declared(schema)
         self._fields = {name: _Field(name, hints[name], rebuilder, self.config) for name in names}
         self.left_out = {name for name, field in self._fields.items() if field.is_excluded}
-        self._class = _Class(schema, rebuilder) if _has_serializers(schema) else None
+        # A model knows how to write even a field whose hint means nothing outside it.
+        is_known = schema.kind != "pydantic" or all(f.is_known for f in self._fields.values())
+        needs_class = _has_serializers(schema) or not is_known
+        self._class = _Class(schema, rebuilder) if needs_class else None
         written = {name: field.hint for name, field in self._fields.items()}
         self._record = _serializer(record("Values", written, self.config), self.config)
         self._nested = {cls for field in self._fields.values() for cls in field.classes}
@@ -112,19 +114,19 @@ class _Field:
         self._name = name
         # Nothing has checked what a plain dataclass holds. A model has a config of its own.
         config = config | ConfigDict(revalidate_instances="always")
+        self.is_known = True
         try:
             self.hint = rebuilder.rebuild(type(None) if hint is None else hint)
             self._adapter = _adapter(record("Field", {name: self.hint}, config), config)
         except _UNUSABLE:
-            self.hint, self._adapter = Any, _adapter(record("Field", {name: Any}), config)
+            self.hint, self.is_known = Any, False
+            self._adapter = _adapter(record("Field", {name: Any}), config)
         nodes = list(reachable(*split(self._adapter.core_schema)))
         own = next(node for node in nodes if node.get("type") == "typed-dict-field")
         self.is_excluded = bool(own.get("serialization_exclude"))
         self.masks = any(map(_may_mask, nodes))
-        self.classes = {node["cls"] for node in nodes if node.get("type") in ("model", "dataclass")}
-        # LangChain's base class stands for all its kinds of message, with their tool calls.
-        if not self.masks and _ANY_MESSAGE in repr(hint):
-            self.hint, self.classes = Any, set()
+        records = (node for node in nodes if node.get("type") in ("model", "dataclass"))
+        self.classes = {node["cls"] for node in records if not _is_any_message(node)}
 
     def fit(self, value: Any) -> Any:
         """`value` as the field's type. Raises if it is none."""
@@ -199,17 +201,29 @@ class _Class:
 def _adapter(hint: Any, config: ConfigDict) -> TypeAdapter[Any]:
     # A bare class takes no config, and a serializer reads only the outermost one.
     adapter: TypeAdapter[Any] = TypeAdapter(hint | None, config=config | _OPEN)
-    adapter.rebuild()  # raises if a name in a hint is not defined
+    split(adapter.core_schema)  # raises if a name in a hint is not defined
     return adapter
 
 
 def _serializer(hint: Any, config: ConfigDict) -> SchemaSerializer:
     adapter = _adapter(hint, config)
     schema: Any = adapter.core_schema
-    if (changed := for_writing(schema, config.get("ser_json_bytes") == "utf8")) == schema:
+    changed: Any = for_writing(_with_whole_messages(schema), config.get("ser_json_bytes") == "utf8")
+    if changed == schema:
         return adapter.serializer
     outer: Any = {key: item for key, item in (config | JSON).items() if key.startswith("ser_json_")}
     return SchemaSerializer(changed, outer, _use_prebuilt=False)
+
+
+def _is_any_message(node: Node) -> bool:
+    """LangChain's base class stands for all its kinds of message, with their tool calls."""
+    return repr(node.get("cls")) == "<class 'langchain_core.messages.base.BaseMessage'>"
+
+
+def _with_whole_messages(node: Node) -> Node:
+    if _is_any_message(node):
+        return {"serialization": {"type": "any"}, **node}
+    return with_parts(node, _with_whole_messages)
 
 
 def _with_valid_keys(value: Any) -> Any:

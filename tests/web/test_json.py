@@ -33,7 +33,7 @@ from pydantic import (
 )
 
 from benchmarks.web.serving import app_for
-from bsp_async import Command, InvalidResumeError, MessagesState, interrupt
+from bsp_async import Command, InvalidResumeError, MessagesState, RemainingSteps, interrupt
 from bsp_async._features import response_schemas
 from bsp_async.checkpoint import InMemorySaver
 from bsp_async.web import graph_router
@@ -306,6 +306,7 @@ class Ordered(BaseModel):
     tags: list[Annotated[str, Field(max_length=2)]] = Field(min_length=2)
     iban: str = Field(pattern=r"^DE\d{4}$", examples=["DE1234"])
     odd: str | None = Field(None, pattern=r"^x-y$")
+    left: RemainingSteps = 1
 
 
 PLAIN = ("date", "datetime", "tuple", "set", "int_keys", "uuid", "decimal", "url", "nested")

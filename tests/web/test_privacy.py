@@ -130,10 +130,19 @@ def test_messages_declared_by_their_base_class_keep_their_tool_calls():
     class Chat(TypedDict):
         messages: Annotated[list[BaseMessage], add_messages]
 
+    class Masking(BaseModel):
+        messages: Annotated[list[BaseMessage], add_messages] = []
+        card: str = ""
+
+        @field_serializer("card")
+        def mask(self, card):
+            return "*"
+
     asking = AIMessage("", tool_calls=[{"name": "search", "args": {}, "id": "1"}])
-    graph = one_node(lambda state: {"messages": [asking]}, state=Chat)
-    [sent] = TestClient(app_for(graph)).post("/runs", json=NEW).json()["values"]["messages"]
-    assert sent["tool_calls"] == asking.tool_calls
+    for state in (Chat, Masking):
+        graph = one_node(lambda state: {"messages": [asking]}, state=state)
+        [sent] = TestClient(app_for(graph)).post("/runs", json=NEW).json()["values"]["messages"]
+        assert sent["tool_calls"] == asking.tool_calls
 
 
 async def test_a_value_with_no_json_form_is_never_sent_as_its_repr(caplog):
