@@ -42,6 +42,8 @@ def barrier(
     if not (buffer.writes or is_input):
         return values
     merged = _merge(channels, values, buffer, number)
+    if is_input:
+        merged = channels.with_derived(merged)
     if channels.validator is None:
         return merged
     return _validate(channels, values, buffer, number, merged, is_input, whole=True)
@@ -52,6 +54,8 @@ def partial_barrier(
 ) -> Values:
     """For only some of a step's writes, which need not be valid on their own."""
     merged = _merge(channels, values, buffer, number)
+    if is_input:
+        merged = channels.with_derived(merged)
     if channels.validator is not None:
         with suppress(InvalidUpdateError):
             return _validate(channels, values, buffer, number, merged, is_input, whole=False)

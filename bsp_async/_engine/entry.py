@@ -35,6 +35,8 @@ def read_input(run: RunState, given: Any) -> Entry:
     if type(given) is dict and channels.takes_as_given(given):
         return Entry(list(given.items()), {}, None)
     accepted = channels.input
+    if channels.aliases and isinstance(given, dict):
+        given = {channels.aliases.get(key, key): value for key, value in given.items()}
     if accepted.kind == "pydantic" and isinstance(given, dict):
         given = _from_model(run, given)
     writes = read_patch(run, given, "The input")
@@ -52,11 +54,9 @@ def read_input(run: RunState, given: Any) -> Entry:
 
 
 def _from_model(run: RunState, given: dict[str, Any]) -> dict[str, Any]:
-    """The input by field name, and validated here if the barrier will not use this model."""
+    """The input, validated here if the barrier will not use this model."""
     channels = run.program.channels
     model = channels.input.source
-    if channels.aliases:
-        given = {channels.aliases.get(key, key): value for key, value in given.items()}
     if model is channels.state.source:
         return given
     from .._state.validation import build

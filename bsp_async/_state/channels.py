@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
+from .._types.control import MISSING
 from .._types.errors import InvalidGraphError
+from .defaults import alias_paths, pydantic_fields
 from .schema import ROOT, Field, Schema
 
 if TYPE_CHECKING:
@@ -30,18 +32,38 @@ class Channels:
         self.plain_names = self.names.difference(self.prepared, [ROOT])
         has_own_model = input.kind == "pydantic" and input.source is not state.source
         self._direct = self.plain_names.intersection(() if has_own_model else input.fields)
-        self.aliases: dict[str, str] = {}
-        if input.kind == "pydantic":
-            for name, info in input.source.model_fields.items():
-                if isinstance(alias := info.validation_alias, str) and alias not in self.names:
-                    self.aliases[alias] = name
-        self._starts = {name: field.start for name, field in self.fields.items() if field.start}
+        self.aliases: dict[str, str] = {
+            alias: name
+            for name in (input.fields if pydantic_fields(input.source) else ())
+            for alias, *steps in alias_paths(input.source, name, None)
+            if not steps and alias not in self.names
+        }
+        self._derived = {
+            name: field.derive
+            for schema in (state, input)
+            for name, field in schema.fields.items()
+            if field.derive and schema.kind != "dict"
+        }
+        self._starts = {
+            name: field.start
+            for name, field in self.fields.items()
+            if field.start and name not in self._derived
+        }
         self._defaults = {
             name: field.default
             for schema in (state, input)
             if schema.kind != "dict"
             for name, field in schema.fields.items()
             if field.default and name in self.fields
+        }
+        # A model fills in its own defaults as it validates the input, and may derive them from it.
+        own = input.fields if input.source is not state.source else {}
+        self._left_to_model = {
+            name
+            for name in (state.fields if state.kind == "pydantic" else ())
+            if name not in own
+            or input.kind == "dict"
+            or not (own[name].default or own[name].derive)
         }
         self.validator: Validator | None = None
         if state.kind == "pydantic":
@@ -58,12 +80,20 @@ class Channels:
     def with_defaults(self, values: dict[str, Any], *, for_input: bool = False) -> dict[str, Any]:
         """`values`, and a first value for each other field that has one."""
         filled = {name: start() for name, start in self._starts.items() if name not in values}
-        # A model fills in its own as it validates the input, and may derive them from it.
-        for name, default in () if for_input and self.validator else self._defaults.items():
-            if name not in values and name not in filled:
+        left = self._left_to_model if for_input else ()
+        for name, default in self._defaults.items():
+            if name not in values and name not in filled and name not in left:
                 filled[name] = default()
         filled.update(values)
-        return filled
+        return filled if for_input else self.with_derived(filled, for_input=False)
+
+    def with_derived(self, values: dict[str, Any], *, for_input: bool = True) -> dict[str, Any]:
+        """`values`, and the defaults that depend on them. For an input, once it is merged in."""
+        for name, derive in self._derived.items():
+            is_due = name not in values and not (for_input and name in self._left_to_model)
+            if is_due and (value := derive(values)) is not MISSING:
+                values = {**values, name: value}
+        return values
 
 
 def gather_fields(schemas: Iterable[Schema]) -> dict[str, Field]:

@@ -7,19 +7,18 @@ import inspect
 import typing
 from collections import abc, deque
 from collections.abc import Callable
-from copy import deepcopy
-from functools import lru_cache, partial
+from functools import lru_cache
 from types import NoneType, UnionType
 from typing import Annotated, Any, Final, Literal, NamedTuple, get_args, get_origin
 
 from .._types.errors import ArgumentTypeError, InvalidGraphError, NotSupportedError
 from .._types.runtime import Managed
+from .defaults import Derive, Factory, lineage, read_default
+from .defaults import qualifier_of as qualifier_of
 from .isolation import is_model
 from .reducers import Reducer
 
 ROOT: Final = "__root__"  # the only field of a state that is a single value
-
-Factory = Callable[[], Any]
 
 _CONCRETE: dict[Any, type] = {
     abc.Sequence: list,
@@ -29,7 +28,6 @@ _CONCRETE: dict[Any, type] = {
     abc.Set: set,
     abc.MutableSet: set,
 }
-_QUALIFIERS = ("Required", "NotRequired", "ReadOnly")
 
 
 class Field(NamedTuple):
@@ -39,6 +37,7 @@ class Field(NamedTuple):
     default: Factory | None  # as declared
     start: Factory | None  # of a reducer field: its default, or else its type's empty value
     managed: Managed | None
+    derive: Derive | None = None  # in place of `default`, if that depends on other fields
 
 
 class Schema(NamedTuple):
@@ -82,15 +81,15 @@ def _read(source: Any) -> Schema:
     if not has_fields(source):
         return _read_root(source)
     cls = get_origin(source) or source
+    kind: Literal["dict", "dataclass", "pydantic"] = "dict"
     if is_model(cls):
-        return Schema(cls, "pydantic", _model_fields(cls))
-    hints = _hints(cls)
-    if dataclasses.is_dataclass(cls):
-        defaults = {field.name: _dataclass_default(field) for field in dataclasses.fields(cls)}
-        fields = {name: _field(name, hints[name], default) for name, default in defaults.items()}
-        return Schema(cls, "dataclass", fields)
-    declared = {name: partial(deepcopy, vars(cls)[name]) for name in hints if name in vars(cls)}
-    return Schema(cls, "dict", {n: _field(n, hint, declared.get(n)) for n, hint in hints.items()})
+        kind, hints = "pydantic", _model_hints(cls)
+    else:
+        hints = _hints(cls)
+        if dataclasses.is_dataclass(cls):
+            kind, hints = "dataclass", {f.name: hints[f.name] for f in dataclasses.fields(cls)}
+    fields = {n: _field(n, hint, *read_default(cls, n, hint)) for n, hint in hints.items()}
+    return Schema(cls, kind, fields)
 
 
 _read_cached = lru_cache(maxsize=512)(_read)
@@ -107,12 +106,8 @@ def _read_root(source: Any) -> Schema:
 
 
 def hints_of(cls: type) -> dict[str, Any]:
-    return typing.get_type_hints(cls, localns={cls.__name__: cls}, include_extras=True)
-
-
-def qualifier_of(hint: Any) -> str | None:
-    name = getattr(get_origin(hint), "_name", None)
-    return name if name in _QUALIFIERS else None
+    own = {base.__name__: base for base in reversed(lineage(cls))}  # each may name itself
+    return typing.get_type_hints(cls, localns=own, include_extras=True)
 
 
 def _hints(cls: type) -> dict[str, Any]:
@@ -125,33 +120,24 @@ def _hints(cls: type) -> dict[str, Any]:
         ) from None
 
 
-def _dataclass_default(field: dataclasses.Field[Any]) -> Factory | None:
-    if field.default_factory is not dataclasses.MISSING:
-        return field.default_factory
-    return None if field.default is dataclasses.MISSING else lambda: field.default
-
-
-def _model_fields(cls: Any) -> dict[str, Field]:
+def _model_hints(cls: Any) -> dict[str, Any]:
     if not cls.__pydantic_complete__:
         cls.model_rebuild()
-    fields = {}
-    for name, info in cls.model_fields.items():
-        hint = Annotated[(info.annotation, *info.metadata)] if info.metadata else info.annotation
-        is_fixed = not (info.is_required() or info.default_factory_takes_validated_data)
-        default = partial(info.get_default, call_default_factory=True) if is_fixed else None
-        fields[name] = _field(name, hint, default)
-    return fields
+    return {
+        name: Annotated[(info.annotation, *info.metadata)] if info.metadata else info.annotation
+        for name, info in cls.model_fields.items()
+    }
 
 
-def _field(name: str, hint: Any, default: Factory | None) -> Field:
+def _field(name: str, hint: Any, default: Factory | None, derive: Derive | None = None) -> Field:
     bare, notes = _unwrap(hint)
     managed = next((note for note in notes if isinstance(note, Managed)), None)
     fn = _find_reducer(name, notes)
     if fn is None:
-        return Field(name, bare, None, default, None, managed)
+        return Field(name, bare, None, default, None, managed, derive)
     # An empty value would win every `min`, and every `max` of negative numbers.
     start = default or (None if fn in (min, max) else _empty(bare))
-    return Field(name, bare, Reducer(fn), default, start, managed)
+    return Field(name, bare, Reducer(fn), default, start, managed, derive)
 
 
 def _unwrap(hint: Any) -> tuple[Any, list[Any]]:

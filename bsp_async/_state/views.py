@@ -9,6 +9,7 @@ from .._types.control import MISSING
 from .._types.errors import ArgumentTypeError, listed
 from .._types.runtime import Managed
 from .channels import Channels
+from .defaults import construct
 from .isolation import (
     attributes,
     copy_items,
@@ -115,7 +116,7 @@ class View:
                 f"{reader} needs a {self.schema.name}, but {listed(absent)} has no value yet. "
                 "Pass it in the input, or give the field a default."
             )
-        state = self.schema.source(**{n: value for n, value in owned.items() if declared[n].init})
+        state = construct(self.schema.source, {n: v for n, v in owned.items() if declared[n].init})
         for name, value in owned.items():
             if not declared[name].init and not _is_computed(state, fields[name].default, name):
                 _set(state, name, value)
