@@ -10,12 +10,14 @@ import math
 import os
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from typing import Any, Self, TypeVar, cast, get_args
 
+from .._aio.portal import running_loop
 from .._types.errors import ArgumentTypeError, InvalidArgumentError, nearest
 from ._arguments import check_count, check_filters, check_seconds, check_text
 from ._codec.codec import Codec
+from ._jobs import off_loop
 from ._leases.late import LateReleases
 from ._leases.lease import Lease, Turns, busy, watchers_of
 from ._leases.renewer import LeaseRenewer
@@ -33,7 +35,8 @@ _FIRST_POLL, _LONGEST_POLL = 0.005, 0.2
 class BaseCheckpointSaver(ABC):
     """Keeps threads: their checkpoints, their records and the lease on each.
 
-    `types` lists classes that may be saved although no schema of the graph names them.
+    `types` lists classes that may be saved although no schema of the graph names them, and a
+    `Converter` for each type that the saver could not save by itself.
     A holder that stops renewing its lease is replaced after `lease_seconds`.
     """
 
@@ -290,7 +293,7 @@ class BaseCheckpointSaver(ABC):
         """
         await self._late.finish(self.release_thread)
         if (thread := self._renewer.rest()) is not None:
-            await asyncio.to_thread(thread.join)
+            await off_loop(thread.join)
 
     def list_threads(
         self,
@@ -352,8 +355,11 @@ def write_now_of(
     return saver._write_now  # noqa: SLF001
 
 
-def _wait_for(work: Awaitable[T]) -> T:
+def _wait_for(work: Coroutine[Any, Any, T]) -> T:
     """Run `work` on a loop that ends with the call, so that `close` leaves no thread behind."""
+    if running_loop() is None:  # no thread is needed, and at exit none could be had
+        with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
+            return runner.run(work)
     from anyio.from_thread import start_blocking_portal
 
     with start_blocking_portal() as portal:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import asyncio
+import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from .._aio.scope import call_on
@@ -20,6 +21,14 @@ class Job:
         self.request = request
         self.asked = time.monotonic()
         self.future: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
+
+
+async def off_loop(wait: Callable[..., object], *args: Any) -> None:
+    """Wait on another thread. At exit Python lends none, so then on this one."""
+    if threading.main_thread().is_alive():
+        await asyncio.to_thread(wait, *args)
+    else:
+        wait(*args)
 
 
 def answer(jobs: Iterable[Job], results: Iterable[Any]) -> None:

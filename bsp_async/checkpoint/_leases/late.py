@@ -14,6 +14,7 @@ import threading
 import time
 from collections.abc import Awaitable, Callable
 
+from .._jobs import off_loop
 from .._rows import ThreadStatus
 from . import holder
 from .lease import Lease, Turns
@@ -94,7 +95,7 @@ class LateReleases:
         """One last try at all of them, after which none reopens a saver that was closed."""
         for cleanup in list(self._cleanups):
             if cleanup.is_alive():
-                await asyncio.to_thread(cleanup.join)
+                await off_loop(cleanup.join)
         await self._pay_all(release)
         with self._lock:
             unpaid, self.owed = self.owed, {}

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from ..._aio.portal import new_loop
 from ..._types.errors import ArgumentTypeError, CheckpointError, InvalidArgumentError
 from .._arguments import check_count, check_seconds, check_text
+from .._jobs import off_loop
 from .._sql import Change, Load, Query, Renew, SqlSaver
 from .url import Url
 
@@ -88,7 +89,7 @@ class _OwnPool:
                 thread.join(wait)
 
     async def close(self) -> None:
-        await asyncio.to_thread(self.stop, None)
+        await off_loop(self.stop, None)
 
 
 class _GivenPool:

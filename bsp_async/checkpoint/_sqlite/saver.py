@@ -22,7 +22,7 @@ from typing import Any
 
 from ..._types.errors import ArgumentTypeError, CheckpointError, InvalidArgumentError
 from .._arguments import check_seconds
-from .._jobs import Job, answer, failures
+from .._jobs import Job, answer, failures, off_loop
 from .._sql import Change, Load, Query, Renew, SqlSaver, Write
 from . import schema, statements
 
@@ -256,4 +256,4 @@ class SqliteSaver(SqlSaver):
 
     async def aclose(self) -> None:
         await super().aclose()
-        await asyncio.to_thread(_stop, (self._reader, self._writer), None)
+        await off_loop(_stop, (self._reader, self._writer), None)
