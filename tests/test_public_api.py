@@ -33,7 +33,7 @@ PUBLIC = {
         Runner Run RunEvent MessagesState add_messages REMOVE_ALL_MESSAGES {ERRORS} {WARNINGS}
     """,
     "bsp_async.checkpoint": """
-        BaseCheckpointSaver InMemorySaver SqliteSaver PostgresSaver SaverConformance
+        BaseCheckpointSaver InMemorySaver SqliteSaver PostgresSaver SaverConformance Converter
         CheckpointRow Lease RecordRow Stored ThreadInfo ThreadRow ThreadStatus
     """,
     "bsp_async.executors": "Executor ProcessExecutor DaskExecutor WorkerLostError",

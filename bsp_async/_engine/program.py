@@ -119,6 +119,7 @@ class Program:
     by_name: bool  # merge_order="name"
     strict: bool
     types: list[Any]  # every annotation that describes its values, its subgraphs' too
+    subgraphs: dict[str, Program]  # by node
 
     def node(self, name: str) -> Node | None:
         return self.start if name == START else self.nodes.get(name)

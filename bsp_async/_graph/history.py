@@ -13,6 +13,7 @@ from .._engine.run import RunFamily, RunState
 from .._features.saving import EditingAt
 from .._features.subgraphs.parent_writes import ParentWrites
 from .._journal import format as fmt
+from .._journal.deploy import layout_of
 from .._journal.halt import halt_rows
 from .._journal.read import Saved, check_address, read
 from .._journal.session import Row, ThreadSession, codec_for
@@ -20,7 +21,12 @@ from .._journal.snapshots import address, child_namespaces, metadata_of, snapsho
 from .._journal.update import Update
 from .._journal.write import Writer
 from .._types.control import PregelTask, StateSnapshot, Status
-from .._types.errors import ArgumentTypeError, InvalidArgumentError, NoCheckpointerError
+from .._types.errors import (
+    ArgumentTypeError,
+    InvalidArgumentError,
+    NoCheckpointerError,
+    SerializationError,
+)
 from .._types.policies import positive_int
 from ..checkpoint import RecordRow
 from ..checkpoint._codec.chain import read_body
@@ -59,6 +65,7 @@ class Thread:
             where = address(self.id, self.ns, self.checkpoint_id)
             return StateSnapshot({}, (), where, None, None, None, (), (), status)
         saved, _ = read(self.codec, stored)
+        saved = self._refitted(saved)
         found = self._snapshot(saved, info and info.status)
         tasks = []
         for key, task in zip(saved.tasks, found.tasks, strict=True):
@@ -118,7 +125,10 @@ class Thread:
         async for checkpoint in history(
             self.saver, self.codec, self.id, self.ns, before=until, where=passes, expected=expected
         ):
-            found = self._snapshot(Saved(checkpoint, {}), None)
+            saved = Saved(checkpoint, {})
+            with suppress(SerializationError):  # the past need not fit today's schema to be read
+                saved = self._refitted(saved)
+            found = self._snapshot(saved, None)
             tasks = tuple(self._with_known_child(task) for task in found.tasks)
             yield found._replace(tasks=tasks, status=info and info.status)
 
@@ -187,6 +197,9 @@ class Thread:
         run = RunState(graph.program, RunFamily(scope.loop), scope, self.config, None, limit)
         run.thread_id = self.id
         return run
+
+    def _refitted(self, saved: Saved) -> Saved:
+        return layout_of(self.graph.program, self.codec).refit_state(saved) if self.graph else saved
 
     def _snapshot(self, saved: Saved, status: Status | None) -> StateSnapshot:
         if status == "stopped" and not saved.tasks and not self.ns:

@@ -27,7 +27,7 @@ def child_index(call: Call, program: Program, given: Any, saver: BaseCheckpointS
     if not is_in_order(call):
         with suppress(SerializationError):
             mark = blake2b(
-                codec_for(program, saver).encode(given, "the input"), digest_size=16
+                codec_for(program, saver).identify(given, "the input"), digest_size=16
             ).hexdigest()
             children.inputs[mark] += 1
             if (name := f"{prefix}{mark}#{children.inputs[mark]}") in log.effects:

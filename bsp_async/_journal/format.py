@@ -33,9 +33,10 @@ PASSED: Final = "passed"  # see `approval`
 CALL_BREAKPOINTS: Final = "stops"  # those that the call itself set. Also a key of the body.
 HALTED: Final = "halted"  # see `halt`
 RECOVERED: Final = "recovered"  # the processes that took the step up, and how much was finished
+SCHEMA: Final = "schema"  # the stamp of these records, where it is not their checkpoint's
 
 # These are about one checkpoint, and go with no copy of it.
-OF_ONE_CHECKPOINT: Final = (VALUE, ADDED, BREAKPOINT, CALL_BREAKPOINTS, HALTED, RECOVERED)
+OF_ONE_CHECKPOINT: Final = (VALUE, ADDED, BREAKPOINT, CALL_BREAKPOINTS, HALTED, RECOVERED, SCHEMA)
 
 PARENT_WRITES: Final = "__wrote__"  # stored as a field of a subgraph node's state
 

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import Any
 
 from .._engine.barrier import paused_values
 from .._engine.outcome import Outcome
 from .._engine.program import Program, Task
 from .._types.control import Interrupt
-from .._types.errors import ArgumentTypeError
+from .._types.errors import ArgumentTypeError, SerializationError
 from ..checkpoint._codec.chain import Chain, Checkpoint, restore
-from ..checkpoint._codec.codec import Codec
+from ..checkpoint._codec.codec import Codec, pack_plain, unpack_plain, unseal
 from ..checkpoint._rows import Stored
 from . import format as fmt
 
 
 class Saved:
     """Reading this needs no plan, so a thread stays readable after its nodes have changed."""
+
+    is_refitted = False  # whether a class or a schema has changed since, so that its bytes are old
+    erased: Collection[str] = ()  # the keys of records that were renamed then
 
     def __init__(self, checkpoint: Checkpoint, records: dict[str, Any]) -> None:
         self.id = checkpoint.id
@@ -82,6 +86,25 @@ def check_address(key: str, value: Any) -> str | None:
 
 
 def read(codec: Codec, stored: Stored) -> tuple[Saved, Chain]:
+    last_refit = codec.classes.last_refit
     checkpoint, chain = restore(codec, stored.chain)
-    records = {key: codec.decode(data) for key, data in stored.records.items()}
-    return Saved(checkpoint, records), chain
+    records = {key: _decode(codec, key, data) for key, data in stored.records.items()}
+    saved = Saved(checkpoint, records)
+    saved.is_refitted = codec.classes.last_refit is not last_refit
+    return saved, chain
+
+
+def _decode(codec: Codec, key: str, data: bytes) -> Any:
+    try:
+        return codec.decode(data)
+    except SerializationError as error:
+        kind, colon, name = key.partition(":")
+        what = f"field {name!r}" if kind + colon == fmt.VALUE else f"the record {key!r}"
+        if kind + colon == fmt.RESULT:
+            for field, value, *_ in unpack_plain(unseal(data))["writes"] or ():
+                try:
+                    codec.unpack(pack_plain(value))
+                except SerializationError:
+                    what = f"field {field!r}, written by {name.partition(':')[0]!r}"
+                    break
+        raise SerializationError(f"Cannot load {what}. {error}") from error.__cause__

@@ -27,6 +27,7 @@ from .._types.control import MISSING, Command
 from .._types.errors import EmptyInputError, InvalidArgumentError, InvalidResumeError
 from . import format as fmt
 from .answers import match_answers
+from .continuing import check_can_continue
 from .early import correct_on_adoption
 from .halt import Halted
 from .read import Saved
@@ -62,9 +63,12 @@ async def enter_root(writer: Writer, log: ReplayLog, entry: Entry) -> Start | No
     writer.restore(saved)
     answers = match_answers(writer, saved, command.resume) if is_answer else {}
     rows: list[Row] = []
+    refitted = saved if saved.is_refitted and (writer.is_head or is_answer) else None
     if not writer.is_head:
         saved, rows = _fork(writer, saved, keeps_step=is_answer)
     edits = await _edit(writer, saved, command)
+    if refitted is not None:
+        await check_can_continue(writer.run.program, session, refitted, writer.run.values)
     records = {fmt.ANSWER + question: answer for question, answer in answers.items()}
     records |= session.approvals.take_up(saved)
     if not session.is_recovery:

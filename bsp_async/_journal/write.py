@@ -15,13 +15,13 @@ from ..checkpoint._codec.chain import Appended, Chain, Change
 from ..checkpoint._rows import RecordRow
 from . import format as fmt
 from .body import Part, check_payloads, join, outline_of, part_of
+from .deploy import layout_of
+from .metadata import recorded_metadata
 from .read import Saved, check_address, read
 from .session import Row, ThreadSession, codec_for
 
 Records = dict[str, bytes | None]  # encoded, by key. None erases one.
 
-_SCALARS = (str, int, float, bool)
-_ADDRESS = ("thread_id", "checkpoint_id", "checkpoint_ns")
 _WHAT = {
     fmt.ANSWER: "the resume value",
     fmt.RESULT: "the update",
@@ -39,14 +39,17 @@ class Writer:
         self.ns = ns
         self.gate = gate_of(run.caller)
         self.codec = codec_for(run.program, session.saver)
+        self.layout = layout_of(run.program, self.codec)
         self.chain = Chain(self.codec, ns)
+        self.chain.new_stamp = self.layout.stamp
         self.changes: dict[str, Change] = {}  # since the last checkpoint
         self.is_head = True  # False while it stands on an older checkpoint
         self.parent_id: str | None = None  # of the checkpoint that it stands on
         self.labels: dict[str, Any] = {}  # the part of the body that is the same in every one
-        if metadata := _metadata(run.config):
+        if metadata := recorded_metadata(self.codec, run.config):
             self.labels["metadata"] = metadata
         self._labels: Part | None = None
+        self._refitted: Records = {}  # the loaded records as they now read, until they are written
         self._parent_rows = 0  # how many of them the last checkpoint has
 
     async def load(self, checkpoint_id: str | None) -> Saved | None:
@@ -66,12 +69,17 @@ class Writer:
                     "get_state_history(), or leave checkpoint_id out to use the newest."
                 )
             return None
-        saved, self.chain = read(self.codec, stored)
+        found, self.chain = read(self.codec, stored)
+        saved = self.layout.refit_state(found)
         if checkpoint_id is not None:
             [newest] = await saver.list_checkpoints(thread_id, self.ns, limit=1)
             self.is_head = newest.id == saved.id
             self.chain.follow(newest.id)
         self.changes = dict.fromkeys(saved.edited)
+        if saved.is_refitted:
+            self.changes |= dict.fromkeys([*found.checkpoint.values, *saved.values])
+        if found.checkpoint.stamp != self.layout.stamp:
+            self.chain.new_stamp = self.layout.stamp
         for label in saved.body.keys() & ("parents", "caller"):
             self.labels.setdefault(label, saved.body[label])
         self._parent_rows = len(saved.parent_writes or ())
@@ -84,6 +92,9 @@ class Writer:
         run.id, run.number, run.step_index = body["run"], body["step"], body["lap"]
         run.values = saved.known_values(run.program, for_input=not run.step_index)
         if with_plan:
+            if saved.is_refitted:
+                self.layout.refit_payloads(saved)
+                self._refitted = self.encode(self.layout.restamped(saved))
             run.plan = fmt.unpack_plan(body, run.program)
         if self.parent_writes is not None:
             self.parent_writes.rows = saved.parent_writes or []
@@ -112,7 +123,7 @@ class Writer:
         body = join(head, self._labels, outline)
         # To settle is to delete the parent's records. Another branch's unfinished step keeps them.
         row = self.chain.add(values, self.changes, body, settles=self.is_head)
-        self.changes, self.is_head = {}, True
+        self.changes, self._refitted, self.is_head = {}, {}, True
         self.parent_id = row.parent_id
         return row
 
@@ -146,16 +157,8 @@ class Writer:
         return encoded
 
     def rows(self, records: Records) -> list[Row]:
+        """Rows that must then be written. All under one checkpoint have one stamp."""
         head_id = self.chain.head_id or ""
+        if self._refitted:
+            records, self._refitted = self._refitted | records, {}
         return [RecordRow(self.ns, head_id, key, data) for key, data in records.items()]
-
-
-def _metadata(config: Mapping[str, Any]) -> dict[str, Any]:
-    """The caller's metadata and scalar configurable keys, for finding a checkpoint later."""
-    configurable = {
-        key: value
-        for key, value in config.get("configurable", {}).items()
-        # By convention a key that starts with two underscores holds a secret.
-        if type(value) in _SCALARS and key not in _ADDRESS and not str(key).startswith("__")
-    }
-    return {**config.get("metadata", {}), **configurable}

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._types.not_offered import missing_name as _missing_name
 from ._base import BaseCheckpointSaver
+from ._converter import Converter
 from ._leases.lease import Lease
 from ._memory import InMemorySaver
 from ._rows import CheckpointRow, RecordRow, Stored, ThreadInfo, ThreadRow, ThreadStatus
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 __all__ = [
     "BaseCheckpointSaver",
     "CheckpointRow",
+    "Converter",
     "InMemorySaver",
     "Lease",
     "PostgresSaver",

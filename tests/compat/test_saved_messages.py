@@ -50,7 +50,7 @@ def chatter(node, turns, saver):
 async def test_a_growing_conversation_encodes_and_stores_each_message_about_once(monkeypatch):
     encoded, take_apart = [], classes.Classes.take_apart
     monkeypatch.setattr(
-        classes.Classes, "take_apart", lambda self, v: encoded.append(v) or take_apart(self, v)
+        classes.Classes, "take_apart", lambda self, *a: encoded.append(a) or take_apart(self, *a)
     )
     saver = InMemorySaver()
     await chatter(lambda state: {"messages": AIMessage("x" * 1000)}, 100, saver).ainvoke({}, T)

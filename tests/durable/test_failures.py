@@ -203,8 +203,6 @@ def test_a_bad_input_leaves_a_paused_thread_as_it_was(saver, config, durability,
         graph.invoke({"log": 5}, config, durability=durability)
     with pytest.raises(SerializationError, match="field 'note'"):
         graph.invoke({"note": object()}, config, durability=durability)
-    with pytest.raises(SerializationError, match="metadata"):
-        graph.invoke({}, {**config, "metadata": {"x": object()}}, durability=durability)
     assert [entry[:-1] for entry in history(graph, config)] == [entry[:-1] for entry in before]
     assert graph.invoke(Command(resume=1), config) == {"log": [1]}
 

@@ -71,7 +71,6 @@ class Moment(dt.datetime):
         memoryview(b"hunter2"),
         Secret("hunter2"),
         Moment(2026, 1, 1),
-        pydantic.SecretStr("hunter2"),
         defaultdict(lambda: "hunter2"),
         msgpack.ExtType(1, b"hunter2"),
         msgpack.Timestamp(1),

@@ -80,6 +80,7 @@ def build_program(
         by_name=by_name,
         strict=strict,
         types=list(_types(blueprint, channels)),
+        subgraphs={key: s.graph.program for key, s in blueprint.nodes.items() if s.graph},
     )
     return program, Layers(compiler.calls)
 

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
@@ -38,6 +39,7 @@ from .delta import SMALL, Edit, Image, difference, header_size, list_header
 _ROW_COST = 200
 _SLACK = 4096
 _NUMBERS = frozenset({int, bool, float})
+_STAMP = "__schema__"  # stored as a field, so that only a snapshot repeats it
 _TIME_DIGITS = 14
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -65,6 +67,7 @@ class Checkpoint(NamedTuple):
     created_at: str
     values: dict[str, Any]
     body: dict[str, Any]
+    stamp: bytes | None = None  # of the schemas under which it was written
 
 
 class Content(NamedTuple):
@@ -82,6 +85,7 @@ class Chain:
         self.ns = ns
         self.head_id: str | None = None
         self.pack_small: Callable[[Any], bytes] = new_packer().pack  # msgpack's own types only
+        self.new_stamp: bytes | None = None  # for the next row and those after it
         self._codec = codec
         self._image = Image()
         self._base_id: str | None = None  # None: the next row is a snapshot
@@ -120,6 +124,8 @@ class Chain:
         If this raises, the chain is as it was.
         """
         edits = self._edits(values, changes)
+        if self.new_stamp is not None:
+            edits[_STAMP] = pack_plain(self.new_stamp)
         packed = body if type(body) is bytes else self._codec.pack(body, "a checkpoint's body")
         image, micros = self._image, time_ns() // 1000
         tick = micros if micros > self._tick else self._tick + 1
@@ -137,6 +143,7 @@ class Chain:
                 payload = pack_plain([micros, packed, image.snapshot()])
             base_id, self._cost = row_id, len(payload) + _ROW_COST
         self.head_id, self._base_id, self._tick = row_id, base_id, tick
+        self.new_stamp = None
         data = seal(payload, _place(row_id, parent_id, base_id))
         return CheckpointRow(self.ns, row_id, parent_id, base_id, data, settles)
 
@@ -257,7 +264,22 @@ def decode(codec: Codec, row: CheckpointRow, content: Content, image: Image) -> 
         except SerializationError as error:
             raise SerializationError(f"Cannot load field {name!r}. {error}") from error.__cause__
     created = (_EPOCH + timedelta(microseconds=content.micros)).isoformat(timespec="microseconds")
-    return Checkpoint(row.id, row.ns, row.parent_id, created, values, codec.unpack(content.body))
+    stamp, body = values.pop(_STAMP, None), _unpack_body(codec, content.body)
+    return Checkpoint(row.id, row.ns, row.parent_id, created, values, body, stamp)
+
+
+def _unpack_body(codec: Codec, data: bytes) -> dict[str, Any]:
+    """Metadata is not state, so an entry that cannot be rebuilt is left out."""
+    try:
+        body: dict[str, Any] = codec.unpack(data)
+    except SerializationError:
+        encoded = unpack_plain(data)
+        metadata = encoded.pop("metadata", None)
+        body = codec.unpack(pack_plain(encoded)) | {"metadata": {}}
+        for key, value in metadata.items() if type(metadata) is dict else ():
+            with suppress(SerializationError):
+                body["metadata"][key] = codec.unpack(pack_plain(value))
+    return body
 
 
 def restore(codec: Codec, rows: Sequence[CheckpointRow]) -> tuple[Checkpoint, Chain]:
@@ -269,5 +291,4 @@ def restore(codec: Codec, rows: Sequence[CheckpointRow]) -> tuple[Checkpoint, Ch
 
 
 def read_body(codec: Codec, row: CheckpointRow) -> dict[str, Any]:
-    body: dict[str, Any] = codec.unpack(open_row(row).body)
-    return body
+    return _unpack_body(codec, open_row(row).body)

@@ -1,33 +1,33 @@
-"""Instances of the user's own classes.
+"""Instances of classes: which ones a codec knows, and under which names.
 
-Saved bytes hold a class's name, which is only ever looked up among the classes that were given.
-An instance is rebuilt field by field, so no `__init__`, `__post_init__` or validator runs twice.
+- Saved bytes hold a class's name, which is only ever looked up, never imported.
+- An instance with fields carries its class's stamp. While that still matches, none of the class's
+  code runs. Otherwise the fields go through `refit`.
+- A library may put a model that no schema names into its own object, as a chat model does with
+  structured output. Such a *guest* is rebuilt only if its class is already in this process and is
+  unchanged, which needs none of its code. Otherwise it is read as plain data.
 """
 
 from __future__ import annotations
 
-import dataclasses
-from collections import OrderedDict
+import sys
 from collections.abc import Iterable
-from enum import Enum
-from functools import cached_property
-from importlib import import_module
 from typing import Any
+from weakref import WeakValueDictionary
 
-from ..._state.isolation import is_model
 from ..._types.errors import SerializationError
-from .discover import classes_in, is_named_tuple
+from .._converter import Converter
+from .discover import classes_in
+from .instances import BUILDERS, SPLITTERS, changed, tag_of
+from .libraries import is_library_name, library_class
+from .refit import refit, renames
+from .shapes import mark_of, marks_in, shape_of
 from .standard import Parts, Tag, Unsupported
 
-_MESSAGE_MODULE = "langchain_core.messages"
-_MESSAGES = {"RemoveMessage"} | {
-    f"{role}Message{chunk}"
-    for role in ("AI", "Base", "Chat", "Function", "Human", "System", "Tool")
-    for chunk in ("", "Chunk")
-}
-_BUILTINS: tuple[Any, ...] = (str, int, float, bytes, list, tuple, dict, set, frozenset)
 _SCRIPTS = ("__main__", "__mp_main__")
-_set = object.__setattr__
+_GUEST = "?"  # before its name
+_PARTS_BEFORE_STAMP = {Tag.NAMED_TUPLE: 2, Tag.DATACLASS: 2, Tag.MODEL: 5}
+_guests: WeakValueDictionary[str, type] = WeakValueDictionary()  # those that this process saved
 
 
 class _Fields(dict[str, Any]):
@@ -39,6 +39,10 @@ class _Fields(dict[str, Any]):
 
 class Classes:
     def __init__(self, types: Iterable[Any], opaque: bool) -> None:
+        types = list(types)
+        self.converters = {item.cls: item for item in types if isinstance(item, Converter)}
+        self.hosts: set[type] = set()  # the libraries' classes, which may hold guests
+        self.last_refit = object()  # replaced whenever an instance is loaded under another stamp
         self._opaque = opaque
         self._by_name: dict[str, type] = {}
         self._known: dict[type, tuple[Tag, str]] = {}
@@ -46,25 +50,54 @@ class Classes:
             self._add(cls)
 
     def _add(self, cls: type) -> None:
-        tag, name = _tag_of(cls), _name_of(cls)
+        tag, name = tag_of(cls), _name_of(cls)
         if tag is not None and self._by_name.setdefault(name, cls) is cls:
+            if is_library_name(name):
+                self.hosts.add(cls)
             self._known[cls] = tag, name
 
-    def take_apart(self, value: Any) -> Parts:
+    def marks(self) -> set[int]:
+        """One for each class that was given, which differs once that has changed."""
+        marks = set()
+        known: list[Any] = list(self._known.items())
+        for cls, (tag, _) in known:
+            if tag is Tag.ENUM:
+                marks.add(mark_of(" ".join([cls.__name__, *cls.__members__])))
+            elif tag in _PARTS_BEFORE_STAMP and cls not in self.hosts:
+                marks.add(mark_of(cls.__name__ + shape_of(cls).stamp.hex()))
+        return marks
+
+    def convert(self, value: Any) -> Parts:
         cls = type(value)
-        if cls not in self._known and _message_class(_name_of(cls)) is cls:
+        try:
+            return Tag.CONVERTED, (_name_of(cls), self.converters[cls].save(value))
+        except Exception as error:
+            problem = f"the Converter of {cls.__qualname__} raised {type(error).__name__}."
+            raise Unsupported(problem) from error
+
+    def take_apart(self, value: Any, in_host: bool, stamps: bool) -> Parts:
+        cls = type(value)
+        if cls not in self._known and library_class(_name_of(cls)) is cls:
             self._add(cls)
-        if cls not in self._known:
+        if cls in self._known:
+            tag, name = self._known[cls]
+        elif in_host and (kind := tag_of(cls)) in (Tag.MODEL, Tag.ENUM):
+            _guests[_name_of(cls)] = cls
+            tag, name = kind, _GUEST + _name_of(cls)
+        else:
             raise Unsupported(self._why_not(cls))
-        tag, name = self._known[cls]
-        return tag, (name, *_SPLITTERS[tag](value))
+        parts = (name, *SPLITTERS[tag](value))
+        if not stamps or tag is Tag.SUBCLASS or cls in self.hosts:
+            return tag, parts
+        return tag, (*parts, value.name if tag is Tag.ENUM else shape_of(cls).stamp)
 
     def _why_not(self, cls: type) -> str:
         holds = f"it holds a value of type {cls.__qualname__}"
-        if _tag_of(cls) is None:
+        if tag_of(cls) is None:
             return (
-                f"{holds}, which cannot be saved exactly. Use plain data, or a dataclass or "
-                "pydantic model that a schema names or that the saver lists in types=[...]. "
+                f"{holds}, which cannot be saved exactly. Use plain data, a dataclass or a "
+                "pydantic model, or tell the saver how: "
+                f"types=[Converter({cls.__name__}, save=..., load=...)]. "
                 "Pass clients and other live objects through context=."
             )
         if _name_of(cls) in self._by_name:
@@ -78,214 +111,99 @@ class Classes:
         )
 
     def build(self, tag: Tag, name: str, *parts: Any) -> Any:
-        cls = self._by_name.get(name) or self._find(name)
+        if tag is Tag.CONVERTED:
+            return self._convert_back(name, *parts)
+        cls = self._by_name.get(name) or self._find(name.removeprefix(_GUEST))
         if cls is None and self._opaque:
-            if tag is Tag.MODEL:
-                return _Fields(parts[0], **(parts[2] or {}))
-            return parts[0] if tag in (Tag.ENUM, Tag.SUBCLASS) else _Fields(parts[0])
+            return _as_data(tag, parts, _Fields)
+        if cls is None and name.startswith(_GUEST):
+            return _build_guest(tag, name.removeprefix(_GUEST), parts)
         if cls is None:
             raise SerializationError(
                 f"This thread holds a value of class {name!r}, which this graph does not know, or "
                 "knows twice. Name it in a schema, or list it on the saver with types=[...]."
             )
         if self._known[cls][0] is not tag:
-            raise _changed(cls, f"was saved as another kind of class ({tag.name.lower()})")
-        return _BUILDERS[tag](cls, *parts)
+            raise changed(cls, f"was saved as another kind of class ({tag.name.lower()})")
+        count = _PARTS_BEFORE_STAMP.get(tag)
+        if count is None or cls in self.hosts:
+            return BUILDERS[tag](cls, *parts)
+        stamp = parts[count] if len(parts) > count else None
+        if stamp == shape_of(cls).stamp:
+            return BUILDERS[tag](cls, *parts[:count])
+        self.last_refit = object()
+        return BUILDERS[tag](cls, *_refitted(tag, cls, list(parts[:count]), stamp))
 
     def _find(self, name: str) -> type | None:
-        """A class that has changed module: above all a script's, once the script is imported."""
-        if name.startswith(_MESSAGE_MODULE):
-            if self._opaque or (message := _message_class(name)) is None:
-                return None
-            self._add(message)
-            return message
-        qualname = name.partition(":")[2]
-        matches = [cls for cls in list(self._known) if cls.__qualname__ == qualname]
-        if len(matches) > 1:
-            matches = [cls for cls in matches if cls.__module__ in _SCRIPTS]
-        return matches[0] if len(matches) == 1 else None
+        if name in self._by_name:
+            return self._by_name[name]
+        if not is_library_name(name):
+            return _moved(name, list(self._known))
+        if self._opaque or (cls := library_class(name)) is None:
+            return None
+        self._add(cls)
+        return cls
+
+    def _convert_back(self, name: str, data: Any) -> Any:
+        named = (cls for cls in self.converters if _name_of(cls) == name)
+        if (cls := next(named, None) or _moved(name, self.converters)) is None:
+            if self._opaque:
+                return data
+            raise SerializationError(
+                f"This thread holds a value of class {name!r}, which a Converter saved. List that "
+                "Converter on this saver too, in types=[...]."
+            )
+        try:
+            return self.converters[cls].load(data)
+        except Exception as error:
+            raise SerializationError(
+                f"The Converter of {cls.__qualname__} raised {type(error).__name__}. Its `load` "
+                "must accept whatever its `save` has returned, in earlier versions too."
+            ) from error
 
 
 def _name_of(cls: type) -> str:
     return f"{cls.__module__}:{cls.__qualname__}"
 
 
-def _message_class(name: str) -> type | None:
+def _moved(name: str, classes: Iterable[type]) -> type | None:
+    """A class that has changed module: above all a script's, once the script is imported."""
+    qualname = name.partition(":")[2]
+    matches = [cls for cls in classes if cls.__qualname__ == qualname]
+    matches = [cls for cls in matches if not is_library_name(_name_of(cls))]
+    if len(matches) > 1:
+        matches = [cls for cls in matches if cls.__module__ in _SCRIPTS]
+    return matches[0] if len(matches) == 1 else None
+
+
+def _refitted(tag: Tag, cls: type, parts: list[Any], stamp: bytes | None) -> list[Any]:
+    shape, saved = shape_of(cls), parts[0]
+    if tag is not Tag.MODEL:
+        return [refit(shape, saved, marks_in(stamp)), parts[1]]
+    _, given, extra, *rest = parts
+    saved = (extra or {}) | saved
+    renamed = renames(shape, saved)
+    given = [*given, *(name for name, (key, *_) in renamed.items() if key in given)]
+    taken = {*shape.hints, *(key for key, *_ in renamed.values())}
+    extra = extra and {name: value for name, value in extra.items() if name not in taken}
+    return [refit(shape, saved, marks_in(stamp)), given, extra, *rest]
+
+
+def _as_data(tag: Tag, parts: tuple[Any, ...], record: type[dict[str, Any]]) -> Any:
+    if tag is Tag.MODEL:
+        return record(parts[0], **(parts[2] or {}))
+    return parts[0] if tag in (Tag.ENUM, Tag.SUBCLASS) else record(parts[0])
+
+
+def _build_guest(tag: Tag, name: str, parts: tuple[Any, ...]) -> Any:
     module, _, qualname = name.partition(":")
-    if not module.startswith(f"{_MESSAGE_MODULE}.") or qualname not in _MESSAGES:
-        return None
-    try:
-        return getattr(import_module(_MESSAGE_MODULE), qualname, None)
-    except ImportError:
-        raise SerializationError(
-            "This thread holds LangChain messages. To read it: pip install langchain-core"
-        ) from None
-
-
-def _builtin_base(cls: type) -> Any:
-    """The first base that is written in C, and so keeps state of its own."""
-    immutable_type = 1 << 8
-    return next(base for base in cls.__mro__ if base.__flags__ & immutable_type)
-
-
-def _tag_of(cls: type) -> Tag | None:
-    if issubclass(cls, Enum):
-        return Tag.ENUM
-    if is_named_tuple(cls):
-        return Tag.NAMED_TUPLE
-    if is_model(cls):
-        return Tag.MODEL
-    base = _builtin_base(cls)
-    if dataclasses.is_dataclass(cls) and base.__name__ in ("object", "Generic"):
-        return Tag.DATACLASS
-    slotted = any(vars(parent).get("__slots__") for parent in cls.__mro__)
-    plain = base in _BUILTINS and base is not cls and not issubclass(cls, OrderedDict)
-    return Tag.SUBCLASS if plain and not slotted else None
-
-
-def _changed(cls: type, how: str) -> SerializationError:
-    return SerializationError(
-        f"Class {cls.__qualname__} {how}, so this thread cannot be read. Keep the class "
-        "compatible with what was saved: give new fields a default, and keep old enum values."
-    )
-
-
-def _lacks(cls: type, field: str) -> SerializationError:
-    return _changed(cls, f"has a field {field!r} with no default and no saved value")
-
-
-def _attributes(value: Any, fields: Any) -> dict[str, Any]:
-    """What the instance carries beyond its fields, less what it can work out again."""
-    return {
-        name: item
-        for name, item in getattr(value, "__dict__", {}).items()
-        if name not in fields
-        and name != "__orig_class__"
-        and not isinstance(getattr(type(value), name, None), cached_property)
-    }
-
-
-def _split_dataclass(value: Any) -> tuple[Any, ...]:
-    names = [field.name for field in dataclasses.fields(value)]
-    fields = {name: getattr(value, name) for name in names if hasattr(value, name)}
-    return fields, _attributes(value, fields)
-
-
-def _build_dataclass(cls: Any, fields: dict[str, Any], attributes: dict[str, Any]) -> Any:
-    value = object.__new__(cls)
-    for field in dataclasses.fields(cls):
-        if field.name in fields:
-            _set(value, field.name, fields[field.name])
-        elif (info := getattr(cls, "__pydantic_fields__", {}).get(field.name)) is not None:
-            if info.is_required():  # in a pydantic dataclass, `field.default` may be a Field()
-                raise _lacks(cls, field.name)
-            _set(
-                value,
-                field.name,
-                info.get_default(call_default_factory=True, validated_data=fields),
-            )
-        elif field.default is not dataclasses.MISSING:
-            _set(value, field.name, field.default)
-        elif field.default_factory is not dataclasses.MISSING:
-            _set(value, field.name, field.default_factory())
-        elif field.init:
-            raise _lacks(cls, field.name)
-    if attributes:
-        vars(value).update(attributes)
-    return value
-
-
-def _split_model(value: Any) -> tuple[Any, ...]:
-    declared = type(value).__pydantic_fields__
-    fields = {name: item for name, item in vars(value).items() if name in declared}
-    given = sorted(value.__pydantic_fields_set__)
-    others = _attributes(value, declared) if len(fields) < len(vars(value)) else {}
-    return fields, given, value.__pydantic_extra__, value.__pydantic_private__, others
-
-
-def _build_model(
-    cls: Any, saved: dict[str, Any], given: list[str], extra: Any, private: Any, others: Any
-) -> Any:
-    from pydantic_core import PydanticUndefined
-
-    fields: dict[str, Any] = {}
-    for name, field in cls.__pydantic_fields__.items():
-        if name in saved:
-            fields[name] = saved[name]
-        elif extra and name in extra:
-            fields[name] = extra.pop(name)
-        elif field.is_required():
-            raise _lacks(cls, name)
-        else:
-            fields[name] = field.get_default(call_default_factory=True, validated_data=fields)
-    for name, attribute in cls.__private_attributes__.items():
-        private = private or {}
-        if name not in private:
-            default = (attribute.default_factory or attribute.get_default)()
-            if default is not PydanticUndefined:
-                private[name] = default
-    if extra is None and cls.model_config.get("extra") == "allow":
-        extra = {}
-    value = object.__new__(cls)
-    _set(value, "__dict__", fields | others)
-    _set(value, "__pydantic_fields_set__", {n for n in given if n in fields or n in (extra or ())})
-    if not cls.__pydantic_root_model__:
-        _set(value, "__pydantic_extra__", extra)
-    if not cls.__pydantic_root_model__ or private is not None:
-        _set(value, "__pydantic_private__", private)
-    return value
-
-
-def _build_named_tuple(cls: Any, saved: dict[str, Any], attributes: dict[str, Any]) -> Any:
-    fields = cls._field_defaults | saved
-    for name in cls._fields:
-        if name not in fields:
-            raise _lacks(cls, name)
-    value = tuple.__new__(cls, [fields[name] for name in cls._fields])
-    if attributes:
-        vars(value).update(attributes)
-    return value
-
-
-def _build_enum(cls: Any, value: Any) -> Any:
-    try:
-        return cls(value)
-    except ValueError:
-        raise _changed(cls, "no longer has a member that was saved") from None
-
-
-def _split_subclass(value: Any) -> tuple[Any, ...]:
-    base = _builtin_base(type(value))
-    if base in (str, int, float, bytes):
-        plain = base.__getnewargs__(value)[0]  # str(value) would call the subclass's __str__
-    else:
-        plain = base(dict.items(value) if base is dict else base.__iter__(value))
-    return plain, _attributes(value, ())
-
-
-def _build_subclass(cls: Any, plain: Any, attributes: dict[str, Any]) -> Any:
-    base = _builtin_base(cls)
-    if type(plain) is not base:
-        raise _changed(cls, f"was saved as a {type(plain).__name__}")
-    value: Any = base.__new__(cls, plain)
-    if base.__hash__ is None:  # a mutable one is filled by __init__
-        base.__init__(value, plain)
-    if attributes:
-        vars(value).update(attributes)
-    return value
-
-
-_SPLITTERS: dict[Tag, Any] = {
-    Tag.ENUM: lambda v: (v.value,),
-    Tag.NAMED_TUPLE: lambda v: (dict(zip(v._fields, v, strict=True)), _attributes(v, ())),
-    Tag.DATACLASS: _split_dataclass,
-    Tag.MODEL: _split_model,
-    Tag.SUBCLASS: _split_subclass,
-}
-_BUILDERS: dict[Tag, Any] = {
-    Tag.ENUM: _build_enum,
-    Tag.NAMED_TUPLE: _build_named_tuple,
-    Tag.DATACLASS: _build_dataclass,
-    Tag.MODEL: _build_model,
-    Tag.SUBCLASS: _build_subclass,
-}
+    cls: Any = sys.modules.get(module)
+    for part in qualname.split("."):
+        cls = getattr(cls, "__dict__", {}).get(part)  # `getattr` could set off a lazy import
+    cls = cls or _guests.get(name)
+    if isinstance(cls, type) and tag_of(cls) is tag:
+        if tag is Tag.ENUM and parts[1] in (members := getattr(cls, "__members__", {})):
+            return members[parts[1]]
+        if tag is Tag.MODEL and parts[-1] == shape_of(cls).stamp:
+            return BUILDERS[tag](cls, *parts[:-1])
+    return _as_data(tag, parts, dict)

@@ -10,8 +10,10 @@ whose first item is an empty extension; its code says how to read the other item
 from __future__ import annotations
 
 from collections.abc import Iterable
+from copy import copy
+from functools import cached_property
 from gc import get_referents
-from typing import Any
+from typing import Any, Self
 from zlib import crc32
 
 import msgpack  # type: ignore[import-untyped, unused-ignore]
@@ -122,6 +124,11 @@ def unpack_plain(data: bytes | memoryview, **hooks: Any) -> Any:
     return msgpack.unpackb(data, strict_map_key=False, unicode_errors="surrogatepass", **hooks)
 
 
+def holds_secret(data: bytes) -> bool:
+    """Whether packed bytes may hold one of pydantic's secrets."""
+    return pack_plain(_MARKS[Tag.SECRET]) in data
+
+
 def _big_int(value: int) -> list[Any]:
     return [_MARKS[Tag.BIG_INT], value.to_bytes(value.bit_length() // 8 + 1, signed=True)]
 
@@ -137,7 +144,23 @@ class Codec:
     """
 
     def __init__(self, types: Iterable[Any] = (), *, opaque: bool = False) -> None:
-        self._classes = Classes(types, opaque)
+        self.classes = Classes(types, opaque)
+        self._stamps, self._in_host = True, False
+
+    def _variant(self, **settings: bool) -> Self:
+        variant = copy(self)
+        vars(variant).update(settings)
+        vars(variant).pop("_for_hosts", None)
+        return variant
+
+    @cached_property
+    def _for_hosts(self) -> Self:
+        """For what is inside a library's object."""
+        return self._variant(_in_host=True)
+
+    def identify(self, value: Any, what: str) -> bytes:
+        """`encode` without stamps: bytes that stay the same when only a class has changed."""
+        return self._variant(_stamps=False).encode(value, what)
 
     def encode(self, value: Any, what: str) -> bytes:
         """Sealed bytes. `what`, such as "field 'score'", names the value in an error."""
@@ -154,7 +177,7 @@ class Codec:
             elif not (kind in (list, dict) and (data := _pack_if_plain(value, depth))):
                 data = pack_plain(self._lower(value, depth))
         except Unsupported as problem:
-            raise SerializationError(f"Cannot save {what}: {problem}") from None
+            raise SerializationError(f"Cannot save {what}: {problem}") from problem.__cause__
         except RecursionError:
             raise SerializationError(
                 f"Cannot save {what}: it contains itself, or is nested more than {MAX_DEPTH} "
@@ -199,12 +222,18 @@ class Codec:
                 if type(item) not in _SCALARS:
                     lowered[key] = self._lower(item, depth)
             return lowered
-        tag, parts = standard.take_apart(value) or self._classes.take_apart(value)
-        return [_MARKS[tag], *[x if type(x) in _SCALARS else self._lower(x, depth) for x in parts]]
+        classes = self.classes
+        if kind in classes.converters:
+            tag, parts = classes.convert(value)
+        else:
+            found = standard.take_apart(value)
+            tag, parts = found or classes.take_apart(value, self._in_host, self._stamps)
+        lower = self._for_hosts._lower if kind in classes.hosts else self._lower  # noqa: SLF001
+        return [_MARKS[tag], *[x if type(x) in _SCALARS else lower(x, depth) for x in parts]]
 
     def _build(self, items: list[Any]) -> Any:
         if not items or type(items[0]) is not Tag:
             return items
         tag = items.pop(0)
         build = standard.BUILDERS.get(tag)
-        return build(items) if build else self._classes.build(tag, *items)
+        return build(items) if build else self.classes.build(tag, *items)

@@ -47,17 +47,19 @@ def _members(cls: type) -> Iterator[_Found]:
         yield from ((item, cls) for item in (*fields, generic["origin"], *generic["args"]))
         private = model.__private_attributes__
         for base in cls.__mro__ if private else ():
-            yield from ((hint, base) for name, hint in _hints(base).items() if name in private)
+            yield from (
+                (hint, base) for name, hint in own_annotations(base).items() if name in private
+            )
     elif is_dataclass(cls) or is_named_tuple(cls) or issubclass(cls, dict | list | set):
         for base in cls.__mro__:
-            yield from ((hint, base) for hint in _hints(base).values())
+            yield from ((hint, base) for hint in own_annotations(base).values())
             generic_bases = vars(base).get("__orig_bases__", ())
             yield from ((hint, base) for parent in generic_bases for hint in get_args(parent))
     elif issubclass(cls, Enum):
         yield from ((type(member.value), cls) for member in cls)
 
 
-def _hints(cls: type) -> dict[str, Any]:
+def own_annotations(cls: type) -> dict[str, Any]:
     if sys.version_info >= (3, 14):
         from annotationlib import Format, get_annotations
 
@@ -92,6 +94,8 @@ def _named_in(text: str, module: str | None, scope: type | None) -> Iterator[Any
     """Look up each name by itself: one that exists only for type checkers hides no other."""
     home = sys.modules.get(module or getattr(scope, "__module__", ""))
     for dotted in re.findall(r"[^\W\d][\w.]*", text):
+        if scope is not None and dotted == scope.__name__:  # it may be defined in a function
+            yield scope
         for found in (home, scope):
             for name in dotted.split("."):
                 found = getattr(found, name, None)

@@ -5,6 +5,7 @@ Every module and class used here is fixed by this file. Saved bytes choose only 
 
 from __future__ import annotations
 
+import re
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping
 from datetime import date, datetime, time, timedelta, timezone
@@ -39,11 +40,15 @@ class Tag(IntEnum):
     TEXTUAL = 20
     ARRAY = 21
     ARRAY_SCALAR = 22
+    PATTERN = 23
+    SECRET = 24
+    NAME_EMAIL = 25
     ENUM = 32
     NAMED_TUPLE = 33
     DATACLASS = 34
     MODEL = 35
     SUBCLASS = 36
+    CONVERTED = 37
 
 
 class Unsupported(Exception):
@@ -54,6 +59,11 @@ Parts = tuple[Tag, Iterable[Any]]
 
 _FACTORIES = {kind.__name__: kind for kind in (list, dict, set, tuple, int, float, str, bool)}
 _IP_CLASSES = [f"IPv{n}{kind}" for n in "46" for kind in ("Address", "Network", "Interface")]
+_URLS = ("Any", "AnyHttp", "Http", "File", "Ftp", "AnyWebsocket", "Websocket")
+_DSNS = (
+    *("Amqp", "ClickHouse", "Cockroach", "Kafka", "MariaDB", "Mongo", "MySQL", "Nats"),
+    *("Postgres", "Redis", "Snowflake"),
+)
 # Classes for which cls(str(value)) is exact, with the module that exports each.
 _TEXTUAL = {
     "Decimal": "decimal",
@@ -61,8 +71,9 @@ _TEXTUAL = {
     "UUID": "uuid",
     **dict.fromkeys(["PosixPath", "WindowsPath", "PurePosixPath", "PureWindowsPath"], "pathlib"),
     **dict.fromkeys(_IP_CLASSES, "ipaddress"),
-    **dict.fromkeys(["AnyUrl", "AnyHttpUrl", "HttpUrl", "FileUrl"], "pydantic"),
+    **dict.fromkeys([f"{kind}Url" for kind in _URLS] + [f"{db}Dsn" for db in _DSNS], "pydantic"),
 }
+_SECRETS = {name: name for name in ("Secret", "SecretStr", "SecretBytes")}
 
 
 def flatten(mapping: Mapping[Any, Any]) -> Iterable[Any]:
@@ -105,6 +116,7 @@ _SPLITTERS: dict[type, Callable[[Any], Parts]] = {
     time: lambda v: (Tag.TIME, _clock(v)),
     timedelta: lambda v: (Tag.TIMEDELTA, (v.days, v.seconds, v.microseconds)),
     timezone: lambda v: (Tag.TIMEZONE, v.__getinitargs__()),
+    re.Pattern: lambda v: (Tag.PATTERN, (v.pattern, v.flags)),
 }
 
 
@@ -116,6 +128,10 @@ def take_apart(value: Any) -> Parts | None:
     name, package = kind.__name__, kind.__module__.partition(".")[0]
     if _TEXTUAL.get(name) == package and _exported(package, name) is kind:
         return Tag.TEXTUAL, (name, str(value))
+    if package == "pydantic" and name in _SECRETS:
+        return Tag.SECRET, (name, value.get_secret_value())
+    if (package, name) == ("pydantic", "NameEmail"):
+        return Tag.NAME_EMAIL, (value.name, value.email)
     if (package, name) == ("zoneinfo", "ZoneInfo") and value.key is not None:
         return Tag.ZONE, (value.key,)
     if (package, name) == ("pydantic_core", "TzInfo"):
@@ -165,6 +181,9 @@ BUILDERS: dict[Tag, Callable[[Any], Any]] = {
     Tag.ZONE: lambda p: _exported("zoneinfo", "ZoneInfo")(p[0]),
     Tag.PYDANTIC_ZONE: lambda p: _exported("pydantic_core", "TzInfo")(p[0]),
     Tag.TEXTUAL: lambda p: _exported(_TEXTUAL[p[0]], p[0])(p[1]),
+    Tag.PATTERN: lambda p: re.compile(*p),
+    Tag.SECRET: lambda p: _exported("pydantic", _SECRETS[p[0]])(p[1]),
+    Tag.NAME_EMAIL: lambda p: _exported("pydantic", "NameEmail")(*p),
     Tag.ARRAY: _array,
     Tag.ARRAY_SCALAR: lambda p: _array(p)[()],
 }
