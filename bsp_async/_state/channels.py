@@ -54,7 +54,7 @@ class Channels:
             for schema in (state, input)
             if schema.kind != "dict"
             for name, field in schema.fields.items()
-            if field.default and name in self.fields
+            if field.default and name in self.fields and not input.fields.get(name, field).derive
         }
         # A model fills in its own defaults as it validates the input, and may derive them from it.
         own = input.fields if input.source is not state.source else {}

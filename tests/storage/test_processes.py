@@ -111,6 +111,21 @@ sys.exit("anyio" in sys.modules)
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
+def test_a_saver_can_be_used_and_closed_at_exit(address):
+    code = """
+import atexit, sys
+from bsp_async import checkpoint
+kind = "PostgresSaver" if sys.argv[1].startswith("postgresql:") else "SqliteSaver"
+saver = getattr(checkpoint, kind)(sys.argv[1])
+atexit.register(print, "closed")
+atexit.register(saver.close)
+saver.delete_thread("t")
+atexit.register(saver.delete_thread, "t")
+"""
+    done = subprocess.run([sys.executable, "-c", code, address], capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("closed\n", "")
+
+
 def test_sync_calls_leave_no_thread_once_the_saver_is_closed(address):
     before = set(threading.enumerate())
     with open_saver(address) as saver:

@@ -58,14 +58,11 @@ class Classes:
 
     def marks(self) -> set[int]:
         """One for each class that was given, which differs once that has changed."""
-        marks = set()
-        known: list[Any] = list(self._known.items())
-        for cls, (tag, _) in known:
-            if tag is Tag.ENUM:
-                marks.add(mark_of(" ".join([cls.__name__, *cls.__members__])))
-            elif tag in _PARTS_BEFORE_STAMP and cls not in self.hosts:
-                marks.add(mark_of(cls.__name__ + shape_of(cls).stamp.hex()))
-        return marks
+        return {
+            mark_of(f"{cls.__name__} {_summary(cls, tag)}")
+            for cls, (tag, _) in list(self._known.items())
+            if tag is not Tag.SUBCLASS and cls not in self.hosts
+        }
 
     def convert(self, value: Any) -> Parts:
         cls = type(value)
@@ -164,6 +161,10 @@ class Classes:
 
 def _name_of(cls: type) -> str:
     return f"{cls.__module__}:{cls.__qualname__}"
+
+
+def _summary(cls: Any, tag: Tag) -> str:
+    return " ".join(cls.__members__) if tag is Tag.ENUM else shape_of(cls).stamp.hex()
 
 
 def _moved(name: str, classes: Iterable[type]) -> type | None:

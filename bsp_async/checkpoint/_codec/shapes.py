@@ -73,7 +73,7 @@ class Shape:
 
 
 @lru_cache(maxsize=1024)
-def shape_of(cls: type) -> Shape:
+def shape_of(cls: Any) -> Shape:
     return Shape(cls, field_hints(cls))
 
 
