@@ -23,7 +23,7 @@ from .._types.control import MISSING
 from .._types.errors import SerializationError
 from .._types.topology import START
 from ..checkpoint._codec.codec import Codec
-from ..checkpoint._codec.hints import bare, field_hints, fits
+from ..checkpoint._codec.hints import bare, field_hints, filled_in, fits
 from ..checkpoint._codec.refit import coerce, misfit, refit, renames, validate, warn_of
 from ..checkpoint._codec.shapes import Marks, Shape, mark_of, marks_in, stamp_of
 from . import format as fmt
@@ -40,6 +40,7 @@ def layout_of(program: Program, codec: Codec) -> Layout:
 
 def _shape(schema: Schema, names: Iterable[str], scope: str = "") -> Shape:
     hints = {ROOT: schema.source} if schema.kind == "root" else field_hints(schema.source)
+    hints = filled_in(hints, schema.source, schema.arguments)
     # `add_messages` decides whether its items are dicts or objects, whatever the annotation says.
     messages = {n: list for n, f in schema.fields.items() if f.reducer and f.reducer.prepare}
     return Shape(schema.source, {name: messages.get(name, hints[name]) for name in names}, scope)

@@ -44,6 +44,7 @@ class Schema(NamedTuple):
     source: Any
     kind: Literal["dict", "dataclass", "pydantic", "root"]
     fields: dict[str, Field]
+    arguments: tuple[Any, ...] = ()  # of a generic class
 
     @property
     def name(self) -> str:
@@ -89,7 +90,7 @@ def _read(source: Any) -> Schema:
         if dataclasses.is_dataclass(cls):
             kind, hints = "dataclass", {f.name: hints[f.name] for f in dataclasses.fields(cls)}
     fields = {n: _field(n, hint, *read_default(cls, n, hint)) for n, hint in hints.items()}
-    return Schema(cls, kind, fields)
+    return Schema(cls, kind, fields, get_args(source))
 
 
 _read_cached = lru_cache(maxsize=512)(_read)

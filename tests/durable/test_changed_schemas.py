@@ -5,7 +5,7 @@ import datetime as dt
 import operator
 from collections import Counter
 from decimal import Decimal
-from typing import Annotated, Any, NamedTuple, TypedDict
+from typing import Annotated, Any, Generic, NamedTuple, TypedDict, TypeVar
 
 import pydantic
 import pytest
@@ -311,6 +311,21 @@ def test_a_subgraphs_state_is_coerced_or_refused(is_nested):
 def test_a_state_that_is_one_value_is_coerced(saver):
     asking(list[str]).compile(saver).invoke(["5"], T)
     assert asking(list[int]).compile(saver).get_state(T).values == [5]
+
+
+def test_the_argument_of_a_generic_class_counts_as_a_type(saver):
+    item = TypeVar("item")
+
+    @dataclasses.dataclass
+    class Box(Generic[item]):
+        value: item
+
+    class State(TypedDict, Generic[item]):
+        x: item
+        box: Box[item]
+
+    asking(State[str]).compile(saver).invoke({"x": "5", "box": Box("5")}, T)
+    assert asking(State[int]).compile(saver).get_state(T).values == {"x": 5, "box": Box(5)}
 
 
 def test_older_history_stays_readable_once_the_thread_is_mended(saver):

@@ -11,7 +11,7 @@ from functools import lru_cache
 from types import NoneType, UnionType
 from typing import Annotated, Any, Final, ForwardRef, Literal, TypeVar, get_args, get_origin
 
-from ..._state.defaults import pydantic_fields, qualifier_of
+from ..._state.defaults import lineage, pydantic_fields, qualifier_of
 from .discover import is_named_tuple, own_annotations
 
 _ALSO_FITS: dict[Any, Any] = {float: float | int, complex: complex | float | int}
@@ -40,9 +40,31 @@ def field_hints(cls: Any) -> dict[str, Any]:
         for base in reversed(cls.__mro__)
         for name, hint in own_annotations(base).items()
     }
+    for base in reversed(lineage(cls)):
+        for parent in vars(base).get("__orig_bases__", ()):
+            hints = filled_in(hints, get_origin(parent), get_args(parent))
     if dataclasses.is_dataclass(cls):
         return {field.name: hints.get(field.name, Any) for field in dataclasses.fields(cls)}
     return {name: hints.get(name, Any) for name in cls._fields} if is_named_tuple(cls) else hints
+
+
+def filled_in(hints: dict[str, Any], cls: Any, arguments: tuple[Any, ...]) -> dict[str, Any]:
+    """The hints of a generic class, given its arguments."""
+    given = dict(zip(getattr(cls, "__parameters__", ()), arguments, strict=False))
+    filled = dict(hints)
+    for name, hint in hints.items() if given else ():
+        if isinstance(hint, TypeVar):
+            filled[name] = given.get(hint, hint)
+        elif get_origin(hint) and (variables := getattr(hint, "__parameters__", ())):
+            with suppress(TypeError):  # as with a variadic one
+                filled[name] = hint[tuple(given.get(item, item) for item in variables)]
+    return filled
+
+
+def has_generic_dataclass(hint: Any) -> bool:
+    return dataclasses.is_dataclass(get_origin(hint)) or any(
+        map(has_generic_dataclass, get_args(hint))
+    )
 
 
 def _checks_of(info: Any) -> Any:
@@ -114,11 +136,9 @@ def fits(value: Any, hint: Any) -> bool:
     if is_union(hint):
         return any(fits(value, member) for member in args)
     if is_typed_dict(cls):
-        given = dict(zip(getattr(cls, "__parameters__", ()), args, strict=False))
+        hints = filled_in(field_hints(cls), cls, args)
         return isinstance(value, dict) and all(
-            fits(value[key], given.get(item, item) if given else item)
-            for key, item in field_hints(cls).items()
-            if key in value
+            fits(value[k], hints[k]) for k in hints if k in value
         )
     with suppress(TypeError):  # as for Any, or a protocol
         if not isinstance(value, _ALSO_FITS.get(cls, cls)):

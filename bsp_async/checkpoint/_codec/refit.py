@@ -21,7 +21,7 @@ from ..._state.defaults import alias_paths
 from ..._state.isolation import copy_items, is_model, same
 from ..._types.control import MISSING
 from ..._types.errors import SerializationError
-from .hints import fits
+from .hints import fits, has_generic_dataclass
 from .shapes import Marks, Shape, shape_of
 
 Fields = dict[str, Any]
@@ -157,6 +157,8 @@ def _adapter(shape: Shape, key: _ById) -> Any:
     from ..._state.typed_dicts import Rebuilder, typed_dict, unqualified
 
     config: Any = {**shape.config, "arbitrary_types_allowed": True, "extra": "allow"}
+    if has_generic_dataclass(key.hint):  # whose instances' own stamps know nothing of its arguments
+        config["revalidate_instances"] = "always"
     try:
         hint = Rebuilder().rebuild(unqualified(key.hint))
         adapter = TypeAdapter(typed_dict("Saved", {"value": hint}, config))

@@ -14,7 +14,7 @@ from __future__ import annotations
 import dataclasses
 import re
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import date, time, timedelta
 from enum import Enum
 from functools import lru_cache
@@ -72,9 +72,7 @@ class Shape:
         self.stamp = stamp_of(self.all_marks)
 
 
-@lru_cache(maxsize=1024)
-def shape_of(cls: Any) -> Shape:
-    return Shape(cls, field_hints(cls))
+shape_of: Callable[[Any], Shape] = lru_cache(maxsize=1024)(lambda cls: Shape(cls, field_hints(cls)))
 
 
 def _validators(decorators: Any, field: str | None) -> list[str]:
