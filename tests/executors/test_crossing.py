@@ -62,6 +62,12 @@ async def test_a_context_that_cannot_cross_fails_only_a_node_that_reads_it(proce
         await single(lambda state: get_config(), processes).ainvoke({}, **given)
 
 
+async def test_metadata_that_cannot_cross_is_left_out(processes, connection):
+    graph = single(lambda state, config: {"log": [*config["metadata"]]}, processes)
+    result = await graph.ainvoke({}, {"metadata": {"db": connection, "user": ("ann",)}})
+    assert "user" in result["log"] and "db" not in result["log"]
+
+
 async def test_a_thread_pool_pickles_nothing(threads, connection):
     def work(state):
         return {"log": [state["value"], threading.current_thread().name]}

@@ -15,6 +15,7 @@ from ..._features.timeout import clocks_around
 from ..._types.errors import ArgumentTypeError, SerializationError
 from ..._types.runtime import Action
 from .._back_channel import LocalChannel
+from .._pickling import dumps
 from .._protocol import Executor, Stoppable
 from .call_server import CallServer
 from .edits import repeat, resolver
@@ -72,6 +73,7 @@ def _submit(
     source = task.arg if task.origin else attempt.step.values
     reads_identity = not task.origin and task.node.view.watches_returns
     config = {**call.config, "callbacks": None}  # handlers report to objects in this process
+    config["metadata"] = {k: v for k, v in call.config["metadata"].items() if _can_cross(v)}
     request = CallRequest(
         label=server.label,
         token=server.token,
@@ -98,6 +100,13 @@ def _submit(
         )
     server.attend(remote)
     return remote
+
+
+def _can_cross(value: Any) -> bool:
+    try:
+        return type(value) in (str, int) or bool(dumps(value))
+    except Exception:
+        return False
 
 
 def _or_why_not(pack: Callable[[], Packed]) -> Packed | str:
