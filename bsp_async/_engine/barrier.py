@@ -43,6 +43,8 @@ def barrier(
     if not (buffer.writes or is_input):
         return values
     merged = merge(channels, values, buffer, number)
+    if is_input:
+        merged = channels.with_derived(merged)
     if channels.validator is None:
         return merged
     return validate(channels, values, buffer, number, merged, is_input, whole=True)

@@ -79,7 +79,7 @@ def _note_input(log: ReplayLog, name: str, mark: list[str], generation: int) -> 
 def _marks(codec: Codec, given: Any) -> list[str]:
     """A digest of the input, and if that differs, one that leaves out its messages' ids."""
     with suppress(SerializationError, RecursionError):
-        encoded = [codec.encode(value, "the input") for value in (given, _without_ids(given))]
+        encoded = [codec.identify(value, "the input") for value in (given, _without_ids(given))]
         return [blake2b(data, digest_size=16).hexdigest() for data in dict.fromkeys(encoded)]
     return []
 
