@@ -74,7 +74,7 @@ class Questions:
         ):
             self._count += 1
             return self._count
-        content = "?" + digest(saving.encode(value, "the value of an interrupt()").hex())
+        content = "?" + digest(saving.identify(value, "the value of an interrupt()").hex())
         self._by_content[content] += 1
         return f"{content}#{self._by_content[content]}"
 

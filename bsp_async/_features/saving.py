@@ -35,8 +35,8 @@ class Saving(Hook):
         """Of the checkpoint that the run stands on."""
 
     @abstractmethod
-    def encode(self, value: Any, what: str) -> bytes:
-        """As it would be stored. `what` names the value in an error."""
+    def identify(self, value: Any, what: str) -> bytes:
+        """Bytes by which to know the value again, after a deploy too. `what` names it in errors."""
 
     @abstractmethod
     def save_effect(self, name: str, result: Any, what: str) -> None:

@@ -244,14 +244,14 @@ class Journal(Saving):
             self._has_begun = True
             self.session.put(self.writer.rows(records), self.writer.gate)
 
-    def encode(self, value: Any, what: str) -> bytes:
-        return self.writer.codec.encode(value, what)
+    def identify(self, value: Any, what: str) -> bytes:
+        return self.writer.codec.identify(value, what)
 
     async def flush(self) -> None:
         await self.session.flush()
 
     def save_effect(self, name: str, result: Any, what: str) -> None:
-        self.record({fmt.EFFECT + name: self.encode(result, what)})
+        self.record({fmt.EFFECT + name: self.writer.codec.encode(result, what)})
 
     def erase_answer(self, question_id: str) -> None:
         self.record({fmt.ANSWER + question_id: None})
@@ -259,7 +259,7 @@ class Journal(Saving):
     def _record_pause(self, step: Step, task: Task, pause: Pause) -> None:
         what = f"the interrupt() value of node {task.node.name!r}"
         try:
-            data = self.encode(fmt.pack_interrupts(pause.interrupts), what)
+            data = self.writer.codec.encode(fmt.pack_interrupts(pause.interrupts), what)
         except SerializationError as error:
             self.record_failure(step, [task], error)
             raise error from None

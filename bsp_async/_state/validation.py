@@ -120,7 +120,11 @@ class Validator:
             namespace[f"_trust_{name}"] = field_validator(name, mode="wrap")(_unless_trusted(name))
         namespace["__module__"] = self.model.__module__
         metaclass: Any = type(self.model)
-        derived: type[BaseModel] = metaclass(self.model.__name__, (self.model,), namespace)
+        derived: type[BaseModel] = metaclass(self.model.__name__, (self.model,), dict(namespace))
+        generic = self.model.__pydantic_generic_metadata__
+        if not derived.__pydantic_complete__ and (origin := generic["origin"]):
+            # pydantic cannot subclass `Tree[int]` if it holds itself, but it can `Tree`.
+            derived = metaclass(origin.__name__, (origin,), namespace)[generic["args"]]
         return derived
 
     def check_apart(self, values: dict[str, Any], written: Iterable[str]) -> dict[str, Any]:

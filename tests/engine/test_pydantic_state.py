@@ -1,12 +1,13 @@
 """A pydantic state is validated on input and at each barrier."""
 
 import operator
-from typing import Annotated
+from typing import Annotated, Generic, TypeVar
 
 import pytest
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from bsp_async import END, START, Send, StateGraph, StateValidationError
+from bsp_async.checkpoint import InMemorySaver
 
 from .kit import chunks_of, in_a_row, side_by_side, writes
 
@@ -136,3 +137,19 @@ async def test_with_an_input_schema_a_required_field_may_wait_for_its_writer():
     builder = StateGraph(Priced, input_schema=Loose).add_edge(START, "a")
     builder.add_node("a", lambda state: {"price": state.count * 2}, input_schema=Loose)
     assert await builder.compile().ainvoke({"count": "2"}) == {"count": 2, "price": 4}
+
+
+Leaf = TypeVar("Leaf")
+
+
+class Tree(BaseModel, Generic[Leaf]):
+    value: Leaf
+    kids: list["Tree[Leaf]"] = []
+
+
+def test_a_generic_model_that_holds_itself_can_be_the_state():
+    builder = StateGraph(Tree[int]).add_node("a", lambda state: {"value": state.kids[0].value * 2})
+    graph = builder.add_edge(START, "a").compile(InMemorySaver())
+    config = {"configurable": {"thread_id": "t"}}
+    result = graph.invoke({"value": "1", "kids": [{"value": "2"}]}, config)
+    assert result == graph.get_state(config).values == {"value": 4, "kids": [Tree[int](value=2)]}
