@@ -53,7 +53,9 @@ class Job:
         self._on_end: Callable[[], None] | None = None
         self._value: Any = None
         self._error: BaseException | None = None
-        if (caller := WAITING.get()) is None or not caller.takes(self, scope):
+        if (caller := WAITING.get()) is not None and caller.serves(scope):
+            caller.take(self)
+        else:
             self._submit()
 
     def _submit(self) -> None:
@@ -140,10 +142,11 @@ class WaitingThread:
     def waits_for(self, scope: Scope) -> None:
         self.scope = self.scope or scope  # the first run to start, and not those that it starts
 
-    def takes(self, job: Job, scope: Scope | None) -> bool:
-        if is_taken := self.is_waiting and scope is not None and scope is self.scope:
-            self._inbox.put(job)
-        return is_taken
+    def serves(self, scope: Scope | None) -> bool:
+        return self.is_waiting and scope is not None and scope is self.scope
+
+    def take(self, job: Job) -> None:
+        self._inbox.put(job)
 
     def release(self) -> None:
         self.is_waiting = False

@@ -25,14 +25,14 @@ class ReplayLog:
         self.answers: dict[str, Any] = {}  # by question id
         self.last_answer: dict[str, str] = {}  # by task id: the question that it last got past
         self.effects: dict[str, Any] = {}  # by task id and key
-        self.inputs: dict[str, Any] = {}  # the marks of those last given to subgraphs. Not saved.
+        self.calls: dict[str, dict[str, Any]] = {}  # by task id: its last calls to graphs
         self.in_flight: dict[str, Future[None]] = {}  # effects that an attempt is performing
         self._step_index = 0
         self._lock = threading.Lock()
 
     def clear(self) -> None:
-        if self.answers or self.effects or self.inputs or self.rejected:
-            self.answers, self.effects, self.inputs, self.last_answer = {}, {}, {}, {}
+        if self.answers or self.effects or self.calls or self.rejected:
+            self.answers, self.effects, self.calls, self.last_answer = {}, {}, {}, {}
             self.is_answering, self.rejected = False, None
 
     def forget_before(self, step_index: int) -> None:

@@ -11,6 +11,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import wraps
+from operator import call
 from typing import Any, TypeVar, cast
 
 from .._state.isolation import copy_items
@@ -50,23 +51,17 @@ def _own_pair(pair: Any) -> Any:
 
 
 def owning(**copiers: Callable[[Any], Any]) -> Callable[[Method], Method]:
-    """Copy an `async def` method's first two arguments as it is called, not as it is awaited."""
-    (first, own_first), (second, own_second) = copiers.items()
+    """Copy an `async def` method's first arguments as it is called, not as it is awaited."""
+    in_order = tuple(copiers.values())
 
     def decorate(method: Method) -> Method:
         @wraps(method)
-        def call(self: Any, /, *args: Any, **named: Any) -> Any:
-            if len(args) == 1:
-                args = (own_first(args[0]),)
-            elif args:
-                args = (own_first(args[0]), own_second(args[1]), *args[2:])
-            if named:
-                named |= {
-                    name: copiers[name](named[name]) for name in (first, second) if name in named
-                }
-            return method(self, *args, **named)
+        def wrapper(self: Any, /, *args: Any, **named: Any) -> Any:
+            for name in named.keys() & copiers.keys() if named else ():
+                named[name] = copiers[name](named[name])
+            return method(self, *map(call, in_order, args), *args[len(in_order) :], **named)
 
-        return cast(Method, _marked_async(call))
+        return cast(Method, _marked_async(wrapper))
 
     return decorate
 

@@ -152,6 +152,7 @@ class CompiledStateGraph(Defined, RefusesSettings, Generic[State, Context, Input
             self.abatch_as_completed(inputs, config, return_exceptions=return_exceptions, **options)
         )
 
+    @owning(config=own)
     async def aget_state(self, config: Config, *, subgraphs: bool = False) -> StateSnapshot:
         """The thread at its newest checkpoint, or at the config's `checkpoint_id`."""
         from .history import Thread

@@ -109,7 +109,7 @@ def child_run(
     run.is_persistent = graph.checkpointer is True
     parents_journal = _journal_of(above) if is_attached and above.hooks else None
     if call is not None:
-        _place(run, call, given, parents_journal)
+        _place(run, call, given, options, parents_journal)
     entry = seed(run, given) if call is None else read_input(run, given)
     if entry.writes is None:
         raise InvalidArgumentError(
@@ -153,14 +153,17 @@ def _journal_of(run: RunState) -> Journal | None:
     return cast("Journal | None", saving_of(run))
 
 
-def _place(run: ChildRun, call: Call, given: Any, journal: Journal | None) -> None:
+def _place(
+    run: ChildRun, call: Call, given: Any, options: Options, journal: Journal | None
+) -> None:
     run.role = call.role
     if journal is None:
         run.index = next(children_of(call).indexes)
     else:
         from .._journal.children import place_child
 
-        place_child(run, call, given, journal.session.saver)
+        settings = run.config.get("configurable"), options.context
+        place_child(run, call, given, settings, journal.session.saver)
 
 
 def _root_journal(graph: Definition, run: RunState, entry: Entry, options: Options) -> Journal:

@@ -34,6 +34,7 @@ from ..checkpoint._rows import ThreadStatus
 from . import format as fmt
 from .body import Outlines, Part, outline_of
 from .changes import note_changes
+from .children import note_failure
 from .halt import halt_row, halt_rows
 from .resume import Start, enter_child, enter_root
 from .session import Row, ThreadSession
@@ -270,6 +271,8 @@ class Journal(Saving):
         records = self.writer.encode({fmt.ERROR + task.key: _describe(error) for task in tasks})
         with suppress(SerializationError):  # the input cannot be saved, and that is the lesser news
             self.record(records | {fmt.RESULT + task.key: None for task in tasks})
+            for task in tasks if self._log.calls else ():
+                note_failure(self._log, step.id_of(task))
         root, taken = self._log.saving, self._log.last_answer
         if taken and isinstance(root, Journal):
             questions = filter(None, [taken.get(step.id_of(task)) for task in tasks])

@@ -18,10 +18,17 @@ Result = TypeVar("Result")
 
 class _RunningConfig(Mapping[str, Any]):
     def copy(self) -> dict[str, Any]:
-        return dict(_running_config())
+        return {key: self._shown(key, value) for key, value in _running_config().items()}
 
     def __getitem__(self, key: str) -> Any:
-        return _running_config()[key]
+        return self._shown(key, _running_config()[key])
+
+    def _shown(self, key: str, value: Any) -> Any:
+        if key != "callbacks" or type(value or []) is not list:
+            return value
+        from .node_run import as_a_run
+
+        return as_a_run(value or [])
 
     def __iter__(self) -> Iterator[str]:
         return iter(_running_config())
@@ -32,14 +39,7 @@ class _RunningConfig(Mapping[str, Any]):
 
 def _running_config() -> dict[str, Any]:
     running = CURRENT.get()
-    if running is None:
-        return {}
-    config = running.config
-    if type(handlers := config.get("callbacks") or []) is not list:
-        return config
-    from .node_run import as_a_run
-
-    return {**config, "callbacks": as_a_run(handlers, running.info.task_id)}
+    return {} if running is None else running.config
 
 
 _RUNNING_CONFIG = _RunningConfig()

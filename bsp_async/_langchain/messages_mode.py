@@ -57,10 +57,14 @@ class MessagesMode(Hook):
     async def _show_new(self, event: Ended) -> None:
         attempt, _, outcome = event
         run = attempt.step.run
-        if outcome is None or outcome.source.is_restored or self.keeps_out(run):
+        if outcome is None or outcome.source.is_restored:
             return
         written = [m for name, value in outcome.writes for m in _messages_in(run, name, value)]
         written = [message for message in written if not is_shorthand(message)]
+        if self.keeps_out(run):
+            for message in written if run.find(ParentWrites) else ():  # or its node would show them
+                self.note(message, attempt)
+            return
         if all(map(self.is_shown, written)) or _HIDDEN in run.config.get("tags", ()):
             return
         given = {id_of(message) or id(message) for message in _given(attempt)}

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from typing import Any
-from uuid import UUID
+from uuid import uuid4
 
 from langchain_core.callbacks import CallbackManager
 from langsmith.run_helpers import get_current_run_tree
 
+_NO_RUN = uuid4()
 
-def as_a_run(handlers: list[Any], task_id: str) -> Any:
-    """The callbacks of a node that no handler was told of, with its task as their parent."""
+
+def as_a_run(handlers: list[Any]) -> Any:
+    """The callbacks of a node that no handler was told of, with a parent that is no run."""
     if get_current_run_tree() is not None:  # a parent of ours would cut it off from that trace
         return handlers
-    return CallbackManager(list(handlers), list(handlers), parent_run_id=UUID(task_id))
+    return CallbackManager(list(handlers), list(handlers), parent_run_id=_NO_RUN)

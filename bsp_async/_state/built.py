@@ -10,7 +10,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from .._types.control import MISSING, Overwrite
+from .._types.control import Overwrite
 from .isolation import SCALARS, attributes, same, shallow_copy
 
 Path = tuple[Any, ...]  # a field, and then a key for each dict on the way or None for each list
@@ -43,22 +43,33 @@ def built_from(data: Any, checked: Any, path: Path, *, may_move: bool) -> Iterat
 
 
 def _agrees(data: Any, fields: dict[str, Any]) -> bool:
-    return isinstance(data, dict) and all(same(v, fields.get(k, MISSING)) for k, v in data.items())
+    """As far as can be told of values that may have been coerced."""
+    if not isinstance(data, dict):
+        return False
+    pairs = ((item, fields.get(key)) for key, item in data.items() if type(item) in SCALARS)
+    return all(same(a, b) for a, b in pairs if type(a) is type(b))
+
+
+def _outline(data: Any) -> Any:
+    """Equal for data that is the same, so that a wide step's records need no search."""
+    if isinstance(data, dict):
+        return tuple(str(item) for item in data.values() if type(item) in SCALARS)
+    return None
 
 
 class Rebuilder:
     """Puts records in place of the data that they were built from, each at most once."""
 
     def __init__(self, built: Iterable[Built]) -> None:
-        self._by_path: defaultdict[Path, deque[Built]] = defaultdict(deque)
+        self._waiting: defaultdict[tuple[Path, Any], deque[Built]] = defaultdict(deque)
         for item in built:
-            self._by_path[item.path].append(item)
-        self._ways = {path[:end] for path in self._by_path for end in range(1, len(path) + 1)}
+            self._waiting[item.path, _outline(item.data)].append(item)
+        self._ways = {path[:end] for path, _ in self._waiting for end in range(1, len(path) + 1)}
 
     def with_records(self, data: Any, path: Path) -> Any:
         if path not in self._ways or attributes(data) is not None:
             return data
-        for place, built in enumerate(waiting := self._by_path[path]):
+        for place, built in enumerate(waiting := self._waiting[path, _outline(data)]):
             if same(data, built.data):
                 del waiting[place]
                 return built.record

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Generator, Iterable, Iterator
-from types import GeneratorType
 from typing import TYPE_CHECKING, Any, get_args, get_origin
 
 from .._types.control import MISSING
@@ -16,13 +15,21 @@ from .schema import ROOT, Field, Schema
 if TYPE_CHECKING:
     from .validation import Validator
 
-_ITERATORS = {
-    *(GeneratorType, map, filter, zip, enumerate, reversed, type(reversed([]))),
-    *(type(iter(items)) for items in ([0], (0,), {0}, range(0), {0: 0}, {0: 0}.values())),
-    *(itertools.chain, itertools.islice, itertools.starmap, itertools.filterfalse),
-}
-# The writes that need a closer look. A dict may be an `Overwrite` in JSON.
-NOT_AS_GIVEN = frozenset({dict, *_ITERATORS})
+_ENDLESS = (itertools.count, itertools.cycle, itertools.repeat)
+
+
+class _Iterators(dict[type, bool]):
+    """By type, whether it is one of Python's own lazy series. A file or a cursor is not."""
+
+    def __missing__(self, kind: type) -> bool:
+        is_lazy = kind.__module__ in ("builtins", "itertools", "_csv") and hasattr(kind, "__next__")
+        is_lazy = is_lazy and kind not in _ENDLESS
+        if len(self) < 1000:  # classes made at run time must not pile up here
+            self[kind] = is_lazy
+        return is_lazy
+
+
+IS_LAZY = _Iterators()
 
 
 class Channels:
@@ -86,16 +93,23 @@ class Channels:
     def takes_as_given(self, values: dict[str, Any]) -> bool:
         """Whether an input's items are its writes, with nothing to interpret or leave out."""
         is_known = bool(values) and self._direct.issuperset(values)
-        return is_known and NOT_AS_GIVEN.isdisjoint(map(type, values.values()))
+        kinds = set(map(type, values.values()))
+        return is_known and dict not in kinds and not any(map(IS_LAZY.__getitem__, kinds))
 
-    def reads_through(self, name: str) -> bool:
-        """Whether a merge would use up an iterator written here, and leave none for the next."""
-        field = self.fields[name]
+    def concrete(self, name: str, write: Any) -> Any:
+        """With a list for an iterator, which the first merge or reader would use up."""
+        field, is_dict = self.fields[name], type(write) is dict
+        if not any(map(IS_LAZY.__getitem__, map(type, write.values() if is_dict else [write]))):
+            return write
         kinds = [get_origin(kind) or kind for kind in (field.type, *get_args(field.type))]
         if any(kind in (Iterator, Generator, Iterable) for kind in kinds):
-            return False
-        is_checked = self.validator is not None and field.type not in (Any, object)
-        return is_checked or field.reducer is not None
+            return write
+        is_checked = self.validator is not None and kinds[0] not in (Any, object)
+        if not (field.reducer or is_checked or list in kinds):
+            return write
+        if is_dict:
+            return {key: list(v) if IS_LAZY[type(v)] else v for key, v in write.items()}
+        return list(write)
 
     def with_defaults(self, values: dict[str, Any], *, for_input: bool = False) -> dict[str, Any]:
         """`values`, and a first value for each other field that has one."""

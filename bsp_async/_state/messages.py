@@ -127,6 +127,8 @@ def _survivors(conversation: list[Any], writes: list[Any]) -> list[Any]:
 
 def _edits(original: list[Any], edited: list[Any]) -> list[Any] | None:
     """The messages that were added at the end, or replaced by one with the same id."""
+    if any(_is_message(item) and is_removal(item) for item in edited):
+        return edited  # its author means it to go through the reducer
     changed = [(new, old) for new, old in zip(edited, original, strict=False) if not same(new, old)]
     if len(edited) < len(original) or not all(_is_revision(*pair) for pair in changed):
         return None
@@ -134,8 +136,11 @@ def _edits(original: list[Any], edited: list[Any]) -> list[Any] | None:
 
 
 def _is_revision(new: Any, old: Any) -> bool:
-    are_messages = all(isinstance(item, dict) or is_message_object(item) for item in (new, old))
-    return are_messages and id_of(old) is not None and id_of(new) == id_of(old)
+    return _is_message(new) and _is_message(old) and id_of(new) == id_of(old) is not None
+
+
+def _is_message(item: Any) -> bool:
+    return isinstance(item, dict) or is_message_object(item)
 
 
 def _merge(format: _Format, left: Any, right: Any) -> list[Any]:

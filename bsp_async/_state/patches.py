@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from .._types.control import MISSING, Overwrite, as_edit
@@ -82,20 +83,31 @@ def _edits(reducer: Reducer, original: Any, value: Any) -> Any:
     """A write that turns `original` into its edited copy, and undoes no sibling's. Or None."""
     if reducer.traits is not None and isinstance(value, list):
         return reducer.traits.edits(original, value)
-    if reducer.kind == "append" and isinstance(value, list):
+    added = _additions(original, value) if type(original) is type(value) else None
+    if reducer.kind != "other":
+        is_fit = isinstance(value, list if reducer.kind == "append" else dict | set)
+        return added if is_fit else None if COPIERS[type(value)] else value
+    with suppress(WriteRejected):  # only a trial can tell what a user's own reducer does
+        if added is not None and same(reducer.fold(original, [added]), value):
+            return added
+    return value
+
+
+def _additions(original: Any, value: Any) -> Any:
+    """The items or keys that are new. None if there is more to the edit than that."""
+    if isinstance(value, list):
         kept = value[: len(original)]
         is_grown = looks_same(kept, original) or same(kept, original)
         return value[len(original) :] if is_grown else None
-    if reducer.kind == "merge" and isinstance(value, set):
+    if isinstance(value, set):
         return value - original if value >= original else None
-    if reducer.kind == "merge" and isinstance(value, dict) and value.keys() >= original.keys():
-        changed = shallow_copy(value)
-        for key, item in original.items():
-            if same(value[key], item):
-                del changed[key]
-        return changed
-    # What a user's own reducer does with the whole value is its business.
-    return None if reducer.kind != "other" and COPIERS[type(value)] else value
+    if not (isinstance(value, dict) and value.keys() >= original.keys()):
+        return None
+    changed = shallow_copy(value)
+    for key, item in original.items():
+        if same(value[key], item):
+            del changed[key]
+    return changed
 
 
 def _instance_writes(

@@ -1,103 +1,160 @@
 """What a reducer's code can do to its arguments, which says how much of them to copy for it.
 
-This is a guess from bytecode, because a user's function has nowhere to declare it. It errs towards
-copying, though it trusts constructors and plain operators not to edit what they are given. It stays
-for its worth: adding one dict to a list of 1,000 takes 2.5 µs, and 1,400 µs with the copy (Python
-3.11). A copy of 1,000 messages takes over ten times that.
+This is a guess from bytecode, because a user's function has nowhere to declare it. It stays for its
+worth: adding one dict to a list of 1,000 takes 2.5 µs, and 1,400 µs with the copy (Python 3.11).
+
+For containers it errs towards copying. Other objects are costly to copy, and may be known by their
+identity. So one is copied only on some sign of an edit: in the reducer, in a function that it
+names, or in a method of the object that it calls.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dis import get_instructions
+from dis import Instruction, get_instructions
 from functools import lru_cache, partial
-from itertools import pairwise
-from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
+from inspect import getattr_static
+from threading import RLock
+from types import CodeType, FunctionType, MethodType
 from typing import Any
 
+from .._types.control import MISSING
 from .isolation import SCALARS
 
-_HARMLESS_MODULES = ("copy", "itertools", "math", "operator")
-_REFLECTIVE = frozenset({"getattr", "setattr", "delattr", "vars", "attrgetter", "methodcaller"})
+_REFLECTIVE = frozenset({"setattr", "delattr", "vars", "__dict__", "__setattr__"})
+_TRUSTED = frozenset({*sys.stdlib_module_names, "bsp_async", "numpy", "pydantic"})
+_MOST_FUNCTIONS = 100
+_ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD")
 
 
 @lru_cache(maxsize=512)
 def cannot_edit(code: CodeType) -> bool:
-    """True for the likes of `lambda a, b: a + b`: no call, no store, no in-place operator."""
+    """True for the likes of `lambda a, b: a + b`: no call, no store, no in-place operator.
+
+    It trusts plain operators not to edit their operands.
+    """
     return not any(
         step.opname.startswith(("CALL", "DELETE", "STORE_ATTR", "STORE_S")) or _is_in_place(step)
         for step in get_instructions(code)
     )
 
 
-def _is_in_place(step: Any) -> bool:
-    return bool(step.opname == "BINARY_OP" and step.argrepr.endswith("="))
+def _is_in_place(step: Instruction) -> bool:
+    return step.opname == "BINARY_OP" and step.argrepr.endswith("=")
 
 
 class Powers:
     """Of a reducer that can edit containers: which objects inside them it can edit too."""
 
     def __init__(self, fn: Callable[..., Any]) -> None:
-        self._is_unbounded = False  # it sets attributes, or calls code that we cannot read
-        self._operates_in_place = False  # on something other than its own arguments
-        self._names: set[str] = set()  # of the attributes and methods that it uses
-        self._has_a_name: dict[type, bool] = {}
-        self._read: set[int] = set()
-        self._read_value(fn)
-        self._names -= {"copy", "model_copy"}
+        self.edits_arrays = False
+        self.named: dict[int, Any] = {}  # its globals and the like, by id
+        self._sets_any = False  # attribute, by a name that it works out
+        self._set: tuple[str, ...] = ()  # the attributes that it assigns
+        self._used: dict[str, set[Any]] = {}  # those that it reads, and the keys it takes from each
+        self._kinds: set[type] = set()  # whose methods have been read
+        self._functions = 0
+        self._lock = RLock()  # runs on several loops share a reducer
+        self._read_value(fn, is_reducer=True)
+        self._read_methods()
 
-    def may_reach_into(self, value: Any) -> bool:
-        if self._is_unbounded:
-            return True
-        kind = type(value)
-        if (has_a_name := self._has_a_name.get(kind)) is None:
-            has_a_name = self._has_a_name[kind] = any(hasattr(kind, name) for name in self._names)
-        held = getattr(value, "__dict__", {})
-        return has_a_name or not SCALARS.issuperset(map(type, map(held.get, self._names)))
+    def exposed(self, value: Any, held: dict[str, Any]) -> list[str] | None:
+        """Which of an object's attributes lead to what it may edit. None if it edits nothing."""
+        with self._lock:
+            if type(value) not in self._kinds and len(self._kinds) < 1000:
+                self._kinds.add(type(value))
+                self._read_methods()
+            if self._sets_any:
+                return list(held)
+            names = [
+                name
+                for name in self._used.keys() & held.keys()
+                if not _is_harmless(held[name], self._used[name])
+            ]
+        is_set = self._set and any(hasattr(value, name) for name in self._set)
+        return names if names or is_set else None
 
-    def may_operate_on(self, value: Any) -> bool:
-        """As `current[key] += new` does on an array."""
-        return self._operates_in_place and hasattr(type(value), "__iadd__")
+    def _read_methods(self) -> None:
+        """Those that it calls by name, on its items or on a class, module or object it names."""
+        known = -1
+        while known != (known := len(self.named) + len(self._used)):
+            owners = [value for value in self.named.values() if type(value) is not FunctionType]
+            for owner in (*self._kinds, *owners):
+                for name in (*self._used, *(() if isinstance(owner, type) else ["__call__"])):
+                    found = getattr_static(owner, name, None)
+                    found = getattr(found, "fget", found) if type(found) is property else found
+                    if isinstance(found, FunctionType | staticmethod | classmethod):
+                        self._read_value(getattr(found, "__func__", found))
 
-    def _read_value(self, value: Any) -> None:
-        """Something that the code names, and so may call."""
-        if id(value) in self._read or hasattr(value, "_traits"):  # ours edit nothing
+    def _read_value(self, value: Any, *, is_reducer: bool = False) -> None:
+        if type(value) in SCALARS or id(value) in self.named:
             return
-        self._read.add(id(value))
-        if isinstance(value, FunctionType):
-            self._read_code(value.__code__, value.__globals__)
+        self.named[id(value)] = value
+        parts: list[Any] = []
+        if isinstance(value, partial):
+            parts = [value.func, *value.args, *value.keywords.values()]
+        elif isinstance(value, MethodType):
+            parts = [value.__func__, value.__self__]
+        elif type(value) is dict:  # a table of functions
+            parts = [item for item in list(value.values()) if type(item) is FunctionType]
+        elif isinstance(value, FunctionType) and self._is_worth_reading(value):
+            self._functions += 1
+            own = value.__code__.co_varnames[:2] if is_reducer else ()
+            parts = [value.__globals__.get(name) for name in self._read_code(value.__code__, own)]
+            parts += [*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
             for cell in value.__closure__ or ():
                 with suppress(ValueError):  # not bound yet
-                    self._read_value(cell.cell_contents)
-            for default in (*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()):
-                self._read_value(default)
-        elif isinstance(value, partial):
-            for part in (value.func, *value.args, *value.keywords.values()):
-                self._read_value(part)
-        elif isinstance(value, ModuleType):
-            self._is_unbounded |= value.__name__ not in _HARMLESS_MODULES
-        elif isinstance(value, BuiltinFunctionType):
-            self._is_unbounded |= value.__name__ in _REFLECTIVE
-        elif not (type(value) in SCALARS or isinstance(value, type)):
-            self._is_unbounded = True
+                    parts.append(cell.cell_contents)
+        for part in parts:
+            self._read_value(part)
 
-    def _read_code(self, code: CodeType, names: dict[str, Any]) -> None:
-        self._is_unbounded |= not _REFLECTIVE.isdisjoint(code.co_names)
-        arguments = code.co_varnames[: code.co_argcount]
-        for step, following in pairwise(get_instructions(code)):
-            if step.opname in ("STORE_ATTR", "DELETE_ATTR", "IMPORT_NAME"):
-                self._is_unbounded = True
-            elif step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
-                self._names.add(step.argval)
-            elif step.opname in ("STORE_SUBSCR", "DELETE_SUBSCR"):
-                self._names.add("__setitem__")
+    def _is_worth_reading(self, fn: FunctionType) -> bool:
+        package = str(fn.__globals__.get("__name__")).partition(".")[0]
+        return package not in _TRUSTED and self._functions < _MOST_FUNCTIONS
+
+    def _read_code(self, code: CodeType, own: tuple[str, ...]) -> Iterator[str]:
+        """Yields the names of its globals. `own` are the reducer's arguments, which are copies."""
+        self._sets_any |= not _REFLECTIVE.isdisjoint(code.co_names)
+        self.edits_arrays |= ("out",) in code.co_consts
+        steps = list(get_instructions(code))
+        for place, step in enumerate(steps[:-1]):
+            following = steps[place + 1]
+            if step.opname in ("STORE_ATTR", "DELETE_ATTR") and step.argval not in self._set:
+                self._set += (step.argval,)
+            elif step.opname in _ATTRIBUTE:
+                self._used.setdefault(step.argval, set()).add(_key(steps[place + 1 : place + 3]))
             elif step.opname == "LOAD_GLOBAL":
-                self._read_value(names.get(step.argval))
+                yield step.argval
             elif _is_in_place(step):
                 stored = following.argval  # from Python 3.13, with the name that is loaded next
-                name = stored[0] if isinstance(stored, tuple) else stored
-                self._operates_in_place |= name not in arguments
+                self.edits_arrays |= (stored[0] if type(stored) is tuple else stored) not in own
+            elif step.opname == "STORE_SLICE" or (
+                following.opname == "STORE_SUBSCR"
+                and (step.opname == "BUILD_SLICE" or type(step.argval) is slice)
+            ):
+                self.edits_arrays = True
         for constant in code.co_consts:
             if isinstance(constant, CodeType):
-                self._read_code(constant, names)
+                yield from self._read_code(constant, ())
+
+
+def _key(steps: list[Instruction]) -> Any:
+    """The key, if these steps go on with `["key"]` or `.get("key")`."""
+    if len(steps) == 2:
+        first, second = steps
+        is_subscript = second.opname == "BINARY_SUBSCR" or second.argrepr == "[]"
+        if first.opname == "LOAD_CONST" and type(first.argval) is str and is_subscript:
+            return first.argval
+        is_get = first.opname in _ATTRIBUTE and first.argval == "get"
+        if is_get and second.opname == "LOAD_CONST" and type(second.argval) is str:
+            return second.argval
+    return MISSING
+
+
+def _is_harmless(item: Any, keys: set[Any]) -> bool:
+    """Whether the code gets only scalars out of an attribute, by those keys."""
+    if type(item) is dict and MISSING not in keys:
+        return SCALARS.issuperset(map(type, map(item.get, keys)))
+    return type(item) in SCALARS

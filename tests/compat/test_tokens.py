@@ -209,6 +209,7 @@ async def test_a_graph_called_with_the_nostream_tag_stays_out_of_the_stream(mode
         return {"messages": AIMessage("public")}
 
     assert await heard(single(OURS, reply, MessagesState)) == [("a", "public")]
+    assert await heard(single(OURS, helper.with_config(tags=["nostream"]), MessagesState)) == []
 
 
 @pytest.mark.parametrize("stream_mode", ["values", "messages"])

@@ -9,12 +9,13 @@ from typing import TypedDict
 from uuid import uuid4
 
 import pytest
-from langchain_core.messages import HumanMessage
+from langchain_core.messages import HumanMessage, RemoveMessage
 
 from bsp_async import (
     END,
     START,
     Command,
+    GraphWarning,
     HedgePolicy,
     MessagesState,
     RetryPolicy,
@@ -180,6 +181,59 @@ async def test_a_retry_with_a_new_input_gets_a_new_result(saver, config, kind):
     assert seen == ["A", "B", "A", "C"]
 
 
+@pytest.mark.parametrize("change", ["graph", "configurable", "context", "removal", "nothing"])
+async def test_so_does_one_that_changes_anything_else_in_its_call(saver, config, change):
+    runs = []
+    graphs = [StateGraph(MessagesState).add_node("a", runs.append) for _ in range(2)]
+    graphs = [builder.add_edge(START, "a").compile() for builder in graphs]
+
+    async def parent(state, runtime):
+        new = {change: runtime.execution_info.node_attempt - 1}
+        chat = [HumanMessage("", id="0"), HumanMessage("", id="1"), HumanMessage("")]
+        await graphs[new.get("graph", 0)].ainvoke(
+            {"messages": [*chat, RemoveMessage(str(new.get("removal", 0)))]},
+            {"configurable": {"model": new.get("configurable", 0)}},
+            context={"model": new.get("context", 0)},
+        )
+        if not new[change]:
+            raise ValueError
+
+    await retried(parent, saver).ainvoke({"text": ""}, config)
+    assert len(runs) == (1 if change == "nothing" else 2)
+
+
+@pytest.mark.parametrize(("update", "expected"), [({"text": "b"}, ["a", "b"]), ({}, ["a"])])
+async def test_and_a_later_run_that_mends_the_input_of_a_failed_node(
+    saver, config, update, expected
+):
+    calls, failures = [], [KeyError]
+    child = shouting(calls)
+
+    async def parent(state):
+        result = await child.ainvoke(state)
+        if failures:
+            raise failures.pop()
+        return result
+
+    graph = one_node(parent, saver)
+    with pytest.raises(KeyError):
+        await graph.ainvoke({"text": "a"}, config)
+    result = await graph.ainvoke(Command(update=update), config)
+    assert (result["text"], calls) == (expected[-1].upper(), expected)
+
+
+async def test_a_concurrent_call_that_cannot_be_known_again_gives_a_warning(saver, config):
+    child = one_node(lambda state: {"text": interrupt("?")})
+
+    async def parent(state):
+        return (await asyncio.gather(child.ainvoke({"text": uuid4().hex})))[0]
+
+    graph = one_node(parent, saver)
+    await graph.ainvoke({"text": ""}, config)
+    with pytest.warns(GraphWarning, match="started afresh"):
+        await graph.ainvoke(Command(resume="yes"), config)
+
+
 async def test_the_child_of_a_retry_can_pause_be_read_and_go_on(saver, config):
     inputs, effects = ["small", "large", "large"], []
 
@@ -203,7 +257,7 @@ async def test_the_child_of_a_retry_can_pause_be_read_and_go_on(saver, config):
 
 
 @pytest.mark.parametrize(
-    "message", [HumanMessage, lambda text: {"role": "user", "content": text, "id": uuid4().hex}]
+    "message", [HumanMessage, lambda text: {"type": "human", "content": text, "id": uuid4().hex}]
 )
 async def test_concurrent_calls_are_known_again_though_their_messages_are_new(
     saver, config, message

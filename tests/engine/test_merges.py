@@ -3,9 +3,10 @@
 import asyncio
 import inspect
 import itertools
+import logging
 import operator
 import threading
-from collections import Counter, deque, namedtuple
+from collections import Counter, UserList, deque, namedtuple
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from types import SimpleNamespace
@@ -13,7 +14,7 @@ from typing import Annotated, Any, TypedDict
 
 import numpy as np
 import pytest
-from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
+from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, SystemMessage
 from pydantic import AfterValidator, BaseModel, Field, PrivateAttr
 
 from bsp_async import (
@@ -61,6 +62,8 @@ def edits(edit, name="v"):
         (operator.or_, {"k": 1}, lambda v: v.update(a=1), {"k": 2}, {"k": 2, "a": 1}),
         (operator.or_, {"k": 1, "a": 1}, lambda v: v.pop("a"), {"k": 2}, {"k": 2}),
         (operator.or_, {1, 2}, lambda v: v.remove(1), {3}, {2, 3}),
+        (lambda a, b: {**a, **b}, {"k": 1}, lambda v: v.update(a=1), {"k": 2}, {"k": 2, "a": 1}),
+        (lambda a, b: sorted(a + b), ["x"], lambda v: v.append("y"), ["z"], ["x", "y", "z"]),
         (lambda a, b: a + b, [{"n": 1}], lambda v: v[0].update(n=2), ["B"], [{"n": 2}, "B"]),
     ],
 )
@@ -81,6 +84,7 @@ def test_a_field_edited_in_place_and_returned_keeps_a_siblings_write(
         (lambda chat: chat.__setitem__(1, AIMessage("A", id="2")), ["new", "A"]),
         (lambda chat: chat.insert(0, SystemMessage("A")), ["A", "new", "2"]),
         (lambda chat: chat.pop(), ["new"]),
+        (lambda chat: chat.__setitem__(slice(None), [RemoveMessage("2")]), ["new"]),
     ],
 )
 def test_nor_does_an_edited_conversation_undo_a_siblings_revision(edit, expected):
@@ -228,6 +232,27 @@ def _adds(current, new):
     return current
 
 
+class _Helper:
+    @staticmethod
+    def add(total, part):
+        total += part
+
+
+def _has_it_added(current, new):
+    _Helper.add(current["k"], new)
+    return current
+
+
+def _fills(current, new):
+    current["k"][:] = current["k"] + new
+    return current
+
+
+def _extends(current, new):
+    current["k"].extend([new])
+    return current
+
+
 def _beside(builder, name, way):
     """Have the node's write merged once more than usual."""
     builder.add_node("straggler", _lingers).add_edge(START, "straggler").add_edge(START, name)
@@ -253,7 +278,8 @@ async def _lingers(state):
         (Plain, _appends, lambda v: sum(v.seen)),
         (lambda: ([],), _in_a_tuple, lambda v: sum(v[0])),
         (lambda: namedtuple("Pair", "items")([]), _in_a_tuple, lambda v: sum(v.items)),
-        (lambda: np.zeros(2), _adds, lambda v: v[0]),
+        *[(lambda: np.zeros(2), fn, lambda v: v[0]) for fn in (_adds, _has_it_added, _fills)],
+        (UserList, _extends, sum),
     ],
 )
 async def test_a_reducer_that_edits_in_place_applies_a_write_once(make, reducer, read, way):
@@ -292,6 +318,22 @@ def test_a_reducer_that_cannot_reach_into_its_items_is_given_them_uncopied():
     assert graph.invoke({"v": [item]})["v"] == [item, id(item)]
 
 
+def test_nor_does_logging_or_reading_an_attribute_have_them_copied():
+    clear, given = Plain(), []
+
+    def merge(current, new):
+        logging.getLogger("reducer").debug("merging")
+        if new is clear:
+            return []
+        given.extend(item for item in new if item.metadata["source"])
+        return current + new
+
+    document = SimpleNamespace(metadata={"source": "web", "vector": [0.5]})
+    graph = in_a_row(holding(list, merge), a=writes({"v": clear})).compile()
+    assert graph.invoke({"v": [document]})["v"] == []
+    assert [item is document for item in given] == [True]
+
+
 class Numbers(BaseModel):
     v: list[int] = []
     other: int = 0
@@ -299,10 +341,18 @@ class Numbers(BaseModel):
 
 @pytest.mark.parametrize("way", ["router", "lookahead"])
 @pytest.mark.parametrize("schema", [holding(list, lambda a, b: a + list(b)), Numbers])
-@pytest.mark.parametrize("lazy", [lambda: (n for n in (1, 2)), lambda: map(int, "12")])
+@pytest.mark.parametrize(
+    "lazy", [lambda: (n for n in (1, 2)), lambda: itertools.accumulate([1, 1])]
+)
 def test_an_iterator_is_not_used_up_by_the_first_merge(lazy, schema, way):
     builder = _beside(StateGraph(schema).add_node("a", lambda state: {"v": lazy()}), "a", way)
     assert builder.compile().invoke({})["v"] == [1, 2]
+
+
+def test_nor_is_one_inside_a_dict():
+    schema = holding(dict, lambda a, b: {key: list(items) for key, items in b.items()})
+    builder = StateGraph(schema).add_node("a", lambda state: {"v": {"k": map(int, "12")}})
+    assert _beside(builder, "a", "router").compile().invoke({})["v"] == {"k": [1, 2]}
 
 
 @pytest.mark.parametrize("hint", [Any, Annotated[Iterator[int], lambda old, new: new]])
@@ -317,6 +367,7 @@ _ids = itertools.count()
 
 class Ticket(BaseModel):
     title: str
+    price: float = 0
     id: int = Field(default_factory=lambda: next(_ids))
 
 
@@ -350,7 +401,7 @@ TICKETS = {
     "one": {"title": "a"},
     "many": [{"title": "a"}, {"title": "a"}],
     "named": {"k": [{"title": "a"}]},
-    "ordered": [{"title": "a"}, {"title": "b"}],
+    "ordered": [{"title": "a", "price": 1}, {"title": "b"}],
     "single": {"title": "a"},
 }
 

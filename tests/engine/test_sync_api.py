@@ -231,9 +231,10 @@ def test_a_sync_node_that_runs_alone_runs_on_its_callers_thread(call):
         called=lambda state: child.invoke({}),
     )
     builder.add_node("retried", _notes_thread(threads), retry_policy=RetryPolicy())
+    builder.add_conditional_edges("retried", lambda state: _notes_thread(threads)(state) or END)
     call(builder.add_edge("called", "retried").compile())
     db.close()
-    assert threads == [threading.current_thread()] * 4
+    assert threads == [threading.current_thread()] * 5
 
 
 def test_one_that_may_be_left_behind_or_that_has_company_does_not():

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ..._state.channels import NOT_AS_GIVEN
+from ..._state.channels import IS_LAZY
 from ..._state.isolation import SCALARS, copy_items, shallow_copy
 from ..._state.patches import NodeInput, Write, maybe_doubled, writes_of
 from ..._state.reducers import as_overwrite
@@ -58,7 +58,9 @@ async def call_node(action: Action, new_call: NewCall, attempt: Attempt) -> Outc
             if name not in view.plain_names:
                 break
             if type(value) not in SCALARS:
-                if type(value) in NOT_AS_GIVEN or (handed and value is handed.get(name)):
+                if type(value) is dict or IS_LAZY[type(value)]:
+                    break
+                if handed and value is handed.get(name):
                     break
                 value = value.copy() if type(value) is list else shallow_copy(value)
             writes.append((name, value))
@@ -171,8 +173,8 @@ def read_patch(
             continue
         if type(value) is dict:
             value = as_overwrite(value)
-        elif type(value) in NOT_AS_GIVEN and channels.reads_through(name):
-            value = list(value)
+        if type(value) is dict or IS_LAZY[type(value)]:
+            value = channels.concrete(name, value)
         if (prepare := channels.prepared.get(name)) is not None:
             value = prepare(value)
         writes.append((name, shallow_copy(value)))  # its author may go on to reuse it

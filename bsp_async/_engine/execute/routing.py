@@ -4,6 +4,7 @@ A router runs inside its task, so it sees the snapshot plus that task's writes, 
 
 Whether a sync router blocks is a guess, since nothing declares it. A trip to a thread costs about
 ten times a whole step, so it runs on the loop until it has once been seen to be slow.
+Where a sync node would run on its caller's thread, so does the router.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ from time import perf_counter
 from typing import Any
 
 from ..._aio.pacer import WIDE
+from ..._aio.threads import WAITING
 from ..._state.views import edited
 from ..._types.control import Command, Send
 from ..._types.errors import InvalidRouteError, StateMutationWarning, listed, nearest
@@ -43,9 +45,12 @@ async def route(new_call: NewCall, attempt: Attempt, outcome: Outcome) -> Outcom
         state, original = router.view.copy_for_node(values, step.remaining, router.label)
         call = new_call(attempt, router.role)
         action = router.action
-        if action.is_async or router.is_slow:
-            if action.is_async and attempt.scope.cancelled:
+        if action.is_async:
+            if attempt.scope.cancelled:
                 raise asyncio.CancelledError  # the one cancellation is spent: none would stop it
+            attempt.scope.forget_cancels()
+            chosen = await invoke(call, action, state)
+        elif router.is_slow or ((caller := WAITING.get()) and caller.serves(attempt.scope)):
             chosen = await invoke(call, action, state)
         else:
             started, counts = perf_counter(), gc.get_count()

@@ -2,7 +2,7 @@
 
 - A child's id and namespace derive from its caller's task, so a node that runs again finds the
   child that it left paused. `index` tells apart the children of one call.
-- A retry that gives a child another input starts it afresh, in a new `generation`. Its tasks keep
+- A retry that changes a call starts its child afresh, in a new `generation`. Its tasks keep
   their ids, as they do with no saver, so `once` still holds.
 - No child outlives its call. Beside one that paused, the others get to finish, as tasks do.
 """
@@ -17,8 +17,15 @@ from itertools import count
 
 from ..._aio.scope import Scope
 from ..._engine.execute.call import Call
-from ..._engine.run import Attempt, RunState, digest
+from ..._engine.run import GIVE_WARNING, Attempt, RunState, digest
 from ..._types.control import Pause
+from ..._types.errors import GraphWarning
+
+_NOT_KNOWN_AGAIN = (
+    "A node called a graph from one of its own tasks or threads, with another input than before "
+    "it paused. So that graph has started afresh, and may ask again. Keep clocks and random values "
+    "out of such an input, or make them with runtime.once()."
+)
 
 
 class ChildRun(RunState):
@@ -63,6 +70,7 @@ class Children:
         self.indexes = count()
         self.inputs: Counter[str] = Counter()  # how often each was given, by its digest
         self.taken: set[int] = set()  # the indexes that those have got
+        self.earlier: set[int] = set()  # and those that they got when the node last ran
         self._drivers: dict[RunState, asyncio.Task[None]] = {}  # of those that run or have paused
 
     def add(self, child: RunState, driver: asyncio.Task[None]) -> None:
@@ -88,6 +96,8 @@ class Children:
                     if not driver.cancelled() and isinstance(other := driver.exception(), Pause):
                         known = {interrupt.id for interrupt in pause.interrupts}
                         pause.interrupts += tuple(i for i in other.interrupts if i.id not in known)
+                if self.earlier - self.taken and self.taken - self.earlier:
+                    GIVE_WARNING.get()(GraphWarning(_NOT_KNOWN_AGAIN))
         finally:
             self.cancel()
             await Scope.join_all([child.scope for child, _ in children])
