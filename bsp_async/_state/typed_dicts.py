@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
+import inspect
 import operator
 import sys
 import typing
+from collections.abc import Callable
 from contextlib import suppress
 from copy import copy
 from functools import reduce
@@ -15,6 +17,7 @@ from typing import Annotated, Any, NotRequired, Required, get_args, get_origin
 import typing_extensions
 from pydantic import ConfigDict
 
+from .defaults import lineage
 from .schema import hints_of, qualifier_of
 
 
@@ -61,8 +64,21 @@ class Rebuilder:
         self._stand_in_config = stand_in_config  # for one whose dataclass has none
         self._made: dict[Any, Any] = {}
 
+    def needs_rebuilding(self, hint: Any) -> bool:
+        cls = get_origin(hint) or hint
+        if sys.version_info < (3, 12) and typing_extensions.is_typeddict(cls):
+            return True
+        # pydantic does not fill in what a class gives to its generic base.
+        bases = (vars(base).get("__orig_bases__", ()) for base in lineage(cls))
+        return is_plain_record(cls) and any(
+            is_plain_record(get_origin(base)) for own in bases for base in own
+        )
+
+    def read_hints(self, cls: Any) -> dict[str, Any]:
+        return hints_of(cls)
+
     def rebuild(self, hint: Any) -> Any:
-        if sys.version_info >= (3, 12) or not _holds_typed_dict(hint, set()):
+        if not holds(hint, self.needs_rebuilding, set()):
             return hint
         origin, args = get_origin(hint), get_args(hint)
         if origin is Annotated:
@@ -80,7 +96,7 @@ class Rebuilder:
         cls = get_origin(source) or source
         made = self._made[source] = typed_dict(cls.__name__, {}, None)  # first: it may hold itself
         _carry_over(cls, made)
-        for name, hint in _hints(source).items():
+        for name, hint in filled_hints(source, self.read_hints).items():
             # `__required_keys__` does not see a qualifier in a postponed annotation.
             is_required = not _says_not_required(hint) and (
                 qualifier_of(hint) == "Required" or name in cls.__required_keys__
@@ -110,19 +126,20 @@ class Rebuilder:
         made: Any = type(cls.__name__, (), namespace)
         self._made[source] = made
         _carry_over(cls, made)
-        made.__annotations__ = {name: self.rebuild(hint) for name, hint in _hints(source).items()}
+        hints = filled_hints(source, self.read_hints)
+        made.__annotations__ = {name: self.rebuild(hint) for name, hint in hints.items()}
         made.__dataclass_fields__ = {
             n: copy(field) for n, field in cls.__dataclass_fields__.items()
         }
         for name, field in made.__dataclass_fields__.items():
-            field.type = made.__annotations__[name]
+            field.type = made.__annotations__.setdefault(name, Any)
         return made
 
 
 def own_methods(cls: Any) -> dict[str, Any]:
     """What pydantic's decorators made in a TypedDict or a plain dataclass, or in its bases."""
     found: dict[str, Any] = {}
-    for base in reversed(_lineage(cls)):
+    for base in reversed(lineage(cls)):
         found |= {name: part for name, part in vars(base).items() if _is_decorated(part)}
     return found
 
@@ -131,17 +148,10 @@ def _is_decorated(part: Any) -> bool:
     return type(part).__module__.startswith("pydantic.") and hasattr(part, "decorator_info")
 
 
-def _lineage(cls: Any) -> list[Any]:
-    if not typing_extensions.is_typeddict(cls):
-        return list(cls.__mro__)
-    bases = [get_origin(base) or base for base in getattr(cls, "__orig_bases__", ())]
-    return [cls, *(c for base in bases if isinstance(base, type) for c in _lineage(base))]
-
-
 def config_of(cls: Any) -> ConfigDict:
     """pydantic's settings for a model, a dataclass or a TypedDict."""
     names = ("model_config", "__pydantic_config__")
-    configs = (getattr(base, name, None) for base in _lineage(cls) for name in names)
+    configs = (getattr(base, name, None) for base in lineage(cls) for name in names)
     return next((config for config in configs if isinstance(config, dict)), {})  # type: ignore[return-value]
 
 
@@ -153,10 +163,24 @@ def _carry_over(cls: Any, made: Any) -> None:
         setattr(made, name, method)
 
 
-def _hints(source: Any) -> dict[str, Any]:
+def filled_hints(source: Any, read: Callable[[Any], dict[str, Any]] = hints_of) -> dict[str, Any]:
+    """A class's annotations, with the arguments that it and its generic bases were given."""
     cls = get_origin(source) or source
+    hints, own = dict(read(cls)), inspect.get_annotations(cls)
+    for base in filter(is_plain_record, reversed(vars(cls).get("__orig_bases__", cls.__bases__))):
+        theirs = inspect.get_annotations(get_origin(base) or base)
+        for name, hint in filled_hints(base, read).items():
+            # A TypedDict's annotations repeat those of its bases.
+            is_repeated = typing_extensions.is_typeddict(cls) and own.get(name) == theirs.get(name)
+            if is_repeated or name not in own:
+                hints[name] = hint
     bound = dict(zip(getattr(cls, "__parameters__", ()), get_args(source), strict=False))
-    return {name: _substitute(hint, bound) for name, hint in hints_of(cls).items()}
+    return {name: _substitute(hint, bound) if bound else hint for name, hint in hints.items()}
+
+
+def is_plain_record(hint: Any) -> bool:
+    cls = get_origin(hint) or hint
+    return typing_extensions.is_typeddict(cls) or _is_plain_dataclass(cls)
 
 
 def _is_plain_dataclass(cls: Any) -> bool:
@@ -164,15 +188,13 @@ def _is_plain_dataclass(cls: Any) -> bool:
     return is_dataclass and not hasattr(cls, "__pydantic_validator__")
 
 
-def _holds_typed_dict(hint: Any, seen: set[type]) -> bool:
-    origin, parts = get_origin(hint), list(get_args(hint))
-    cls = origin or hint
-    if typing_extensions.is_typeddict(cls):
+def holds(hint: Any, is_sought: Callable[[Any], bool], seen: set[type]) -> bool:
+    """Whether `hint` is such a type or has one in it, outside any class of pydantic's."""
+    if is_sought(hint):
         return True
-    if _is_plain_dataclass(cls) and cls not in seen:
+    origin, parts = get_origin(hint), list(get_args(hint))
+    if is_plain_record(cls := origin or hint) and cls not in seen:
         seen.add(cls)
         with suppress(NameError):  # pydantic may yet find the name, or else will say so
             parts += hints_of(cls).values()
-    return any(
-        _holds_typed_dict(part, seen) for part in (parts[:1] if origin is Annotated else parts)
-    )
+    return any(holds(p, is_sought, seen) for p in (parts[:1] if origin is Annotated else parts))

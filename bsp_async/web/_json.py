@@ -5,11 +5,16 @@ from __future__ import annotations
 import json
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
+from itertools import repeat
 from typing import Any
 
+from pydantic import Secret, SecretBytes, SecretStr
 from pydantic_core import PydanticSerializationError, to_json, to_jsonable_python
 
 from .._state.isolation import attributes
+from .._types.control import MISSING
+
+SECRETS = (Secret, SecretStr, SecretBytes)
 
 
 def array_as_list(value: Any) -> Any:
@@ -33,33 +38,51 @@ def plain(data: Any, **options: Any) -> Any:
     return to_jsonable_python(data, **_HOW, **options)
 
 
-def least_revealing(first: Any, second: Any, source: Any) -> Any:
-    """What two JSON forms of `source` both show. Where they differ, the one that is a mask."""
-    if first == second:
-        return first
-    stored = set(_leaves(source))
+def least_revealing(one: Any, other: Any, source: Any) -> Any:
+    """What two JSON forms of `source` both show.
 
-    def is_mask(shown: Any) -> bool:
-        return not isinstance(shown, dict | list) and shown not in stored
+    Where only one changes a value, that one counts. Where both do, either may be a mere format of
+    what the other masks. Then only a form with no letter or digit is safe, or else null.
+    """
+    if one == other:
+        return one
+    if type(one) is type(other) is dict:
+        parts = {str(key): part for key, part in (_fields(source) or {}).items()}
+        return {
+            key: least_revealing(item, other[key], parts.get(key, MISSING))
+            for key, item in one.items()
+            if key in other
+        }
+    if type(one) is type(other) is list:
+        if len(one) == len(other):
+            is_parallel = isinstance(source, Collection) and len(source) == len(one)
+            return list(
+                map(least_revealing, one, other, source if is_parallel else repeat(MISSING))
+            )
+        kept = set(map(encode, other))
+        return [item for item in one if encode(item) in kept]
+    changed = [form for form in (one, other) if not _shows_all(form, source)]
+    if len(changed) == 1:
+        return changed[0]
+    return next((form for form in changed if not any(map(str.isalnum, str(form)))), None)
 
-    def merged(one: Any, other: Any) -> Any:
-        if one == other:
-            return one
-        if type(one) is type(other) is dict:
-            return {key: merged(item, other[key]) for key, item in one.items() if key in other}
-        if type(one) is type(other) is list:
-            if len(one) == len(other):
-                return list(map(merged, one, other))
-            kept = set(map(encode, other))
-            return [item for item in one if encode(item) in kept]
-        return next(filter(is_mask, (one, other)), None)
 
-    return merged(first, second)
+def _shows_all(form: Any, source: Any) -> bool:
+    if source is MISSING:
+        return False
+    shown, stored = set(_leaves(form)), set(_leaves(source))
+    return shown <= stored if isinstance(source, bytes) else shown == stored
+
+
+def _fields(value: Any) -> Mapping[Any, Any] | None:
+    return value if isinstance(value, Mapping) else attributes(value)
 
 
 def _leaves(value: Any) -> Iterator[Any]:
     """Each single value in it, as it would be written with no mask."""
-    if (fields := value if isinstance(value, Mapping) else attributes(value)) is not None:
+    if isinstance(value, SECRETS):
+        value = value.get_secret_value()
+    if (fields := _fields(value)) is not None:
         value = fields.values()
     if isinstance(value, Collection) and not isinstance(value, str | bytes):
         for item in value:

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import dataclasses
 import warnings
-from typing import Annotated, Any
+from collections.abc import Collection, Container, Reversible
+from copy import copy
+from typing import Annotated, Any, get_args, get_origin
 
 from pydantic import ConfigDict, Field, TypeAdapter
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import JsonSchemaMode
 
 from .._state.schema import ROOT, Schema, hints_of
-from .._state.typed_dicts import Rebuilder, typed_dict, unqualified
+from .._state.typed_dicts import Rebuilder, filled_hints, is_plain_record, typed_dict, unqualified
+from ..checkpoint._codec.hints import field_hints
 
 JSON = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64", ser_json_inf_nan="null")
 CLOSED = JSON | ConfigDict(extra="forbid")
@@ -21,12 +24,17 @@ def record(name: str, fields: dict[str, Any], config: ConfigDict = JSON, doc: st
     return typed_dict(name, fields, config, doc)
 
 
+def with_arguments(schema: Schema) -> Any:
+    return schema.source[schema.arguments] if schema.arguments else schema.source
+
+
 def declared(schema: Schema) -> dict[str, Any]:
     """Each stored field's annotation, with its constraints, description and what leaves it out."""
     if schema.kind == "root":
         return {ROOT: schema.source}
-    hints = {} if schema.kind == "pydantic" else hints_of(schema.source)
-    hints |= {name: _hint(info) for name, info in field_infos(schema).items()}
+    hints = {} if schema.kind == "pydantic" else filled_hints(with_arguments(schema))
+    for name, info in field_infos(schema).items():
+        hints[name] = _hint(info)
     return {
         name: unqualified(hints[name]) for name, field in schema.fields.items() if not field.managed
     }
@@ -38,12 +46,20 @@ def field_infos(schema: Schema) -> dict[str, FieldInfo]:
     if schema.kind in ("root", "dict"):
         return {}
     if "__pydantic_fields__" in vars(cls):
-        return dict(cls.__pydantic_fields__)
-    hints = hints_of(cls)
+        infos = dict(cls.__pydantic_fields__)
+        if schema.arguments:  # a generic dataclass, whose fields know nothing of them
+            for name, hint in filled_hints(with_arguments(schema)).items():
+                if name in infos:
+                    infos[name] = copy(infos[name])
+                    infos[name].annotation, infos[name].metadata = hint, []
+        return infos
+    hints = filled_hints(with_arguments(schema))
     return {
-        field.name: FieldInfo.from_annotated_attribute(hints[field.name], field.default)
+        field.name: FieldInfo.from_annotated_attribute(
+            hints[field.name], field.default if isinstance(field.default, FieldInfo) else field
+        )
         for field in dataclasses.fields(cls)
-        if isinstance(field.default, FieldInfo)
+        if isinstance(field.default, FieldInfo) or field.metadata.keys() & {"exclude", "exclude_if"}
     }
 
 
@@ -51,6 +67,32 @@ def _hint(info: FieldInfo) -> Any:
     names = ("description", "examples", "discriminator", "exclude", "exclude_if")
     settings = {name: value for name in names if (value := getattr(info, name)) is not None}
     return Annotated[(info.annotation, *info.metadata, Field(**settings))]
+
+
+class MaskRebuilder(Rebuilder):
+    """Also rebuilds the hints in which pydantic would not find the masks."""
+
+    def needs_rebuilding(self, hint: Any) -> bool:
+        return super().needs_rebuilding(hint) or _is_opaque(hint) or _is_unreadable(hint)
+
+    def read_hints(self, cls: Any) -> dict[str, Any]:
+        return field_hints(cls) if _is_unreadable(cls) else hints_of(cls)
+
+    def rebuild(self, hint: Any) -> Any:
+        return super().rebuild(list[get_args(hint)[0]] if _is_opaque(hint) else hint)  # type: ignore[misc]
+
+
+def _is_opaque(hint: Any) -> bool:
+    return get_origin(hint) in (Collection, Container, Reversible) and bool(get_args(hint))
+
+
+def _is_unreadable(hint: Any) -> bool:
+    try:
+        if is_plain_record(hint):
+            hints_of(get_origin(hint) or hint)
+    except NameError:
+        return True
+    return False
 
 
 class Translator:

@@ -5,27 +5,27 @@ pydantic writes a whole, valid instance. What leaves a server is often neither:
 - A patch has only some fields, and a class's serializer may look at the others. So it is written
   as a part of the run's current state.
 - A node may write a dict for a model, or text for a secret, and pydantic would write that as it
-  is. So a value whose type masks anything is first made that type, or else is not sent.
+  is. So a value whose type masks anything is first fitted to it, or else is not sent.
 - A value may be of a subclass that masks more than the declared class. Then both have their say.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import suppress
-from functools import lru_cache
-from typing import Any
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any, get_origin
 
-from pydantic import BaseModel, ConfigDict, TypeAdapter
+from pydantic import BaseModel, ConfigDict, PlainSerializer, TypeAdapter, WrapSerializer
 from pydantic_core import SchemaSerializer
 
 from .._state.core_schemas import Node, reachable, split, with_parts
 from .._state.schema import Schema
-from .._state.typed_dicts import Rebuilder, config_of, own_methods
+from .._state.typed_dicts import Rebuilder, config_of, holds, is_plain_record, own_methods
 from ._bytes import for_writing
-from ._json import array_as_list, least_revealing
+from ._fitting import Fitter
+from ._json import SECRETS, array_as_list, least_revealing
+from ._masks import class_may_mask, holds_mask, may_mask
 from ._problems import log
-from ._types import JSON, declared, field_infos, record
+from ._types import JSON, MaskRebuilder, declared, field_infos, record, with_arguments
 
 Values = dict[str, Any]
 
@@ -39,18 +39,20 @@ class Writer:
 
     def __init__(self, schema: Schema, names: Iterable[str]) -> None:
         self.config = _serialization_config(schema)
-        rebuilder, hints = Rebuilder(), declared(schema)
-        self._fields = {name: _Field(name, hints[name], rebuilder, self.config) for name in names}
+        rebuilder, hints = MaskRebuilder(), declared(schema)
+        in_model = schema.kind == "pydantic"
+        self._fields = {n: _Field(n, hints[n], rebuilder, self.config, in_model) for n in names}
         self.left_out = {name for name, field in self._fields.items() if field.is_excluded}
         # A model knows how to write even a field whose hint means nothing outside it.
-        is_known = schema.kind != "pydantic" or all(f.is_known for f in self._fields.values())
+        is_known = not in_model or all(f.is_known for f in self._fields.values())
         needs_class = _has_serializers(schema) or not is_known
         self._class = _Class(schema, rebuilder) if needs_class else None
         written = {name: field.hint for name, field in self._fields.items()}
         self._record = _serializer(record("Values", written, self.config), self.config)
         self._nested = {cls for field in self._fields.values() for cls in field.classes}
         self.reads_state = self._class is not None
-        self.masks = self.reads_state or any(field.masks for field in self._fields.values())
+        self.masked = {n for n, field in self._fields.items() if field.masks or self.reads_state}
+        self.masks = self.reads_state or bool(self.masked)
 
     @property
     def names(self) -> Collection[str]:
@@ -72,8 +74,10 @@ class Writer:
             # The defaults of an instance made here, such as a new id, are not the state's.
             given = self._write(fitted, state, is_whole, exclude_unset=True)
             for name in given.keys() & made:
-                is_item = type(fitted[name]) is _OneItem and type(given[name]) is list
-                shown[name] = next(iter(given[name]), None) if is_item else given[name]
+                written, kept = shown.get(name), given[name]
+                if type(fitted[name]) is _OneItem and type(written) is type(kept) is list:
+                    written, kept = next(iter(written), None), next(iter(kept), None)
+                shown[name] = _without_defaults(written, kept, values[name])
         return shown
 
     def _fitted(self, values: Values) -> Values:
@@ -81,7 +85,7 @@ class Writer:
         for name, value in values.items():
             field = self._fields[name]
             try:
-                fitted[name] = field.fit(value) if field.masks or self.reads_state else value
+                fitted[name] = field.fit(value, is_read=self.reads_state)
             except Exception:
                 if field.masks:
                     log.warning("A value of %r is not sent: its type cannot mask it.", name)
@@ -100,8 +104,9 @@ class Writer:
 
         # By the declared types, so that a subclass's extra attributes stay behind.
         shown = dump()
-        if self._nested and any(map(_class_masks, _subclasses(self._nested))):
-            shown = least_revealing(shown, dump(polymorphic_serialization=True), values)
+        if self._nested and any(map(class_may_mask, _subclasses(self._nested))):
+            own = dump(polymorphic_serialization=True, fallback=_array_or_null)
+            shown = least_revealing(shown, own, values)
         return shown
 
 
@@ -110,10 +115,10 @@ class _OneItem(list[Any]):
 
 
 class _Field:
-    def __init__(self, name: str, hint: Any, rebuilder: Rebuilder, config: ConfigDict) -> None:
+    def __init__(
+        self, name: str, hint: Any, rebuilder: Rebuilder, config: ConfigDict, in_model: bool
+    ) -> None:
         self._name = name
-        # Nothing has checked what a plain dataclass holds. A model has a config of its own.
-        config = config | ConfigDict(revalidate_instances="always")
         self.is_known = True
         try:
             self.hint = rebuilder.rebuild(type(None) if hint is None else hint)
@@ -124,23 +129,31 @@ class _Field:
         nodes = list(reachable(*split(self._adapter.core_schema)))
         own = next(node for node in nodes if node.get("type") == "typed-dict-field")
         self.is_excluded = bool(own.get("serialization_exclude"))
-        self.masks = any(map(_may_mask, nodes))
+        # With a hint that pydantic cannot read, nothing would apply the masks in it.
+        self._is_withheld = not self.is_known and not in_model and holds(hint, _could_mask, set())
+        self.masks = self._is_withheld or any(map(may_mask, nodes))
+        self._node, self._fitter = own["schema"], Fitter(self._adapter.core_schema)
         records = (node for node in nodes if node.get("type") in ("model", "dataclass"))
         self.classes = {node["cls"] for node in records if not _is_any_message(node)}
 
-    def fit(self, value: Any) -> Any:
-        """`value` as the field's type. Raises if it is none."""
-        with suppress(Exception):
-            self._adapter.serializer.to_python({self._name: value}, warnings="error", **_HOW)
+    def fit(self, value: Any, *, is_read: bool) -> Any:
+        """`value` in a form that the field masks, and with `is_read` a serializer of its class."""
+        if self._is_withheld:
+            raise ValueError("The field's type cannot be read.")
+        if not (self.masks or is_read):
             return value
         try:
-            return self._validate(value)
+            return self._fit(value, is_read)
         except ValueError:  # for a reducer that adds one item
-            return _OneItem(self._validate([value]))
+            return _OneItem(self._fit([value], is_read))
 
-    def _validate(self, value: Any) -> Any:
-        given = {self._name: value}
-        return self._adapter.validate_python(given, strict=False, by_name=True)[self._name]
+    def _fit(self, value: Any, is_read: bool) -> Any:
+        value = self._fitter.fit(self._node, value)
+        if is_read and value is not None:
+            value = self._fitter.converted(self._node, value)
+        if self.masks:  # a serializer that fails is to cost this field, not the whole response
+            self._adapter.serializer.to_python({self._name: value}, warnings=False, **_HOW)
+        return value
 
 
 class _Class:
@@ -148,7 +161,7 @@ class _Class:
 
     def __init__(self, schema: Schema, rebuilder: Rebuilder) -> None:
         self._schema, cls = schema, schema.source
-        self._serializer = _serializer(rebuilder.rebuild(cls), _OPEN)
+        self._serializer = _serializer(rebuilder.rebuild(with_arguments(schema)), _OPEN)
         self._has_own_dump = _overrides_dump(cls)
         self._sees_all = self._has_own_dump or "Model" in _serializer_kinds(schema)
         by_alias = self._sees_all and config_of(cls).get("serialize_by_alias", False)
@@ -208,7 +221,8 @@ def _adapter(hint: Any, config: ConfigDict) -> TypeAdapter[Any]:
 def _serializer(hint: Any, config: ConfigDict) -> SchemaSerializer:
     adapter = _adapter(hint, config)
     schema: Any = adapter.core_schema
-    changed: Any = for_writing(_with_whole_messages(schema), config.get("ser_json_bytes") == "utf8")
+    typed = _with_whole_messages(_with_declared_masks(schema, split(schema)[1]))
+    changed: Any = for_writing(typed, config.get("ser_json_bytes") == "utf8")
     if changed == schema:
         return adapter.serializer
     outer: Any = {key: item for key, item in (config | JSON).items() if key.startswith("ser_json_")}
@@ -224,6 +238,36 @@ def _with_whole_messages(node: Node) -> Node:
     if _is_any_message(node):
         return {"serialization": {"type": "any"}, **node}
     return with_parts(node, _with_whole_messages)
+
+
+def _with_declared_masks(node: Node, named: dict[str, Node]) -> Node:
+    """Under `SerializeAsAny` a model masks itself, but a TypedDict or a plain dataclass cannot."""
+    if node.get("type") == "generator" and holds_mask(node, named):
+        node = node | {"type": "list"}  # as the value is, once it is fitted
+    if node.get("serialization") == {"type": "any"} and holds_mask(node, named):
+        parts = reachable(node, named, stop_at=("model",))
+        if any(is_plain_record(part.get("cls")) and holds_mask(part, named) for part in parts):
+            node = {key: part for key, part in node.items() if key != "serialization"}
+    return with_parts(node, lambda part: _with_declared_masks(part, named))
+
+
+def _without_defaults(written: Any, kept: Any, source: Any) -> Any:
+    """`written`, with only the keys of `kept` wherever `source` is a dict and not an instance."""
+    if isinstance(source, Mapping) and type(written) is type(kept) is dict:
+        return {
+            key: _without_defaults(written[key], item, source[key]) if key in source else item
+            for key, item in kept.items()
+            if key in written
+        }
+    is_list = isinstance(source, Sequence) and type(written) is type(kept) is list
+    if is_list and len(written) == len(kept) == len(source):
+        return list(map(_without_defaults, written, kept, source))
+    return written
+
+
+def _array_or_null(value: Any) -> Any:
+    """A subclass's extra attributes are not sent, so they need no JSON form."""
+    return value.tolist() if hasattr(value, "tolist") else None
 
 
 def _with_valid_keys(value: Any) -> Any:
@@ -266,14 +310,10 @@ def _overrides_dump(cls: Any) -> bool:
     return getattr(cls, "model_dump", BaseModel.model_dump) is not BaseModel.model_dump
 
 
-def _may_mask(node: Node) -> bool:
-    if node.get("serialization_exclude") or node.get("serialization_exclude_if"):
-        return True
-    function = node.get("serialization", {}).get("function")
-    module = getattr(function, "__module__", None) or ""
-    # Of pydantic's own serializers, only those of its secrets hide anything.
-    is_harmless = module.startswith("pydantic.") and module != "pydantic.types"
-    return function is not None and not is_harmless
+def _could_mask(hint: Any) -> bool:
+    notes = getattr(hint, "__metadata__", ())
+    is_noted = any(isinstance(note, PlainSerializer | WrapSerializer) for note in notes)
+    return is_noted or is_plain_record(hint) or (get_origin(hint) or hint) in SECRETS
 
 
 def _subclasses(classes: Iterable[type]) -> Iterator[type]:
@@ -281,9 +321,3 @@ def _subclasses(classes: Iterable[type]) -> Iterator[type]:
         direct: list[type] = cls.__subclasses__()
         yield from direct
         yield from _subclasses(direct)
-
-
-@lru_cache(maxsize=1024)
-def _class_masks(cls: type) -> bool:
-    schema = vars(cls).get("__pydantic_core_schema__")
-    return isinstance(schema, dict) and any(map(_may_mask, reachable(*split(schema))))
