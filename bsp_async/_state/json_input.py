@@ -79,8 +79,7 @@ class _Field:
         self._is_strict = any(setting.get("strict") for setting in settings)
         # The user's own reducer may take any type, and is written for the dicts that nodes write.
         self._takes_any = reducer is not None and reducer.kind == "other"
-        has_records = any(part.get("type") in _RECORDS for part in inside)
-        self._stays_raw = self._takes_any and has_records and not self._is_strict
+        self._stays_raw = self._takes_any and self._has_records(node) and not self._is_strict
 
     def decode(self, value: Any) -> Any:
         if self._stays_raw:
@@ -115,13 +114,28 @@ class _Field:
             is_conversion = False
         if is_conversion or kind in _CONVERSIONS:
             return with_parts(node, lambda part: self._decoding(part, True))
-        if kind in _TAKE_RAW or (
-            kind == "union" and self._has_validators(node)
-        ):  # it may decide which
+        if kind in _TAKE_RAW:
             return {"type": "any"}
+        if kind == "union" and self._has_validators(node):  # they may decide which
+            return self._strict_union(node) if self._is_strict else {"type": "any"}
         if kind in ("function-after", "chain"):
             return self._decoding(node["steps"][0] if kind == "chain" else node["schema"])
         return with_parts(node, self._decoding)
+
+    def _strict_union(self, node: Node) -> Node:
+        """The run would refuse the JSON as it is, so decode it if a choice's type alone can."""
+        choices = [choice[0] if isinstance(choice, tuple) else choice for choice in node["choices"]]
+        # A record is built whole, so none is built while a validator may yet prefer another.
+        records = [choice for choice in choices if self._has_records(choice)]
+        left = records if any(map(self._has_validators, records)) else []
+        decoded = [self._decoding(choice) for choice in choices if choice not in left]
+        if not (typed := [choice for choice in decoded if choice["type"] != "any"]):
+            return {"type": "any"}
+        either = [node | {"choices": typed}, {"type": "any"}]
+        return {"type": "union", "mode": "left_to_right", "choices": either}
+
+    def _has_records(self, node: Node) -> bool:
+        return any(part.get("type") in _RECORDS for part in reachable(node, self._named))
 
     def _has_validators(self, node: Node) -> bool:
         parts = reachable(node, self._named, stop_at=_RECORDS)

@@ -23,7 +23,9 @@ from .._types.control import MISSING
 from ._bytes import for_reading
 from ._examples import example_of
 from ._problems import Problem, from_validation, invalid
+from ._published import published
 from ._types import CLOSED, Translator, declared, field_infos, record
+from ._writer import Writer
 
 MAX_DEPTH = 64
 
@@ -49,8 +51,8 @@ class RequestReader:
         self._modes = modes
         channels = graph.program.channels
         schema = channels.input
-        shown_input = _input_type(graph, title)
-        checked_input = shown_input
+        checked_input = _input_type(graph, title)
+        shown_input = published(checked_input, _masked_names(graph))
         self._aliased = field_infos(schema)
         self._model_input = JsonInput(channels) if schema.kind == "pydantic" else None
         if schema.kind == "pydantic":  # the run validates it, and a validator should run only once
@@ -193,6 +195,12 @@ def _input_type(graph: Definition, title: str) -> Any:
             is_needed = schema.kind == "dataclass" and not (reducer or schema.fields[name].default)
             fields[name] = Required[usable] if is_needed else usable
     return fields.get(ROOT, Any) if channels.is_root else record(f"{title}Input", fields, CLOSED)
+
+
+def _masked_names(graph: Definition) -> set[str]:
+    channels = graph.program.channels
+    schemas = (channels.input, channels.state, graph.program.output.schema)
+    return {name for schema in schemas for name in Writer(schema, declared(schema)).masked}
 
 
 def _write_type(reducer: Reducer | None, hint: Any) -> Any:

@@ -13,6 +13,7 @@ from .._types.control import Status
 from ._endpoints import DEFAULT_PAGE, MAX_ID_LENGTH, MAX_PAGE
 from ._exposure import Exposure
 from ._problems import CODES
+from ._published import published
 from ._types import record
 
 
@@ -50,7 +51,7 @@ def describe(title: str, exposure: Exposure) -> dict[str, dict[str, Any]]:
     """The keyword arguments of each route, by its name."""
     types = exposure.types
     values = types[ROOT] if exposure.is_root else record(f"{title}Values", types, exposure.config)
-    outcome = {"values": values, "interrupts": list[GraphInterrupt]}
+    outcome = {"values": published(values), "interrupts": list[GraphInterrupt]}
     place = {"checkpoint_id": str | None, "step": int | None, "created_at": str | None}
     saved = {**place, **outcome, "next": list[str]}
     result = _whole(f"{title}Result", thread_id=str | None, status=Status, **outcome)

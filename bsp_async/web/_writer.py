@@ -51,7 +51,8 @@ class Writer:
         self._record = _serializer(record("Values", written, self.config), self.config)
         self._nested = {cls for field in self._fields.values() for cls in field.classes}
         self.reads_state = self._class is not None
-        self.masked = {n for n, field in self._fields.items() if field.masks or self.reads_state}
+        self.masked = {name for name, field in self._fields.items() if field.masks}
+        self.masked |= self._class.masked if self._class else set()
         self.masks = self.reads_state or bool(self.masked)
 
     @property
@@ -163,7 +164,11 @@ class _Class:
         self._schema, cls = schema, schema.source
         self._serializer = _serializer(rebuilder.rebuild(with_arguments(schema)), _OPEN)
         self._has_own_dump = _overrides_dump(cls)
-        self._sees_all = self._has_own_dump or "Model" in _serializer_kinds(schema)
+        self._sees_all = self._has_own_dump or any(
+            not hasattr(info, "fields") for info in _serializers(schema)
+        )
+        named = {name for info in _serializers(schema) for name in getattr(info, "fields", ())}
+        self.masked = set(schema.fields) if self._sees_all or "*" in named else named
         by_alias = self._sees_all and config_of(cls).get("serialize_by_alias", False)
         # As the model writes itself, since its serializer knows the keys by those names.
         self._by_alias = by_alias or schema.kind == "dict"
@@ -291,19 +296,18 @@ def _serialization_config(schema: Schema) -> ConfigDict:
     return config  # type: ignore[no-any-return]
 
 
-def _serializer_kinds(schema: Schema) -> set[str]:
-    """Which of "Field" and "Model" serializers the class has."""
+def _serializers(schema: Schema) -> list[Any]:
+    """What the class's serializer decorators were given. Only a field serializer has `fields`."""
     if schema.kind == "root":
-        return set()
+        return []
     if (made := getattr(schema.source, "__pydantic_decorators__", None)) is not None:
-        found = {"Field": made.field_serializers, "Model": made.model_serializers}
-        return {kind for kind, serializers in found.items() if serializers}
-    names = {type(method.decorator_info).__name__ for method in own_methods(schema.source).values()}
-    return {kind for kind in ("Field", "Model") if f"{kind}SerializerDecoratorInfo" in names}
+        return [item.info for item in (made.field_serializers | made.model_serializers).values()]
+    infos = (method.decorator_info for method in own_methods(schema.source).values())
+    return [info for info in infos if type(info).__name__.endswith("SerializerDecoratorInfo")]
 
 
 def _has_serializers(schema: Schema) -> bool:
-    return bool(_serializer_kinds(schema)) or _overrides_dump(schema.source)
+    return bool(_serializers(schema)) or _overrides_dump(schema.source)
 
 
 def _overrides_dump(cls: Any) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 from enum import Enum
+from ipaddress import IPv4Network
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, TypedDict
 from uuid import UUID
@@ -103,6 +104,8 @@ CASES = {
     "union_by_validator": (Even | Odd, {"n": 1}),
     "nested": (list[Trip], [{"Day": "2020-01-02", "legs": [{"Day": "2021-01-01"}]}]),
     "after": (Annotated[tuple[int, ...], AfterValidator(lambda items: items * 2)], [1]),
+    "checked_or": (Annotated[date, AfterValidator(lambda d: d + timedelta(1))] | int, "2020-01-02"),
+    "or_checked": (str | Annotated[tuple[int, int], AfterValidator(lambda p: p[::-1])], [1, 2]),
     "before": (Annotated[list[str], BeforeValidator(lambda text: text.split())], "a b"),
     "pattern": (Annotated[str, Field(pattern=r"^\p{L}+$")], "Zoë"),
     "cents": (Annotated[float, Field(multiple_of=0.01)], 19.99),
@@ -309,13 +312,29 @@ class Ordered(BaseModel):
     left: RemainingSteps = 1
 
 
+class Picky(BaseModel):
+    naive: pydantic.NaiveDatetime
+    past: list[pydantic.PastDate]
+    earlier: pydantic.PastDatetime
+    before: date = Field(lt=date(2020, 1, 1))
+    text: Json[list[int]]
+    number: complex
+    network: IPv4Network
+    any_network: pydantic.IPvAnyNetwork
+    database: pydantic.PostgresDsn
+    pair: pydantic.conset(int, min_length=2)
+    words: pydantic.conset(str, min_length=2)
+    unguessable: Annotated[date, Field(lt=date(1900, 1, 1))] | None = None
+
+
 PLAIN = ("date", "datetime", "tuple", "set", "int_keys", "uuid", "decimal", "url", "nested")
 
 
 @pytest.mark.parametrize(
     "state",
     [
-        *(Outline, Chapter, Tree, Ordered, MessagesState, list[int], dict),
+        *(Outline, Chapter, Tree, Ordered, Picky, MessagesState, list[int], dict),
+        TypedDict("PickyKeys", Picky.__annotations__),
         TypedDict("Plain", {name: HINTS[name] for name in PLAIN} | {"data": bytes}),
     ],
 )

@@ -3,7 +3,10 @@
 import dataclasses
 import operator
 import warnings
-from typing import Annotated, Any, TypedDict
+from collections import deque
+from collections.abc import Collection, Iterable
+from datetime import date
+from typing import Annotated, Any, Generic, TypedDict, TypeVar
 from uuid import uuid4
 
 import pydantic
@@ -15,7 +18,10 @@ from pydantic import (
     ConfigDict,
     Field,
     PlainSerializer,
+    PlainValidator,
     SecretStr,
+    SerializeAsAny,
+    SkipValidation,
     field_serializer,
     model_serializer,
     model_validator,
@@ -330,3 +336,171 @@ def test_a_validators_message_does_not_quote_a_saved_value_that_is_masked():
     assert "Over the limit" in new.text
     assert (saved.status_code, CARD in saved.text) == (422, False)
     assert "valid integer" in other.text
+
+
+def values_sent(state, patch, **schemas):
+    graph = one_node(lambda _: patch() if callable(patch) else patch, state=state, **schemas)
+    return TestClient(app_for(graph)).post("/runs", json={"input": {}}).json()["values"]
+
+
+class StarredKeys(TypedDict):
+    card: Starred
+
+
+@pytest.mark.parametrize(
+    ("inner", "given", "masked"),
+    [
+        (pydantic.Secret[str], CARD, "**********"),
+        (pydantic.Secret[int], 4111, "**********"),
+        (ByField, {"card": CARD}, {"card": "****"}),
+        (StarredKeys, {"card": CARD, "other": CARD}, {"card": "****"}),
+    ],
+)
+def test_plain_data_is_masked_whatever_wraps_its_type(inner, given, masked):
+    single = [inner, SerializeAsAny[inner], SkipValidation[inner], inner | Odd]
+    single += [Annotated[inner, PlainValidator(lambda value: value)]]
+    many = [Collection[inner], Iterable[inner], deque[inner], tuple[inner, ...]]
+    state = TypedDict("State", {f"f{n}": hint for n, hint in enumerate(single + many)})
+    patch = dict(zip(state.__annotations__, [given] * 5 + [[given]] * 4, strict=True))
+    assert list(values_sent(state, patch).values()) == [masked] * 5 + [[masked]] * 4
+
+
+class Odd(BaseModel):
+    odd: int
+
+
+Spaced = Annotated[str, PlainSerializer(lambda card: card.replace("-", " "))]
+Ending = Annotated[str, PlainSerializer(lambda card: f"ends {card[-2:]}")]
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "sent"),
+    [(Spaced, Starred, "****"), (Spaced, Ending, None), (str, Ending, "ends 11")],
+)
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_format_does_not_undo_a_mask(one, other, sent, order):
+    one, other = (one, other)[::order]
+    base = pydantic.create_model("Base", card=(one, ""))
+    sub = pydantic.create_model("Sub", __base__=base, card=(other, ""))
+    assert values_sent(sub, {"card": CARD}, output_schema=base) == {"card": sent}
+    if other is not str:
+        assert values_sent(TypedDict("State", {"x": base}), {"x": sub(card=CARD)}) == {
+            "x": {"card": sent}
+        }
+
+
+def test_a_subclass_that_is_built_late_masks_too():
+    class Base(BaseModel):
+        card: str
+
+    class Late(Base):
+        model_config = ConfigDict(defer_build=True)
+        card: str = Field(exclude=True)
+
+    class State(TypedDict):
+        x: Base
+
+    assert values_sent(State, {"x": Base(card="1")}) == {"x": {"card": "1"}}
+    assert values_sent(State, lambda: {"x": Late(card=CARD)}) == {"x": {}}
+
+
+T = TypeVar("T")
+
+
+class Generic1(TypedDict, Generic[T], total=False):
+    card: T
+
+
+class Generic2(Generic1[Starred], Generic[T], total=False):
+    note: T
+
+
+@dataclasses.dataclass
+class GenericRecord(Generic[T]):
+    card: T = ""
+    note: str = ""
+
+
+@dataclasses.dataclass
+class FilledRecord(GenericRecord[Starred]):
+    pass
+
+
+@pytest.mark.parametrize("state", [Generic2[str], GenericRecord[Starred], FilledRecord])
+def test_a_generic_schema_has_the_masks_of_its_arguments(state):
+    patch, masked = {"card": CARD, "note": "shown"}, {"card": "****", "note": "shown"}
+    assert values_sent(state, patch) == masked
+    assert values_sent(TypedDict("State", {"x": state}), {"x": patch}) == {"x": masked}
+
+
+def test_a_dataclass_keeps_its_masks_in_metadata_and_beside_an_unknown_name():
+    @dataclasses.dataclass
+    class Inner:
+        card: Starred
+        other: "Undefined" = None  # noqa: F821
+
+    @dataclasses.dataclass
+    class State:
+        card: str = dataclasses.field(default="", metadata={"exclude": True})
+        inner: Inner | None = None
+
+    sent = values_sent(State, {"card": CARD, "inner": Inner(CARD)})
+    assert sent == {"inner": {"card": "****", "other": None}}
+
+
+def test_masking_changes_no_other_value():
+    @dataclasses.dataclass
+    class Price:
+        cents: int
+        key: SecretStr
+
+        def __post_init__(self):
+            self.cents *= 100
+
+    class Item(BaseModel):
+        name: str
+        count: Annotated[int, pydantic.AfterValidator(lambda count: count * 100)] = 1
+        day: Annotated[date, PlainSerializer(date.isoformat)] | None = None
+
+    class Labelled(Item):
+        @field_serializer("day")
+        def label(self, day):
+            return self.name
+
+    class State(TypedDict):
+        price: Price
+        items: list[Item]
+        labelled: Labelled
+
+    partial = {"count": 2, "day": "2020-01-02"}
+    patch = {"price": Price(5, CARD), "items": [partial, Item(name="a")], "labelled": partial}
+    assert values_sent(State, patch) == {
+        "price": {"cents": 500, "key": "**********"},
+        "items": [partial, {"name": "a", "count": 1, "day": None}],
+        "labelled": {"count": 2},
+    }
+
+
+def test_the_spec_has_no_default_that_is_masked():
+    class Whole(ByModel):
+        card: str = CARD
+
+    class Given(BaseModel):
+        starred: Starred = CARD
+        excluded: str = Field(CARD, exclude=True)
+        later: str = CARD
+        whole: Whole = Whole()
+        note: str = "shown"
+
+    class State(Given):
+        later: str = ""
+
+        @field_serializer("later")
+        def mask(self, later):
+            return "****"
+
+    client = TestClient(app_for(one_node(lambda _: None, state=State, input_schema=Given)))
+    spec = client.get("/openapi.json")
+    assert CARD not in spec.text
+    given = spec.json()["components"]["schemas"]["Given"]
+    assert (given["properties"]["note"]["default"], given.get("required")) == ("shown", None)
