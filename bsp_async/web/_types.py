@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import warnings
+from collections import defaultdict
 from collections.abc import Collection, Container, Reversible
 from copy import copy
 from typing import Annotated, Any, get_args, get_origin
@@ -18,6 +19,14 @@ from ..checkpoint._codec.hints import field_hints
 
 JSON = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64", ser_json_inf_nan="null")
 CLOSED = JSON | ConfigDict(extra="forbid")
+
+# pydantic ignores the items of the first three, and refuses a defaultdict of records.
+_WRITTEN_AS: dict[Any, Any] = {
+    Collection: list,
+    Container: list,
+    Reversible: list,
+    defaultdict: dict,
+}
 
 
 def record(name: str, fields: dict[str, Any], config: ConfigDict = JSON, doc: str = "") -> Any:
@@ -79,11 +88,13 @@ class MaskRebuilder(Rebuilder):
         return field_hints(cls) if _is_unreadable(cls) else hints_of(cls)
 
     def rebuild(self, hint: Any) -> Any:
-        return super().rebuild(list[get_args(hint)[0]] if _is_opaque(hint) else hint)  # type: ignore[misc]
+        if _is_opaque(hint):
+            hint = _WRITTEN_AS[get_origin(hint)][get_args(hint)]
+        return super().rebuild(hint)
 
 
 def _is_opaque(hint: Any) -> bool:
-    return get_origin(hint) in (Collection, Container, Reversible) and bool(get_args(hint))
+    return get_origin(hint) in _WRITTEN_AS and bool(get_args(hint))
 
 
 def _is_unreadable(hint: Any) -> bool:

@@ -15,6 +15,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, get_origin
 
 from pydantic import BaseModel, ConfigDict, PlainSerializer, TypeAdapter, WrapSerializer
+from pydantic.fields import FieldInfo
 from pydantic_core import SchemaSerializer
 
 from .._state.core_schemas import Node, reachable, split, with_parts
@@ -315,9 +316,18 @@ def _overrides_dump(cls: Any) -> bool:
 
 
 def _could_mask(hint: Any) -> bool:
-    notes = getattr(hint, "__metadata__", ())
-    is_noted = any(isinstance(note, PlainSerializer | WrapSerializer) for note in notes)
-    return is_noted or is_plain_record(hint) or (get_origin(hint) or hint) in SECRETS
+    """From the hint alone, without what is inside it."""
+    cls, notes = get_origin(hint) or hint, list(getattr(hint, "__metadata__", ()))
+    if is_plain_record(cls):
+        fields = getattr(cls, "__dataclass_fields__", {}).values()
+        notes += [field.default for field in fields]
+        if own_methods(cls) or any(f.metadata.keys() & {"exclude", "exclude_if"} for f in fields):
+            return True
+    return cls in SECRETS or any(
+        isinstance(note, PlainSerializer | WrapSerializer)
+        or (isinstance(note, FieldInfo) and bool(note.exclude or note.exclude_if))
+        for note in notes
+    )
 
 
 def _subclasses(classes: Iterable[type]) -> Iterator[type]:

@@ -3,7 +3,7 @@
 import dataclasses
 import operator
 import warnings
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Collection, Iterable
 from datetime import date
 from typing import Annotated, Any, Generic, TypedDict, TypeVar
@@ -446,6 +446,20 @@ def test_a_dataclass_keeps_its_masks_in_metadata_and_beside_an_unknown_name():
 
     sent = values_sent(State, {"card": CARD, "inner": Inner(CARD)})
     assert sent == {"inner": {"card": "****", "other": None}}
+
+
+def test_a_field_that_pydantic_cannot_read_is_withheld_only_if_it_has_a_mask():
+    class Unreadable:
+        def __get_pydantic_core_schema__(self, *_):
+            raise TypeError
+
+    class State(TypedDict):
+        masked: Annotated[StarredKeys, Unreadable()]
+        open: Annotated[Open, Unreadable()]
+        by_key: defaultdict[str, StarredKeys]
+
+    patch = {"masked": {"card": CARD}, "open": {"note": "a"}, "by_key": {"k": {"card": CARD}}}
+    assert values_sent(State, patch) == {"open": {"note": "a"}, "by_key": {"k": {"card": "****"}}}
 
 
 def test_masking_changes_no_other_value():
