@@ -5,29 +5,29 @@
   a finished task's writes, or in a payload. This is done on every load, until the next checkpoint.
 - Records may be added under an old checkpoint. So a run that goes on from one first writes its
   records again, with a stamp of their own.
-- A pydantic state's writes are validated at the barrier. They are only tried here if the field has
-  validators, which would otherwise run twice.
+- A field that the graph lacks is carried along with the stamp that it had, and a renamed one goes
+  back to its old name in a graph that has that. So a rollback or a rolling deploy loses nothing.
 """
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable
-from contextlib import suppress
-from typing import Any, get_args
+from typing import Any
 from weakref import WeakKeyDictionary
 
 from .._engine.program import Node, Program
-from .._state.reducers import WriteRejected
-from .._state.schema import ROOT, Field, Schema
+from .._state.schema import ROOT, Schema
 from .._types.control import MISSING
 from .._types.errors import SerializationError
 from .._types.topology import START
 from ..checkpoint._codec.codec import Codec
-from ..checkpoint._codec.hints import bare, field_hints, filled_in, fits
-from ..checkpoint._codec.refit import coerce, misfit, refit, renames, validate, warn_of
+from ..checkpoint._codec.hints import field_hints, filled_in
+from ..checkpoint._codec.refit import refit, refit_one, renames
 from ..checkpoint._codec.shapes import Marks, Shape, mark_of, marks_in, stamp_of
 from . import format as fmt
+from .old_writes import for_reducer, whole_value
 from .read import Saved
+from .stamps import Stamp
 
 Values = dict[str, Any]
 
@@ -43,7 +43,8 @@ def _shape(schema: Schema, names: Iterable[str], scope: str = "") -> Shape:
     hints = filled_in(hints, schema.source, schema.arguments)
     # `add_messages` decides whether its items are dicts or objects, whatever the annotation says.
     messages = {n: list for n, f in schema.fields.items() if f.reducer and f.reducer.prepare}
-    return Shape(schema.source, {name: messages.get(name, hints[name]) for name in names}, scope)
+    hints = {name: messages.get(name, hints[name]) for name in names}
+    return Shape(schema.source, hints, scope, as_written=bool(scope) or schema.kind != "pydantic")
 
 
 def _stored(schema: Schema) -> list[str]:
@@ -80,16 +81,17 @@ class Layout:
     def refit_state(self, saved: Saved) -> Saved:
         """The same with its values and writes fitted. Payloads matter only to `refit_payloads`."""
         checkpoint, records = saved.checkpoint, saved.records
-        own, of_records = checkpoint.stamp, _records_stamp(saved)
-        if own == of_records == self.stamp:
+        own, of_records = Stamp.read(checkpoint.stamp), _records_stamp(saved)
+        if own.own == of_records.own == self.stamp:
             return saved
         edited = saved.edited
         values = {name: value for name, value in checkpoint.values.items() if name not in edited}
-        if own != self.stamp:
+        renamed = own.renamed | of_records.renamed
+        if own.own != self.stamp:
             is_whole = not edited and checkpoint.body["lap"] > 0
-            values = self._values(values, marks_in(own), is_whole, newer=edited)
-        if of_records != self.stamp:
-            edited = self._values(edited, marks_in(of_records), False, newer=())
+            values = self._values(values, own, renamed, is_whole, newer=edited)
+        if of_records.own != self.stamp:
+            edited = self._values(edited, of_records, renamed, False, newer=())
             records = {key: v for key, v in records.items() if not key.startswith(fmt.VALUE)}
             records |= {fmt.VALUE + name: MISSING for name in saved.edited}
             records |= {fmt.VALUE + name: value for name, value in edited.items()}
@@ -99,11 +101,20 @@ class Layout:
         inputs = [row[1] for row in checkpoint.body["tasks"] if row[0] == START and row[1:]]
         for_parent = [row for row in fitted.parent_writes or () if len(row) < 3]  # not its marks
         for rows in (*inputs, for_parent):
-            self._writes(rows, own, fitted.values)
+            self._writes(rows, own, renamed, fitted.values)
+        in_records = set(fitted.edited)
         for result in fitted.results.values():
-            self._writes(result["writes"] or [], of_records, fitted.values)
+            self._writes(result["writes"] or [], of_records, renamed, fitted.values)
+            in_records.update(row[0] for row in result["writes"] or ())
             if "built" in result:  # the barrier builds those of a changed field anew
                 result["built"] = [b for b in result["built"] if self._is_as(b[0][0], of_records)]
+        names = self._channels.names
+        renamed = {old: new for old, new in renamed.items() if old not in names}
+        lacked = {name: of_records.of(name) for name in sorted(in_records) if name not in names}
+        fitted.records_stamp = Stamp(self.stamp, lacked, renamed).stored()
+        held = (name for name in fitted.values if name not in names and name not in fitted.edited)
+        lacked = lacked | {name: own.of(name) for name in held}
+        fitted.stamp = Stamp(self.stamp, lacked, renamed).stored()
         return fitted
 
     def refit_payloads(self, saved: Saved) -> None:
@@ -112,8 +123,8 @@ class Layout:
         later = [row for result in saved.results.values() for row in result.get("next", ())]
         later += saved.records.get(fmt.ADDED_HELD, ())
         for rows, stamp in (
-            ([*body["tasks"], *body.get("held", ())], saved.checkpoint.stamp),
-            ([*saved.records.get(fmt.ADDED, ()), *later], _records_stamp(saved)),
+            ([*body["tasks"], *body.get("held", ())], Stamp.read(saved.checkpoint.stamp).own),
+            ([*saved.records.get(fmt.ADDED, ()), *later], _records_stamp(saved).own),
         ):
             marks = marks_in(stamp)
             for row in rows if stamp != self.stamp else ():
@@ -126,51 +137,79 @@ class Layout:
 
     def restamped(self, saved: Saved) -> Values:
         """The records to write again, once all of them have been fitted."""
-        if _records_stamp(saved) == self.stamp:
+        if _records_stamp(saved).own == self.stamp:
             return {}
         kinds = (fmt.RESULT, fmt.VALUE, fmt.ADDED)
         records = {key: value for key, value in saved.records.items() if key.startswith(kinds)}
-        return records | dict.fromkeys(saved.erased, MISSING) | {fmt.SCHEMA: self.stamp}
+        return records | dict.fromkeys(saved.erased, MISSING) | {fmt.SCHEMA: saved.records_stamp}
 
-    def _is_as(self, name: str, stamp: bytes | None) -> bool:
-        return name in self._owners and self._owners[name].marks[name] in (marks_in(stamp) or ())
+    def _is_as(self, name: str, stamp: Stamp) -> bool:
+        return name in self._owners and self._owners[name].marks[name] in (stamp.marks(name) or ())
 
     def _lost(self, name: str, marks: Marks | None) -> bool:
         """Whether this was a field when it was saved, and is none now."""
         return name not in self._channels.names and (marks is None or mark_of(name) in marks)
 
+    def _former_names(self, renamed: dict[str, str]) -> dict[str, str]:
+        """For each field that a later graph has renamed, the name that it has in this one."""
+        names = self._channels.names
+        return {new: old for old, new in renamed.items() if old in names and new not in names}
+
     def _values(
-        self, values: Values, marks: Marks | None, is_whole: bool, newer: Collection[str]
+        self,
+        values: Values,
+        stamp: Stamp,
+        renamed: dict[str, str],
+        is_whole: bool,
+        newer: Collection[str],
     ) -> Values:
-        """`newer` names the fields that a record has set since."""
-        values = values.copy()
+        """`newer` names the fields that a record has set since. Renames are added to `renamed`."""
+        values, marks, former = values.copy(), marks_in(stamp.own), self._former_names(renamed)
+        apart = {name: name for name in stamp.carried if name in self._channels.names} | former
+        for saved_as, name in apart.items():
+            if saved_as in values and name in newer:
+                del values[saved_as]
+            elif saved_as in values:
+                values[name] = value = values.pop(saved_as)
+                if (shape := self._owners.get(name)) is not None:
+                    values[name] = refit_one(shape, name, value, stamp.marks(saved_as), saved_as)
+                    marks = (marks or frozenset()) | {shape.marks[name]}
         for shape in self._shapes:
             saved = {n: v for n, v in values.items() if n in shape.hints or self._lost(n, marks)}
-            for name, (old, *steps) in renames(shape, saved).items():
+            carried = {name: values[name] for name in stamp.carried if name in values}
+            for name, (old, *steps) in renames(shape, saved | carried).items():
                 if name in newer:
                     saved.pop(old, None)
-                if not steps:
+                elif old in carried:
+                    saved[old] = carried[old]
+                if not steps and old not in self._channels.names:
                     values.pop(old, None)
+                    renamed[old] = name
             fitted = refit(shape, saved, marks, is_whole=is_whole)
             values |= {name: value for name, value in fitted.items() if name in shape.hints}
         return values
 
-    def _writes(self, rows: list[list[Any]], stamp: bytes | None, values: Values) -> None:
+    def _writes(
+        self, rows: list[list[Any]], stamp: Stamp, renamed: dict[str, str], values: Values
+    ) -> None:
         """Fit `[field, value]` rows, in place."""
-        if stamp == self.stamp:
+        if stamp.own == self.stamp:
             return
-        marks = marks_in(stamp)
+        former = self._former_names(renamed)
         for row in rows:
+            marks = stamp.marks(row[0])
+            row[0] = former.get(row[0], row[0])
             for shape in self._shapes if self._lost(row[0], marks) else ():
                 for name, path in renames(shape, row[:1]).items():
-                    row[0] = name if len(path) == 1 else row[0]
+                    if len(path) == 1:
+                        renamed[path[0]] = row[0] = name
             name, shape = row[0], self._owners.get(row[0], self._state)
             if len(row) > 1 and name in self._owners and shape.marks[name] not in (marks or ()):
                 field = self._channels.fields[name]
                 if field.reducer is None or len(row) > 2:
-                    row[1] = _unvalidated(shape, name, row[1], marks, values)
+                    row[1] = whole_value(shape, name, row[1], marks, values)
                 elif not field.reducer.prepare:  # messages are in their final form already
-                    row[1] = _for_reducer(shape, field, row[1], marks, values.get(name, MISSING))
+                    row[1] = for_reducer(shape, field, row[1], marks, values.get(name, MISSING))
 
     def _payload(self, node: str, payload: Any, marks: Marks | None) -> Any:
         shape = self._payloads.get(node, self._state)
@@ -182,13 +221,12 @@ class Layout:
         payload = {names.get(key, key): value for key, value in payload.items()}
         for name in payload.keys() & shape.hints.keys():
             if shape.marks[name] not in (marks or ()):
-                payload[name] = _unvalidated(shape, name, payload[name], marks, {})
+                payload[name] = whole_value(shape, name, payload[name], marks, {})
         return payload
 
 
-def _records_stamp(saved: Saved) -> bytes | None:
-    stamp: bytes | None = saved.records.get(fmt.SCHEMA, saved.checkpoint.stamp)
-    return stamp
+def _records_stamp(saved: Saved) -> Stamp:
+    return Stamp.read(saved.records.get(fmt.SCHEMA, saved.checkpoint.stamp))
 
 
 def _payload_shape(program: Program, node: Node) -> Shape | None:
@@ -201,44 +239,3 @@ def _payload_shape(program: Program, node: Node) -> Shape | None:
     if accepts is None or accepts is schema.source:
         return None
     return Shape(node.label, {ROOT: accepts}, scope)
-
-
-def _unvalidated(shape: Shape, name: str, value: Any, marks: Marks | None, others: Values) -> Any:
-    """A whole value for a field, which no model has validated yet."""
-    if marks is None:
-        if not (shape.is_validated or fits(value, shape.hints[name])):
-            warn_of(shape, name)
-        return value
-    if not (shape.is_validated and name in shape.with_validators):
-        return coerce(shape, name, value)
-    validate(shape, others | {name: value}, {name}, whole=False)
-    return value
-
-
-def _for_reducer(shape: Shape, field: Field, write: Any, marks: Marks | None, current: Any) -> Any:
-    """A reducer may take another type than its field has, so a write is judged by its result."""
-    name, hint = field.name, shape.hints[field.name]
-    if current is MISSING and field.start:
-        current = field.start()
-
-    def merges(candidate: Any) -> bool:
-        assert field.reducer is not None
-        try:
-            merged = field.reducer.fold(current, [candidate])
-        except WriteRejected:
-            return False
-        if shape.is_validated and name in shape.with_validators:
-            with suppress(SerializationError):
-                return bool(validate(shape, {name: merged}, {name}, whole=False))
-        return fits(merged, hint)
-
-    if (marks is None and shape.is_validated) or merges(write):
-        return write
-    if marks is None:
-        warn_of(shape, name)
-        return write
-    for kind in (bare(hint), *get_args(bare(hint))):  # the field's type, or that of its items
-        with suppress(SerializationError):
-            if merges(coerced := coerce(shape, name, write, kind)):
-                return coerced
-    raise misfit(shape, name, "its reducer makes another type from a finished task's write")

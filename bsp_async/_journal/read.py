@@ -20,6 +20,8 @@ class Saved:
     """Reading this needs no plan, so a thread stays readable after its nodes have changed."""
 
     is_refitted = False  # whether a class or a schema has changed since, so that its bytes are old
+    stamp: Any = None  # for the next checkpoint, if it needs another than this one's
+    records_stamp: Any = None  # the same for the records, if they are written again
     erased: Collection[str] = ()  # the keys of records that were renamed then
 
     def __init__(self, checkpoint: Checkpoint, records: dict[str, Any]) -> None:

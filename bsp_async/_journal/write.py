@@ -52,6 +52,7 @@ class Writer:
             self.labels["metadata"] = metadata
         self._labels: Part | None = None
         self._refitted: Records = {}  # the loaded records as they now read, until they are written
+        self._lacked: dict[str, Any] = {}  # what records hold of fields that this graph lacks
         self._parent_rows = 0  # how many of them the last checkpoint has
 
     async def load(self, checkpoint_id: str | None) -> Saved | None:
@@ -78,10 +79,13 @@ class Writer:
             self.is_head = newest.id == saved.id
             self.chain.follow(newest.id)
         self.changes = dict.fromkeys(saved.edited)
+        # A field that this graph lacks keeps its bytes, for a version that has it.
+        lacked = saved.values.keys() - self.run.program.channels.names
+        self._lacked = {name: saved.edited[name] for name in lacked & saved.edited.keys()}
         if saved.is_refitted:
-            self.changes |= dict.fromkeys([*found.checkpoint.values, *saved.values])
-        if found.checkpoint.stamp != self.layout.stamp:
-            self.chain.new_stamp = self.layout.stamp
+            names = [*found.checkpoint.values, *saved.values]
+            self.changes |= dict.fromkeys(name for name in names if name not in lacked)
+        self.chain.new_stamp = saved.stamp
         for label in saved.body.keys() & ("parents", "caller"):
             self.labels.setdefault(label, saved.body[label])
         self._parent_rows = len(saved.parent_writes or ())
@@ -122,10 +126,12 @@ class Writer:
             values = {**values, fmt.PARENT_WRITES: rows}
             self.changes.setdefault(fmt.PARENT_WRITES, Appended(len(rows) - self._parent_rows))
             self._parent_rows = len(rows)
+        if self._lacked:
+            values = self._lacked | values
         body = join(head, self._labels, outline)
         # To settle is to delete the parent's records. Another branch's unfinished step keeps them.
         row = self.chain.add(values, self.changes, body, settles=self.is_head)
-        self.changes, self._refitted, self.is_head = {}, {}, True
+        self.changes, self._refitted, self._lacked, self.is_head = {}, {}, {}, True
         self.parent_id = row.parent_id
         return row
 

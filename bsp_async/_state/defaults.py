@@ -61,7 +61,12 @@ def field_info(cls: Any, name: str, hint: Any) -> Any:
 def alias_paths(cls: Any, name: str, hint: Any) -> list[list[Any]]:
     """Where else pydantic looks for the field's value: a key, then any steps into its value."""
     info = field_info(cls, name, hint)
-    if info is None or (alias := info.validation_alias) is None:
+    alias = None if info is None else info.validation_alias
+    generate = getattr(cls, "__pydantic_config__", {}).get("alias_generator")
+    if alias is None and generate:  # pydantic applies it to the fields of its own classes only
+        both = (generate(name), None) if callable(generate) else generate.generate_aliases(name)
+        alias = both[1] or both[0]
+    if alias is None:
         return []
     choices = getattr(alias, "choices", [alias])
     return [[choice] if isinstance(choice, str) else choice.path for choice in choices]

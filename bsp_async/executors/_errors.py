@@ -38,11 +38,17 @@ def reduce_error(error: BaseException, fits: Fits) -> Any:
     for name in ("errno", "strerror", "filename") if isinstance(error, OSError) else ():
         if (value := read_path(error, name)) is not None:  # a subclass's `args` may not hold it
             attributes[name] = value
+    args = tuple(_item(arg, fits, 0) for arg in args)
+    # A subclass of a group may have other `args` than those that make a group.
+    group = (error.message, error.exceptions) if isinstance(error, BaseExceptionGroup) else None
+    made = _new_error, (type(error), base, args, group)
+    if type(error).__getstate__ is not object.__getstate__:
+        with suppress(Exception):
+            if fits(own := error.__getstate__()):
+                return *made, (own, error.__cause__), None, None, _fill_own
     kept = _kept(attributes, fits, 0)
     left = {name: _text(value) for name, value in attributes.items() if name not in kept}
-    args = tuple(_item(arg, fits, 0) for arg in args)
-    state = kept, left, error.__cause__
-    return _new_error, (type(error), base, args), state, None, None, _fill_error
+    return *made, (kept, left, error.__cause__), None, None, _fill_error
 
 
 def _own_reduction(error: BaseException, base: Any, fits: Fits) -> Any:
@@ -143,8 +149,8 @@ def note_traceback(error: BaseException, text: str) -> None:
     vars(error).setdefault("__notes__", []).append(f"On the worker:\n{text}")
 
 
-def _new_error(kind: type, base: Any, args: tuple[Any, ...]) -> Any:
-    error = base.__new__(kind, *args)
+def _new_error(kind: type, base: Any, args: tuple[Any, ...], group: Any) -> Any:
+    error = base.__new__(kind, *(group or args))
     base.__init__(error, *args)
     return error
 
@@ -152,6 +158,9 @@ def _new_error(kind: type, base: Any, args: tuple[Any, ...]) -> Any:
 def _fill_error(error: BaseException, state: tuple[dict[str, Any], dict[str, str], Any]) -> None:
     kept, left, cause = state
     _assign(error, kept, cause)
+    if kept and type(error).__setstate__ is not BaseException.__setstate__:
+        with suppress(Exception):  # it may miss what stayed behind
+            error.__setstate__(kept)
     try:
         if left:
             str(error)

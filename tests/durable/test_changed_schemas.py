@@ -228,6 +228,51 @@ def test_a_finished_tasks_write_is_coerced_or_refused(define, hint, start, write
             refused(graph, saver, "'x'")
 
 
+def line(**hints):
+    return Keys("Line", hints)
+
+
+RENAMED = line(quantity=Annotated[int, Field(validation_alias="qty")])
+PRICED = line(qty=int, unit=Annotated[str, Field(default="EUR")])
+
+
+@pytest.mark.parametrize("define", [typed_dict, model])
+@pytest.mark.parametrize(
+    ("new", "expected"),
+    [
+        (RENAMED, [{"quantity": 1}, {"quantity": 7}]),
+        (PRICED, [{"qty": 1, "unit": "EUR"}, {"qty": 7, "unit": "EUR"}]),
+        (line(qty=Annotated[int, Field(lt=5)]), None),
+    ],
+)
+def test_a_write_to_a_reducer_meets_aliases_defaults_and_constraints(saver, define, new, expected):
+    def deploy(item):
+        schema = define("S", x=Annotated[list[item], operator.add])
+        return beside(schema, {"x": [{"qty": 7}]}).compile(saver)
+
+    deploy(line(qty=int)).invoke({"x": [{"qty": 1}]}, T)
+    if expected is None:
+        refused(deploy(new), saver, "'x'")
+    else:
+        assert deploy(new).invoke(Command(resume=1), T) == {"x": expected}
+
+
+def test_a_write_of_some_keys_brings_no_default_for_the_others(saver):
+    def deploy(record):
+        schema = typed_dict("S", x=Annotated[record, operator.or_])
+        return beside(schema, {"x": {"qty": "7"}}).compile(saver)
+
+    deploy(dict).invoke({"x": {"qty": "1", "unit": "USD"}}, T)
+    assert deploy(PRICED).invoke(Command(resume=1), T) == {"x": {"qty": 7, "unit": "USD"}}
+
+
+@pytest.mark.parametrize("define", [typed_dict, dataclass])
+def test_a_state_that_becomes_a_model_is_validated(saver, define):
+    beside(define("S", x=int, y=int), {"y": "6"}).compile(saver).invoke({"x": "5", "y": 0}, T)
+    graph = beside(model("S", x=int, y=int), None).compile(saver)
+    assert graph.invoke(Command(resume=1), T) == {"x": 5, "y": 6}
+
+
 @pytest.mark.parametrize("define", [typed_dict, model])
 @pytest.mark.parametrize("durability", ["sync", "exit"])
 def test_writes_and_edits_are_converted_once_across_pauses(saver, define, durability):
@@ -372,7 +417,9 @@ def test_without_fingerprints_what_pydantic_checked_is_still_coerced(saver, capl
     line = model("Line", quantity=Annotated[int, Field(1, alias="qty")], price=Decimal)
     graph = asking(model("S", x=int, same=doubled, line=line)).compile(saver)
     expected = {"x": 5, "same": 2, "line": line(qty=7, price=Decimal("9.99"))}
-    assert graph.invoke(Command(resume=1), T) == expected and not caplog.records
+    assert graph.invoke(Command(resume=1), T) == expected
+    assert [record.args[0] for record in caplog.records] == ["price", "x"]
+    assert "coerced" in caplog.text
 
 
 @pytest.mark.parametrize(

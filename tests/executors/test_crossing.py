@@ -142,6 +142,33 @@ async def test_an_error_leaves_behind_only_what_cannot_be_pickled(processes):
     assert [error.__cause__.args for error in errors] == [("why",)] * 4
 
 
+async def test_an_error_may_make_and_restore_itself_in_its_own_way(processes):
+    class Group(ExceptionGroup):
+        def __new__(cls, errors, code):
+            made = super().__new__(cls, "failed", errors)
+            made.code = code
+            return made
+
+    class Restored(Exception):
+        def __setstate__(self, state):
+            vars(self).update(state, lock=threading.Lock())
+
+    class Packed(Restored):
+        def __getstate__(self):
+            return {"tries": self.tries + 1}
+
+    def work(state):
+        errors = [Restored(), Packed()]
+        for error in errors:
+            error.lock, error.tries = threading.Lock(), 1
+        raise Group(errors, 3)
+
+    with pytest.raises(Group) as caught:
+        await single(work, processes).ainvoke({})
+    assert (caught.value.message, caught.value.code) == ("failed", 3)
+    assert [(e.tries, e.lock.locked()) for e in caught.value.exceptions] == [(1, False), (2, False)]
+
+
 async def test_an_http_error_comes_home_from_a_node_and_from_a_plain_call(remote):
     with http_mock() as mock:
         url = mock.reply(503, b"busy", {"X-Id": "7"})

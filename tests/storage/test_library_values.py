@@ -14,6 +14,7 @@ from langchain_core.documents import Document
 from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.outputs import ChatGeneration
 from langchain_core.prompts import ChatPromptTemplate
+from langchain_core.runnables.utils import AddableDict
 
 from bsp_async import START, Command, GraphError, SerializationError, StateGraph, interrupt
 from bsp_async.checkpoint import Converter, InMemorySaver
@@ -42,6 +43,10 @@ class Answer(pydantic.BaseModel):
     others: list["Answer"] = []
 
 
+class Place(pydantic.BaseModel):
+    at: Point
+
+
 PARSED = AIMessage("", additional_kwargs={"parsed": Answer(mood="glad", others=[{"mood": "glad"}])})
 
 
@@ -51,6 +56,8 @@ PARSED = AIMessage("", additional_kwargs={"parsed": Answer(mood="glad", others=[
         AIMessage("hi").text,
         ToolMessage("", tool_call_id="1", artifact=[Document("text", metadata={"page": (1,)})]),
         PARSED,
+        ToolMessage("", tool_call_id="1", artifact=Place(at=Point(1))),
+        AddableDict(a=1),
         ChatGeneration(message=AIMessage("hi")),
         AgentAction("look", {"q": 1}, ""),
         ChatPromptTemplate([("user", "hi")]).invoke({}),
@@ -89,6 +96,31 @@ def test_changed_structured_output_is_validated_only_if_its_class_is_listed(monk
     assert Codec([later]).decode(data).additional_kwargs["parsed"] == later(mood="glad")
     with pytest.raises(SerializationError, match="no schema of the graph names"):
         carry(later(mood=None), [])
+
+
+def test_structured_output_is_never_taken_for_another_class_of_its_name(monkeypatch):
+    other = pydantic.create_model("Answer", __module__="shop", text=(str, ""))
+    moved = pydantic.create_model("Place", __module__="shop", at=(Point, ...))
+    assert carry(PARSED, [other]) == PARSED
+    data = Codec().encode(ToolMessage("", tool_call_id="1", artifact=Place(at=Point(1))), "x")
+    monkeypatch.delitem(globals(), "Place")
+    monkeypatch.setattr("bsp_async.checkpoint._codec.classes._guests", {})
+    unlike = pydantic.create_model("Place", __module__="shop", name=(str, ""))
+    assert Codec([moved]).decode(data).artifact == moved(at=Point(1))
+    assert Codec([unlike]).decode(data).artifact == {"at": Point(1)}
+
+
+@pytest.mark.parametrize(
+    ("base", "held"), [(pydantic.Secret[Point], Point(1)), (pydantic.SecretStr, "hunter2")]
+)
+def test_a_subclass_of_a_secret_keeps_its_class_and_stays_hidden(base, held):
+    class Hidden(base):
+        pass
+
+    data = Codec([Hidden]).encode(Hidden(held), "x")
+    loaded = Codec([Hidden]).decode(data)
+    assert (type(loaded), loaded.get_secret_value()) == (Hidden, held)
+    assert str(Codec(opaque=True).decode(data)) == "**********"
 
 
 class Money:

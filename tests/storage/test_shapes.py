@@ -43,7 +43,10 @@ class Everything(pydantic.BaseModel, str_strip_whitespace=True):
 
 
 def test_a_stamp_is_the_same_in_every_process_and_version():
-    assert shape_of(Everything).stamp.hex() == "5fc21e206e356b667960203ba56357eab2789de2f6ab90c4"
+    assert (
+        shape_of(Everything).stamp.hex()
+        == "2aee6613668ddfdaa54a31f1afab2c53b557565dbba931e5e875b9b7fa5a1741"
+    )
 
 
 @pytest.mark.parametrize(
@@ -79,7 +82,8 @@ def test_docs_defaults_order_and_postponed_annotations_are_no_change():
         "M", __doc__="Words.", b=("list[Point]", []), a=(int, Field(2, description="Words."))
     )
     plain = dataclasses.make_dataclass("M", [("a", "int"), ("b", list[Point])])
-    assert shape_of(old).stamp == shape_of(new).stamp == shape_of(plain).stamp
+    assert shape_of(old).stamp == shape_of(new).stamp
+    assert all(shape_of(plain).still_holds(name, shape_of(old).all_marks) for name in "ab")
 
 
 def test_typed_dicts_that_all_refer_to_each_other_are_described_once_each():

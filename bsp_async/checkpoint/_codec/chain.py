@@ -67,7 +67,7 @@ class Checkpoint(NamedTuple):
     created_at: str
     values: dict[str, Any]
     body: dict[str, Any]
-    stamp: bytes | None = None  # of the schemas under which it was written
+    stamp: Any = None  # of the schemas under which it was written
 
 
 class Content(NamedTuple):
@@ -85,7 +85,7 @@ class Chain:
         self.ns = ns
         self.head_id: str | None = None
         self.pack_small: Callable[[Any], bytes] = new_packer().pack  # msgpack's own types only
-        self.new_stamp: bytes | None = None  # for the next row and those after it
+        self.new_stamp: Any = None  # for the next row and those after it
         self._codec = codec
         self._image = Image()
         self._base_id: str | None = None  # None: the next row is a snapshot

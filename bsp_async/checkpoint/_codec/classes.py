@@ -5,7 +5,8 @@
   code runs. Otherwise the fields go through `refit`.
 - A library may put a model that no schema names into its own object, as a chat model does with
   structured output. Such a *guest* is rebuilt only if its class is already in this process and is
-  unchanged, which needs none of its code. Otherwise it is read as plain data.
+  unchanged, which needs none of its code. Otherwise it is read as plain data. Its qualified name
+  alone never makes it another module's class.
 """
 
 from __future__ import annotations
@@ -17,6 +18,7 @@ from weakref import WeakValueDictionary
 
 from ..._types.errors import SerializationError
 from .._converter import Converter
+from .derived import derive_again
 from .discover import classes_in
 from .instances import BUILDERS, SPLITTERS, changed, tag_of
 from .libraries import is_library_name, library_class
@@ -78,7 +80,7 @@ class Classes:
             self._add(cls)
         if cls in self._known:
             tag, name = self._known[cls]
-        elif in_host and (kind := tag_of(cls)) in (Tag.MODEL, Tag.ENUM):
+        elif in_host and (kind := tag_of(cls)) in (Tag.ENUM, *_PARTS_BEFORE_STAMP):
             _guests[_name_of(cls)] = cls
             tag, name = kind, _GUEST + _name_of(cls)
         else:
@@ -110,16 +112,14 @@ class Classes:
     def build(self, tag: Tag, name: str, *parts: Any) -> Any:
         if tag is Tag.CONVERTED:
             return self._convert_back(name, *parts)
-        cls = self._by_name.get(name) or self._find(name.removeprefix(_GUEST))
+        is_guest, name = name.startswith(_GUEST), name.removeprefix(_GUEST)
+        cls = self._by_name.get(name) or (None if is_guest else self._find(name))
         if cls is None and self._opaque:
             return _as_data(tag, parts, _Fields)
-        if cls is None and name.startswith(_GUEST):
-            return _build_guest(tag, name.removeprefix(_GUEST), parts)
+        if cls is None and is_guest:
+            return _build_guest(tag, _loaded(name) or _moved(name, list(self._known)), parts)
         if cls is None:
-            raise SerializationError(
-                f"This thread holds a value of class {name!r}, which this graph does not know, or "
-                "knows twice. Name it in a schema, or list it on the saver with types=[...]."
-            )
+            raise self._unknown(name)
         if self._known[cls][0] is not tag:
             raise changed(cls, f"was saved as another kind of class ({tag.name.lower()})")
         count = _PARTS_BEFORE_STAMP.get(tag)
@@ -129,13 +129,30 @@ class Classes:
         if stamp == shape_of(cls).stamp:
             return BUILDERS[tag](cls, *parts[:count])
         self.last_refit = object()
-        return BUILDERS[tag](cls, *_refitted(tag, cls, list(parts[:count]), stamp))
+        instance = BUILDERS[tag](cls, *_refitted(tag, cls, list(parts[:count]), stamp))
+        if tag is not Tag.NAMED_TUPLE:
+            derive_again(tag, instance, parts[0])
+        return instance
+
+    def _unknown(self, name: str) -> SerializationError:
+        holds, qualname = f"This thread holds a value of class {name!r}", name.partition(":")[2]
+        if alike := [_name_of(cls) for cls in list(self._known) if cls.__qualname__ == qualname]:
+            return SerializationError(
+                f"{holds}, which may now be any of {', '.join(alike)}. List a class with the "
+                "saved module and name on the saver, with types=[...]."
+            )
+        return SerializationError(
+            f"{holds}, which no schema of this graph names. Keep the class, and list it on the "
+            "saver with types=[...]. If its field has another type now, the value is then coerced, "
+            "or converted by the field's BeforeValidator."
+        )
 
     def _find(self, name: str) -> type | None:
         if name in self._by_name:
             return self._by_name[name]
         if not is_library_name(name):
-            return _moved(name, list(self._known))
+            known = list(self._known)
+            return _moved(name, known) or _with_other_arguments(name, known)
         if self._opaque or (cls := library_class(name)) is None:
             return None
         self._add(cls)
@@ -177,6 +194,20 @@ def _moved(name: str, classes: Iterable[type]) -> type | None:
     return matches[0] if len(matches) == 1 else None
 
 
+def _with_other_arguments(name: str, classes: list[type]) -> type | None:
+    """A generic model's arguments are a part of its name. Its stamp tells what they changed."""
+    origin, bracket, _ = name.partition("[")
+    matches = [
+        cls
+        for cls in classes
+        if (generic := getattr(cls, "__pydantic_generic_metadata__", {}).get("origin"))
+        and generic.__name__ == origin.partition(":")[2].rpartition(".")[2]
+        and generic.__module__ == origin.partition(":")[0]
+        and not cls.__pydantic_generic_metadata__["parameters"]  # type: ignore[attr-defined]
+    ]
+    return matches[0] if bracket and len(matches) == 1 else None
+
+
 def _refitted(tag: Tag, cls: type, parts: list[Any], stamp: bytes | None) -> list[Any]:
     shape, saved = shape_of(cls), parts[0]
     if tag is not Tag.MODEL:
@@ -196,15 +227,18 @@ def _as_data(tag: Tag, parts: tuple[Any, ...], record: type[dict[str, Any]]) -> 
     return parts[0] if tag in (Tag.ENUM, Tag.SUBCLASS) else record(parts[0])
 
 
-def _build_guest(tag: Tag, name: str, parts: tuple[Any, ...]) -> Any:
+def _loaded(name: str) -> Any:
     module, _, qualname = name.partition(":")
     cls: Any = sys.modules.get(module)
     for part in qualname.split("."):
         cls = getattr(cls, "__dict__", {}).get(part)  # `getattr` could set off a lazy import
-    cls = cls or _guests.get(name)
+    return cls or _guests.get(name)
+
+
+def _build_guest(tag: Tag, cls: Any, parts: tuple[Any, ...]) -> Any:
     if isinstance(cls, type) and tag_of(cls) is tag:
         if tag is Tag.ENUM and parts[1] in (members := getattr(cls, "__members__", {})):
             return members[parts[1]]
-        if tag is Tag.MODEL and parts[-1] == shape_of(cls).stamp:
+        if tag in _PARTS_BEFORE_STAMP and parts[-1] == shape_of(cls).stamp:
             return BUILDERS[tag](cls, *parts[:-1])
     return _as_data(tag, parts, dict)

@@ -19,6 +19,14 @@ def is_named_tuple(cls: type) -> bool:
     return issubclass(cls, tuple) and hasattr(cls, "_fields")
 
 
+def is_secret(cls: type) -> bool:
+    """Whether it is a subclass of one of pydantic's secrets."""
+    types = sys.modules.get("pydantic.types")
+    if types is None or cls.__module__ == types.__name__:
+        return False
+    return issubclass(cls, types.Secret | types.SecretStr | types.SecretBytes)
+
+
 def classes_in(annotations: Iterable[Any]) -> list[type]:
     """Each class reached, nearest first."""
     seen: dict[tuple[int, int], Any] = {}  # holds each item, so that its id stays its own
@@ -55,6 +63,8 @@ def _members(cls: type) -> Iterator[_Found]:
             yield from ((hint, base) for hint in own_annotations(base).values())
             generic_bases = vars(base).get("__orig_bases__", ())
             yield from ((hint, base) for parent in generic_bases for hint in get_args(parent))
+    elif is_secret(cls):
+        yield from ((base, cls) for base in getattr(cls, "__orig_bases__", ()))
     elif issubclass(cls, Enum):
         yield from ((type(member.value), cls) for member in cls)
 

@@ -61,12 +61,6 @@ def filled_in(hints: dict[str, Any], cls: Any, arguments: tuple[Any, ...]) -> di
     return filled
 
 
-def has_generic_dataclass(hint: Any) -> bool:
-    return dataclasses.is_dataclass(get_origin(hint)) or any(
-        map(has_generic_dataclass, get_args(hint))
-    )
-
-
 def _checks_of(info: Any) -> Any:
     """A pydantic `Field` with only what bears on a value."""
     from pydantic import Field

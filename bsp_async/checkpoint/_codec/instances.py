@@ -17,11 +17,12 @@ from ..._state.defaults import read_default
 from ..._state.isolation import is_model
 from ..._types.control import MISSING
 from ..._types.errors import SerializationError
-from .discover import is_named_tuple
+from .discover import is_named_tuple, is_secret
 from .hints import field_hints
 from .standard import Tag
 
 _BUILTINS: tuple[Any, ...] = (str, int, float, bytes, list, tuple, dict, set, frozenset)
+_SECRET = "_secret_value"
 _set = object.__setattr__
 
 
@@ -41,6 +42,8 @@ def tag_of(cls: type) -> Tag | None:
     base = _builtin_base(cls)
     if dataclasses.is_dataclass(cls) and base.__name__ in ("object", "Generic"):
         return Tag.DATACLASS
+    if is_secret(cls):
+        return Tag.SUBCLASS
     slotted = any(vars(parent).get("__slots__") for parent in cls.__mro__)
     plain = base in _BUILTINS and base is not cls and not issubclass(cls, OrderedDict)
     return Tag.SUBCLASS if plain and not slotted else None
@@ -167,6 +170,10 @@ def _build_enum(cls: Any, value: Any, name: str | None = None) -> Any:
 
 
 def _split_subclass(value: Any) -> tuple[Any, ...]:
+    if is_secret(type(value)):  # in a plain secret, so that whoever lacks the class still hides it
+        from pydantic import Secret
+
+        return Secret(value.get_secret_value()), _attributes(value, (_SECRET,))
     base = _builtin_base(type(value))
     if base in (str, int, float, bytes):
         plain = base.__getnewargs__(value)[0]  # str(value) would call the subclass's __str__
@@ -176,6 +183,10 @@ def _split_subclass(value: Any) -> tuple[Any, ...]:
 
 
 def _build_subclass(cls: Any, plain: Any, attributes: dict[str, Any]) -> Any:
+    if is_secret(cls) and hasattr(plain, _SECRET):
+        secret = object.__new__(cls)
+        vars(secret).update(attributes, **{_SECRET: plain.get_secret_value()})
+        return secret
     base = _builtin_base(cls)
     if type(plain) is not base:
         raise changed(cls, f"was saved as a {type(plain).__name__}")

@@ -26,6 +26,7 @@ _EXPORTS = {
         *("ChatResult", "LLMResult", "RunInfo"),
     },
     "langchain_core.prompt_values": {"StringPromptValue", "ChatPromptValue"},
+    "langchain_core.runnables.utils": {"AddableDict"},
     "pydantic.types": {"ByteSize", "PaymentCardNumber"},
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
