@@ -135,7 +135,9 @@ class Validator:
         object.__setattr__(scratch, "__pydantic_extra__", extra)
         for name in written:
             if name in self.names:
-                self.model.__pydantic_validator__.validate_assignment(scratch, name, values[name])
+                self.model.__pydantic_validator__.validate_assignment(
+                    scratch, name, values[name], by_name=True
+                )
         return vars(scratch)
 
     def check(
