@@ -37,7 +37,7 @@ class Draft:
     """The copies for one field's merge."""
 
     def __init__(self, powers: Powers) -> None:
-        self._powers = powers
+        self.powers = powers
         self._seen: dict[int, Any] = {}  # the copies for one argument, by the id of the original
         self._copies: dict[int, Any] = {}  # likewise, of the objects in all the arguments
         self._originals: dict[int, tuple[Any, Any]] = {}  # (copy, original), by the copy's id
@@ -72,18 +72,19 @@ class Draft:
 
     def _copy_if_edited(self, value: Any, kind: Any) -> Any:
         if _is_data(kind):
-            names = self._powers.exposed(value, _all_attributes(value))
+            self.powers = self.powers.over(kind)
+            names = self.powers.exposed(value, _all_attributes(value))
             return value if names is None else self._object(value, [*names, *_OF_A_MODEL])
         if isinstance(value, UserList | UserDict):
             return self._object(value, None)
-        is_array = self._powers.edits_arrays and hasattr(kind, "__iadd__")
+        is_array = self.powers.edits_arrays and hasattr(kind, "__iadd__")
         return self._object(value, ()) if is_array else value
 
     def _object(self, value: Any, names: Iterable[str] | None) -> Any:
         """A copy, with copies under those `names`. None stands for all."""
         if (known := self._copies.get(id(value))) is not None and _is_as(known, value):
             return known  # so `new in current` holds, as it does for the originals
-        if id(value) in self._powers.named or (owned := _twin(value)) is value:
+        if id(value) in self.powers.named or (owned := _twin(value)) is value:
             return value  # the reducer may ask whether it is that very object
         self._seen[id(value)] = self._copies[id(value)] = owned
         self._originals[id(owned)] = owned, value  # which keeps the id from being used again

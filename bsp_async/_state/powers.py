@@ -16,7 +16,6 @@ from contextlib import suppress
 from dis import Instruction, get_instructions
 from functools import lru_cache, partial
 from inspect import getattr_static
-from threading import RLock
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
@@ -25,7 +24,7 @@ from .isolation import SCALARS
 
 _REFLECTIVE = frozenset({"setattr", "delattr", "vars", "__dict__", "__setattr__"})
 _TRUSTED = frozenset({*sys.stdlib_module_names, "bsp_async", "numpy", "pydantic"})
-_MOST_FUNCTIONS = 100
+_MOST_FUNCTIONS = _MOST_KINDS = 100
 _ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD")
 
 
@@ -46,33 +45,36 @@ def _is_in_place(step: Instruction) -> bool:
 
 
 class Powers:
-    """Of a reducer that can edit containers: which objects inside them it can edit too."""
+    """Of a reducer that can edit containers: which objects inside them it can edit too.
 
-    def __init__(self, fn: Callable[..., Any]) -> None:
+    `kinds` are the classes of those objects, whose methods count as its code.
+    """
+
+    def __init__(self, fn: Callable[..., Any], kinds: frozenset[type] = frozenset()) -> None:
+        self._fn, self._kinds = fn, kinds
         self.edits_arrays = False
         self.named: dict[int, Any] = {}  # its globals and the like, by id
         self._sets_any = False  # attribute, by a name that it works out
         self._set: tuple[str, ...] = ()  # the attributes that it assigns
         self._used: dict[str, set[Any]] = {}  # those that it reads, and the keys it takes from each
-        self._kinds: set[type] = set()  # whose methods have been read
         self._functions = 0
-        self._lock = RLock()  # runs on several loops share a reducer
         self._read_value(fn, is_reducer=True)
         self._read_methods()
 
+    def over(self, kind: type) -> Powers:
+        """With one more class. It is a new object, since runs on several loops share this one."""
+        if kind in self._kinds:
+            return self
+        return Powers(self._fn, frozenset([kind, *list(self._kinds)[:_MOST_KINDS]]))
+
     def exposed(self, value: Any, held: dict[str, Any]) -> list[str] | None:
         """Which of an object's attributes lead to what it may edit. None if it edits nothing."""
-        with self._lock:
-            if type(value) not in self._kinds and len(self._kinds) < 1000:
-                self._kinds.add(type(value))
-                self._read_methods()
-            if self._sets_any:
-                return list(held)
-            names = [
-                name
-                for name in self._used.keys() & held.keys()
-                if not _is_harmless(held[name], self._used[name])
-            ]
+        if self._sets_any:
+            return list(held)
+        used = self._used
+        names = [
+            name for name in used.keys() & held.keys() if not _is_harmless(held[name], used[name])
+        ]
         is_set = self._set and any(hasattr(value, name) for name in self._set)
         return names if names or is_set else None
 

@@ -73,8 +73,7 @@ class Reducer:
             return add_all(current, writes)
         draft = None
         if not self.is_pure:
-            self._powers = self._powers or Powers(self.fn)
-            draft = Draft(self._powers)
+            draft = Draft(self._powers or Powers(self.fn))
             current = current if current is MISSING else draft.of_current(current)
         for index, given in enumerate(writes):
             write = draft.of_write(given) if draft else given
@@ -84,7 +83,10 @@ class Reducer:
                 raise WriteRejected(index) from error
             if current is given:
                 current = draft.of_current(given) if draft else shallow_copy(given)
-        return draft.settle(current) if draft else current
+        if draft is None:
+            return current
+        self._powers = draft.powers
+        return draft.settle(current)
 
     def is_bulk(self, current: Any, writes: Sequence[Any]) -> bool:
         """Whether these writes only add items to a list, dict or set."""
