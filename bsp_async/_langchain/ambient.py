@@ -9,11 +9,14 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import Context, ContextVar, copy_context
+from importlib import import_module
 from typing import Any, TypeVar
 
 from .._types.runtime import CURRENT
 
 Result = TypeVar("Result")
+
+_CONFIG_MODULE = "langchain_core.runnables.config"
 
 
 class _RunningConfig(Mapping[str, Any]):
@@ -46,7 +49,9 @@ _RUNNING_CONFIG = _RunningConfig()
 
 
 def _variable() -> ContextVar[Any] | None:
-    module = sys.modules.get("langchain_core.runnables.config")
+    module = sys.modules.get(_CONFIG_MODULE)
+    if module is None and "langchain_core.callbacks.manager" in sys.modules:
+        module = import_module(_CONFIG_MODULE)  # which `dispatch_custom_event` would do too late
     return getattr(module, "var_child_runnable_config", None)
 
 

@@ -1,6 +1,8 @@
 """`stream_mode="messages"`."""
 
 import asyncio
+import subprocess
+import sys
 
 import pytest
 from langchain_core.callbacks import BaseCallbackHandler, dispatch_custom_event
@@ -224,3 +226,13 @@ def test_a_node_may_dispatch_a_custom_event_that_nobody_listens_for(stream_mode)
     graph.invoke({}, stream_mode=stream_mode)
     graph.invoke({}, {"callbacks": [Listener()]}, stream_mode=stream_mode)
     assert heard == [("progress", 1)]
+
+
+def test_also_in_a_program_that_imports_nothing_else_of_langchain():
+    program = """
+from langchain_core.callbacks import dispatch_custom_event
+from bsp_async import START, StateGraph
+builder = StateGraph(dict).add_node("a", lambda state: dispatch_custom_event("p", 1) or {"x": 1})
+print(builder.add_edge(START, "a").compile().invoke({}))
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "{'x': 1}\n"
