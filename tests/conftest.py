@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import sys
 
 import pytest
@@ -8,6 +9,10 @@ from tests import loops
 pytest_plugins = ["tests.postgres"]
 
 _BOTH_LOOPS = ("engine", "tail")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks all the libraries that the tests import
 
 
 def pytest_asyncio_loop_factories(config, item):

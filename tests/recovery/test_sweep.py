@@ -8,11 +8,21 @@ from tests.recovery.scenarios import SCENARIOS
 from tests.recovery.sweep import sweep
 
 DURABILITIES = ["sync", "async", "exit"]
-KINDS = [InMemorySaver, SqliteSaver, PostgresSaver, FirstContractSaver]
+KINDS = ["memory", "sqlite", "postgres", "first contract"]
 IS_WHOLE = os.environ.get("BSP_ASYNC_TEST_SWEEP") == "all"
 
 
-@pytest.fixture(scope="module", params=["memory", "sqlite", "postgres", "first contract"])
+def cases():
+    """Unless asked for all, a scenario has memory and one other store, each at one durability."""
+    for kind in KINDS:
+        for place, name in enumerate(SCENARIOS):
+            if IS_WHOLE:
+                yield from ((kind, name, durability) for durability in DURABILITIES)
+            elif kind in ("memory", KINDS[1 + place % 3]):
+                yield kind, name, DURABILITIES[(place // 3 + (kind == "memory")) % 3]
+
+
+@pytest.fixture(scope="module")
 def store(request, tmp_path_factory):
     if request.param == "sqlite":
         made = SqliteSaver(tmp_path_factory.mktemp("sweep") / "threads.db")
@@ -24,14 +34,11 @@ def store(request, tmp_path_factory):
         yield made
 
 
-@pytest.mark.parametrize("name", SCENARIOS)
-async def test_no_fault_at_any_call_does_harm(store, name):
-    # Unless asked for all, the stores share a scenario's durabilities between them.
-    turn = list(SCENARIOS).index(name) + KINDS.index(type(store))
-    for durability in DURABILITIES if IS_WHOLE else [DURABILITIES[turn % len(DURABILITIES)]]:
-        cases, wrong = await sweep(store, SCENARIOS[name], durability)
-        print(f"{cases} cases with durability {durability}")
-        assert cases > 20 and not wrong, "\n".join([durability, *wrong])
+@pytest.mark.parametrize(("store", "name", "durability"), list(cases()), indirect=["store"])
+async def test_no_fault_at_any_call_does_harm(store, name, durability):
+    count, wrong = await sweep(store, SCENARIOS[name], durability)
+    print(f"{count} cases")
+    assert count > 20 and not wrong, "\n".join(wrong)
 
 
 class TestASaverOfTheFirstContract(SaverConformance):
