@@ -11,17 +11,19 @@ from __future__ import annotations
 
 from collections.abc import Container
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import partial
 from hashlib import blake2b
 from itertools import count, takewhile
-from typing import Any
+from types import FunctionType
+from typing import Any, NamedTuple
 
 from .._engine.execute.call import Call
 from .._engine.program import Node, Program
+from .._engine.run import Attempt
 from .._features.gate import closed_gate, gate_of
 from .._features.replay_log import ReplayLog, replay_log
 from .._features.subgraphs.children import ChildRun, children_of, is_in_order
-from .._state.isolation import attributes, contents, same
+from .._state.isolation import attributes, contents, copy_nested, same
 from .._state.messages import is_message_object, is_removal
 from .._types.errors import SerializationError
 from ..checkpoint._base import BaseCheckpointSaver
@@ -31,27 +33,44 @@ from .session import codec_for
 _WHAT = "a subgraph's place"
 
 
-class ChildCall:
-    """What a node asked of a graph. It is encoded only if it has to be known again."""
+class ChildCall(NamedTuple):
+    """What a node asked of a graph, as it was at the call."""
 
-    def __init__(self, program: Program, given: Any, settings: Any, codec: Codec) -> None:
-        self._program, self._given, self._settings, self._codec = program, given, settings, codec
-
-    @cached_property
-    def marks(self) -> list[str]:
-        """Digests, from the most exact to the least. None for an input that cannot be saved."""
-        program, given = self._program, self._given
-        graph = ascii([program.name, *map(_origin, program.nodes.values())]).encode()
-        with suppress(SerializationError, RecursionError):
-            values = given, _without_ids(given, program.channels.prepared)
-            encoded = [self._codec.identify(value, "the input") for value in values]
-            encoded = [graph + data for data in encoded] + encoded
-            return [blake2b(data, digest_size=16).hexdigest() for data in dict.fromkeys(encoded)]
-        return []
+    mark: list[str]  # of the input. Empty if that cannot be saved.
+    program: Program
+    settings: Any
 
     def repeats(self, other: ChildCall) -> bool:
-        is_alike = self._program is other._program and self.marks[-1:] == other.marks[-1:]
-        return is_alike and same(self._settings, other._settings, contents)
+        if self.mark != other.mark or not same(self.settings, other.settings, contents):
+            return False
+        return self.program is other.program or same(_makeup(self.program), _makeup(other.program))
+
+
+def _marks(program: Program, given: Any, codec: Codec, *, every: bool) -> list[str]:
+    """Digests of the input, from the most exact to the least. Unless `every`, only the last."""
+    with suppress(SerializationError, RecursionError):
+        encoded = [codec.identify(_without_ids(given, program.channels.prepared), "the input")]
+        if every:
+            encoded.insert(0, codec.identify(given, "the input"))
+            graph = ascii([program.name, *map(_origin, program.nodes.values())]).encode()
+            encoded = [graph + data for data in encoded] + encoded
+        return [blake2b(data, digest_size=16).hexdigest() for data in dict.fromkeys(encoded)]
+    return []
+
+
+def _makeup(program: Program) -> list[Any]:
+    """The same for a graph that its node builds anew for each attempt."""
+    parts: list[Any] = [program.topology.edges, list(map(_makeup, program.subgraphs.values()))]
+    for node in (program.start, *program.nodes.values()):
+        for action in filter(None, (node.action, *(router.action for router in node.routers))):
+            fn = action.fn
+            if type(fn) is FunctionType:
+                with suppress(ValueError):  # a variable that is not bound yet
+                    cells = [cell.cell_contents for cell in fn.__closure__ or ()]
+                    parts.append((node.name, fn.__code__, fn.__defaults__, cells))
+            else:
+                parts.append((getattr(fn, "__self__", fn), action.name))
+    return parts
 
 
 def _origin(node: Node) -> tuple[Any, ...]:
@@ -64,17 +83,19 @@ def place_child(
 ) -> None:
     """Set its `index` and its `generation`. `settings` are the call's own config and context."""
     log, prefix = replay_log(call.attempt.step.run), f"{call.attempt.task_id}>{call.role}>"
-    made = ChildCall(child.program, given, settings, codec_for(child.program, saver))
+    is_counted = child.is_persistent or is_in_order(call)
+    marks = _marks(child.program, given, codec_for(child.program, saver), every=not is_counted)
+    made = ChildCall(marks[-1:], child.program, copy_nested(settings) if _may_retry(call) else None)
     if child.is_persistent:
         child.index = next(children_of(call).indexes)
     else:
-        child.index = _index(call, log, prefix, [] if is_in_order(call) else made.marks)
+        child.index = _index(call, log, prefix, [] if is_counted else marks)
     name = f"{prefix}{child.index}"
     child.generation = log.effects.get(f"{name}~", 0)
     if (last := log.calls.get(call.attempt.task_id, {}).get(name)) is not None:
         child.generation += not made.repeats(last)
     elif failed := log.effects.get(f"{name}="):
-        child.generation += made.marks[-1:] != failed
+        child.generation += made.mark != failed
     note = partial(_note_call, log, call.attempt.task_id, name, made, child.generation)
     if (gate := closed_gate(gate_of(call.attempt))) is None:
         note()
@@ -85,7 +106,14 @@ def place_child(
 def note_failure(log: ReplayLog, task_id: str) -> None:
     """Keep the inputs that a task gave its graphs, for the run that tries it again."""
     for name, made in list(log.calls.get(task_id, {}).items()):
-        _save(log, f"{name}=", made.marks[-1:])
+        _save(log, f"{name}=", made.mark)
+
+
+def _may_retry(call: Call) -> bool:
+    attempt: Attempt | None = call.attempt
+    while attempt is not None and not attempt.task.node.policies.retry:
+        attempt = attempt.step.run.caller
+    return attempt is not None
 
 
 def _note_call(log: ReplayLog, task_id: str, name: str, made: ChildCall, generation: int) -> None:

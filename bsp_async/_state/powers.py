@@ -121,6 +121,8 @@ class Powers:
         self._sets_any |= not _REFLECTIVE.isdisjoint(code.co_names)
         self.edits_arrays |= ("out",) in code.co_consts
         steps = list(get_instructions(code))
+        for name in _unspoken(code, steps):
+            self._used.setdefault(name, set()).add(MISSING)
         for place, step in enumerate(steps[:-1]):
             following = steps[place + 1]
             if step.opname in ("STORE_ATTR", "DELETE_ATTR") and step.argval not in self._set:
@@ -140,6 +142,19 @@ class Powers:
         for constant in code.co_consts:
             if isinstance(constant, CodeType):
                 yield from self._read_code(constant, ())
+
+
+def _unspoken(code: CodeType, steps: list[Instruction]) -> Iterator[str]:
+    """The attributes that the code uses without a dot."""
+    operations = {step.opname for step in steps}
+    if not operations.isdisjoint(("STORE_SUBSCR", "DELETE_SUBSCR")):
+        yield from ("__getitem__", "__setitem__", "__delitem__")
+    if any(map(_is_in_place, steps)):
+        yield from ("__iadd__", "__isub__", "__imul__", "__ior__", "__iand__")
+    if "getattr" in code.co_names or "MATCH_CLASS" in operations:
+        for constant in code.co_consts:
+            items = constant if type(constant) is tuple else (constant,)
+            yield from (item for item in items if type(item) is str)
 
 
 def _key(steps: list[Instruction]) -> Any:

@@ -64,7 +64,8 @@ def example_of(hint: Any) -> Any:
     except _NoExample:
         return {}
     types: Any = adapter.core_schema
-    _repair(example, validator_of(_types_alone(types), {"val_json_bytes": "base64"}))
+    with suppress(Exception):  # not every type works without its code, and it is only an example
+        _repair(example, validator_of(_types_alone(types), {"val_json_bytes": "base64"}))
     return example[0]
 
 

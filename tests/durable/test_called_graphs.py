@@ -184,13 +184,15 @@ async def test_a_retry_with_a_new_input_gets_a_new_result(saver, config, kind):
 @pytest.mark.parametrize("change", ["graph", "configurable", "context", "removal", "nothing"])
 async def test_so_does_one_that_changes_anything_else_in_its_call(saver, config, change):
     runs = []
-    graphs = [StateGraph(MessagesState).add_node("a", runs.append) for _ in range(2)]
-    graphs = [builder.add_edge(START, "a").compile() for builder in graphs]
+
+    def build(version):
+        builder = StateGraph(MessagesState).add_node("a", lambda state: runs.append(version))
+        return builder.add_edge(START, "a").compile()
 
     async def parent(state, runtime):
         new = {change: runtime.execution_info.node_attempt - 1}
         chat = [HumanMessage("", id="0"), HumanMessage("", id="1"), HumanMessage("")]
-        await graphs[new.get("graph", 0)].ainvoke(
+        await build(new.get("graph", 0)).ainvoke(
             {"messages": [*chat, RemoveMessage(str(new.get("removal", 0)))]},
             {"configurable": {"model": new.get("configurable", 0)}},
             context={"model": new.get("context", 0)},
@@ -232,6 +234,24 @@ async def test_a_concurrent_call_that_cannot_be_known_again_gives_a_warning(save
     await graph.ainvoke({"text": ""}, config)
     with pytest.warns(GraphWarning, match="started afresh"):
         await graph.ainvoke(Command(resume="yes"), config)
+
+
+async def test_an_input_counts_as_it_was_at_the_call(saver, config):
+    class Nested(TypedDict):
+        request: dict
+
+    seen, request = [], {"notes": []}
+    builder = StateGraph(Nested).add_node("a", lambda s: seen.append(len(s["request"]["notes"])))
+    child = builder.add_edge(START, "a").compile()
+
+    async def parent(state):
+        await child.ainvoke({"request": request})
+        request["notes"].append("failed")
+        if len(request["notes"]) < 2:
+            raise ValueError
+
+    await retried(parent, saver).ainvoke({"text": ""}, config)
+    assert seen == [0, 1]
 
 
 async def test_the_child_of_a_retry_can_pause_be_read_and_go_on(saver, config):

@@ -253,6 +253,17 @@ def _extends(current, new):
     return current
 
 
+def _by_name(current, new):
+    getattr(current["k"], "seen", []).append(new)
+    return current
+
+
+class Summing(Record):
+    def __iadd__(self, amount):
+        self.n += amount
+        return self
+
+
 def _beside(builder, name, way):
     """Have the node's write merged once more than usual."""
     builder.add_node("straggler", _lingers).add_edge(START, "straggler").add_edge(START, name)
@@ -280,6 +291,8 @@ async def _lingers(state):
         (lambda: namedtuple("Pair", "items")([]), _in_a_tuple, lambda v: sum(v.items)),
         *[(lambda: np.zeros(2), fn, lambda v: v[0]) for fn in (_adds, _has_it_added, _fills)],
         (UserList, _extends, sum),
+        (Plain, _by_name, lambda v: sum(v.seen)),
+        (Summing, _adds, lambda v: v.n),
     ],
 )
 async def test_a_reducer_that_edits_in_place_applies_a_write_once(make, reducer, read, way):

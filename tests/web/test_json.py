@@ -350,6 +350,14 @@ def test_the_example_in_the_docs_page_works_as_it_is(state):
         assert client.post(path, json=example).json().get("status") == "done"
 
 
+def test_an_example_that_cannot_be_checked_does_not_stop_the_server():
+    class Login(BaseModel, regex_engine="python-re"):
+        password: str = Field(pattern=r"^(?=.*\d).+$")
+
+    client = TestClient(app_for(one_node(lambda state: None, InMemorySaver(), Login)))
+    assert client.post("/runs", json={"input": {"password": "a1"}}).json()["status"] == "done"
+
+
 @pytest.mark.parametrize("kind", ["typed dict", "model", "input model", "answer"])
 def test_a_big_body_is_given_up_at_its_first_bad_item(kind):
     looked_at = []
