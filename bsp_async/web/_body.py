@@ -24,7 +24,7 @@ from ._bytes import for_reading
 from ._examples import example_of
 from ._problems import Problem, from_validation, invalid
 from ._published import published
-from ._types import CLOSED, Translator, declared, field_infos, record
+from ._types import CLOSED, Translator, declared, field_infos, record, regex_config
 from ._writer import Writer
 
 MAX_DEPTH = 64
@@ -184,7 +184,7 @@ def _is_too_deep(data: dict[str, Any]) -> bool:
 def _input_type(graph: Definition, title: str) -> Any:
     """The input schema. A field whose type cannot come as JSON is not in it."""
     channels = graph.program.channels
-    schema, translator = channels.input, Translator()
+    schema, translator = channels.input, Translator(channels.input)
     if schema.kind == "pydantic" and translator.usable(schema.source, "validation"):
         return schema.source
     fields = {}
@@ -194,7 +194,9 @@ def _input_type(graph: Definition, title: str) -> Any:
         if usable is not None:
             is_needed = schema.kind == "dataclass" and not (reducer or schema.fields[name].default)
             fields[name] = Required[usable] if is_needed else usable
-    return fields.get(ROOT, Any) if channels.is_root else record(f"{title}Input", fields, CLOSED)
+    if channels.is_root:
+        return fields.get(ROOT, Any)
+    return record(f"{title}Input", fields, CLOSED | regex_config(schema))
 
 
 def _masked_names(graph: Definition) -> set[str]:

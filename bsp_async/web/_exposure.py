@@ -56,7 +56,7 @@ class Exposure:
         self._state = own
         self._guard = guard if guard.masks else None
         left_out = guard.left_out.union(*(writer.left_out for writer in self._writers))
-        translator = Translator()
+        translator = Translator(shape)
         self.types = {
             name: translator.usable(hint, "serialization") or Any
             for name, hint in hints.items()

@@ -12,13 +12,22 @@ from typing import Annotated, Any, get_args, get_origin
 from pydantic import ConfigDict, Field, TypeAdapter
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import JsonSchemaMode
+from pydantic_core import SchemaError
 
 from .._state.schema import ROOT, Schema, hints_of
-from .._state.typed_dicts import Rebuilder, filled_hints, is_plain_record, typed_dict, unqualified
+from .._state.typed_dicts import (
+    Rebuilder,
+    config_of,
+    filled_hints,
+    is_plain_record,
+    typed_dict,
+    unqualified,
+)
 from ..checkpoint._codec.hints import field_hints
 
 JSON = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64", ser_json_inf_nan="null")
 CLOSED = JSON | ConfigDict(extra="forbid")
+UNUSABLE = (TypeError, NameError, RuntimeError, SchemaError)  # pydantic's errors derive from these
 
 # pydantic ignores the items of the first three, and refuses a defaultdict of records.
 _WRITTEN_AS: dict[Any, Any] = {
@@ -31,6 +40,12 @@ _WRITTEN_AS: dict[Any, Any] = {
 
 def record(name: str, fields: dict[str, Any], config: ConfigDict = JSON, doc: str = "") -> Any:
     return typed_dict(name, fields, config, doc)
+
+
+def regex_config(schema: Schema) -> ConfigDict:
+    """A pattern that looks ahead, say, compiles only with the engine that its class chose."""
+    own = {} if schema.kind == "root" else config_of(schema.source)
+    return ConfigDict(regex_engine=own["regex_engine"]) if "regex_engine" in own else {}
 
 
 def with_arguments(schema: Schema) -> Any:
@@ -109,8 +124,9 @@ def _is_unreadable(hint: Any) -> bool:
 class Translator:
     """Finds the form in which pydantic takes each hint of one schema."""
 
-    def __init__(self) -> None:
-        self._rebuilder = Rebuilder(JSON)
+    def __init__(self, schema: Schema) -> None:
+        self._config = JSON | regex_config(schema)
+        self._rebuilder = Rebuilder(self._config)
 
     def usable(self, hint: Any, mode: JsonSchemaMode) -> Any | None:
         """`hint` for pydantic, or None if its values have no JSON form that pydantic knows."""
@@ -118,7 +134,8 @@ class Translator:
             portable = self._rebuilder.rebuild(type(None) if hint is None else hint)
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
-                TypeAdapter(record("Probe", {"value": portable})).json_schema(mode=mode)
-        except (TypeError, NameError, RuntimeError, ValueError):  # pydantic's derive from these
+                probe = record("Probe", {"value": portable}, self._config)
+                TypeAdapter(probe).json_schema(mode=mode)
+        except (*UNUSABLE, ValueError):
             return None
         return portable

@@ -26,13 +26,21 @@ from ._fitting import Fitter
 from ._json import SECRETS, array_as_list, least_revealing
 from ._masks import class_may_mask, holds_mask, may_mask
 from ._problems import log
-from ._types import JSON, MaskRebuilder, declared, field_infos, record, with_arguments
+from ._types import (
+    JSON,
+    UNUSABLE,
+    MaskRebuilder,
+    declared,
+    field_infos,
+    record,
+    regex_config,
+    with_arguments,
+)
 
 Values = dict[str, Any]
 
 _OPEN = JSON | ConfigDict(arbitrary_types_allowed=True)
 _HOW: dict[str, Any] = {"mode": "json", "fallback": array_as_list}
-_UNUSABLE = (TypeError, NameError, RuntimeError)  # pydantic's errors derive from these
 
 
 class Writer:
@@ -125,7 +133,7 @@ class _Field:
         try:
             self.hint = rebuilder.rebuild(type(None) if hint is None else hint)
             self._adapter = _adapter(record("Field", {name: self.hint}, config), config)
-        except _UNUSABLE:
+        except UNUSABLE:
             self.hint, self.is_known = Any, False
             self._adapter = _adapter(record("Field", {name: Any}), config)
         nodes = list(reachable(*split(self._adapter.core_schema)))
@@ -294,7 +302,7 @@ def _serialization_config(schema: Schema) -> ConfigDict:
     config: Any = _OPEN | ({"ser_json_bytes": "utf8"} if schema.kind == "pydantic" else {})
     keys = ["json_encoders", *(key for key in own if key.startswith("ser_json_"))]
     config |= {key: own[key] for key in keys if key in own}
-    return config  # type: ignore[no-any-return]
+    return config | regex_config(schema)  # type: ignore[no-any-return]
 
 
 def _serializers(schema: Schema) -> list[Any]:

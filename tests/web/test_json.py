@@ -350,12 +350,30 @@ def test_the_example_in_the_docs_page_works_as_it_is(state):
         assert client.post(path, json=example).json().get("status") == "done"
 
 
-def test_an_example_that_cannot_be_checked_does_not_stop_the_server():
-    class Login(BaseModel, regex_engine="python-re"):
-        password: str = Field(pattern=r"^(?=.*\d).+$")
+@pytest.mark.parametrize("kind", ["model", "typed dict", "nested"])
+def test_a_pattern_is_read_by_the_engine_that_its_class_chose(kind):
+    secret = Annotated[str, Field(pattern=r"^(?=.*\d).+$")]
 
-    client = TestClient(app_for(one_node(lambda state: None, InMemorySaver(), Login)))
-    assert client.post("/runs", json={"input": {"password": "a1"}}).json()["status"] == "done"
+    class Login(BaseModel, regex_engine="python-re"):
+        password: secret
+
+    class Plain(TypedDict):
+        password: secret
+
+    class Outer(BaseModel):
+        login: Login
+
+    Plain.__pydantic_config__ = {"regex_engine": "python-re"}
+    state = {"model": Login, "typed dict": Plain, "nested": Outer}[kind]
+    client = TestClient(app_for(one_node(lambda state: None, InMemorySaver(), state)))
+
+    def post(password):
+        given = {"password": password}
+        return client.post("/runs", json={"input": {"login": given} if kind == "nested" else given})
+
+    assert '"password":"a1"' in post("a1").text
+    assert post("aa").status_code == 422
+    assert client.get("/openapi.json").status_code == 200
 
 
 @pytest.mark.parametrize("kind", ["typed dict", "model", "input model", "answer"])
