@@ -25,6 +25,7 @@ from ._types.control import (
     PregelTask,
     Send,
     StateSnapshot,
+    StateUpdate,
 )
 from ._types.errors import (
     ArgumentTypeError,
@@ -58,7 +59,7 @@ from ._types.errors import (
     UnknownKeyWarning,
 )
 from ._types.not_offered import missing_name as _missing_name
-from ._types.policies import HedgePolicy, Quorum, RetryPolicy, TimeoutPolicy
+from ._types.policies import CachePolicy, HedgePolicy, Quorum, RetryPolicy, TimeoutPolicy
 from ._types.runtime import (
     ExecutionInfo,
     IsLastStep,
@@ -67,6 +68,7 @@ from ._types.runtime import (
     StreamWriter,
     get_config,
     get_runtime,
+    get_store,
     get_stream_writer,
     interrupt,
 )
@@ -79,6 +81,7 @@ __all__ = [
     "ArgumentTypeError",
     "AsyncStream",
     "BlockedLoopWarning",
+    "CachePolicy",
     "CheckpointError",
     "Command",
     "CompiledStateGraph",
@@ -126,6 +129,7 @@ __all__ = [
     "StateGraph",
     "StateMutationWarning",
     "StateSnapshot",
+    "StateUpdate",
     "StateValidationError",
     "StreamOverflowError",
     "StreamWriter",
@@ -137,6 +141,7 @@ __all__ = [
     "add_messages",
     "get_config",
     "get_runtime",
+    "get_store",
     "get_stream_writer",
     "interrupt",
 ]

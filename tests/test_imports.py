@@ -15,13 +15,13 @@ PACKAGE = Path(__file__).parent.parent / "bsp_async"
 # From the top down. A module may import from its own row and from those below it.
 LAYERS = [
     {"__init__", "__main__", "_cli", "_observer"},
-    {"web", "tracing"},
+    {"web", "tracing", "prebuilt", "_functional"},
     {"_runner"},
     {"_graph"},
     {"_journal", "_langchain", "executors"},
     {"_features"},
     {"_engine"},
-    {"_state", "checkpoint"},
+    {"_state", "checkpoint", "cache"},
     {"_aio"},
     {"_types"},
 ]

@@ -13,6 +13,7 @@ from .limits import Grant
 from .once import Effect, LocalClaim, once, once_sync
 from .questions import Questions
 from .saving import checkpoint_id_of
+from .store import store_of
 from .streaming.modes import subscriptions
 from .streaming.subscription import Subscription
 from .timeout import Clock, clocks_around
@@ -28,6 +29,10 @@ class NodeCall(Call):
     @property
     def context(self) -> Any:
         return self.attempt.step.run.context
+
+    @property
+    def store(self) -> Any:
+        return store_of(self.attempt.step.run)
 
     @cached_property
     def config(self) -> dict[str, Any]:

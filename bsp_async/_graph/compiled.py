@@ -1,4 +1,4 @@
-"""`CompiledStateGraph`: the ways to run a graph and to read its threads."""
+"""`CompiledStateGraph`: the ways to run a graph."""
 
 from __future__ import annotations
 
@@ -19,16 +19,18 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeAlias, Unpack
 from typing_extensions import TypeVar
 
 from .._aio.threads import WaitingThread
-from .._types.control import Command, StateSnapshot
+from .._types.control import Command
 from .._types.not_offered import RefusesSettings
 from .arguments import own, own_each, own_inputs, owning
 from .batch import as_completed, in_order
+from .cache_methods import CacheMethods
 from .config import Config, merge_configs, read_config
-from .definition import Defined, Definition
+from .definition import Definition
 from .driver import Driver
 from .options import RunOptions, read_options, read_stream_format
 from .stream import AsyncStream, ChunkStream
 from .sync import read_in_sync, wait_for
+from .thread_methods import ThreadMethods
 
 if TYPE_CHECKING:
     from ..checkpoint import BaseCheckpointSaver
@@ -42,7 +44,9 @@ Output = TypeVar("Output", default=Any)
 _Given: TypeAlias = Input | Mapping[str, Any] | Command[Any] | None
 
 
-class CompiledStateGraph(Defined, RefusesSettings, Generic[State, Context, Input, Output]):
+class CompiledStateGraph(
+    ThreadMethods, CacheMethods, RefusesSettings, Generic[State, Context, Input, Output]
+):
     """Made by `StateGraph.compile`. It never changes, and serves any number of runs at once."""
 
     def __init__(self, definition: Definition) -> None:
@@ -56,6 +60,15 @@ class CompiledStateGraph(Defined, RefusesSettings, Generic[State, Context, Input
     def checkpointer(self) -> BaseCheckpointSaver | bool | None:
         return self._definition.checkpointer
 
+    @property
+    def store(self) -> Any:
+        return self._definition.store
+
+    @property
+    def builder(self) -> Any:
+        """The `StateGraph` that this was compiled from, to compile again with other options."""
+        return self._definition.builder
+
     def __repr__(self) -> str:
         return (
             f"<CompiledStateGraph {self.name!r} with {len(self._definition.program.nodes)} nodes>"
@@ -64,11 +77,16 @@ class CompiledStateGraph(Defined, RefusesSettings, Generic[State, Context, Input
     def with_config(self, config: Config | None = None, **keys: Any) -> Self:
         """This graph with other defaults for its calls' configs."""
         merged = merge_configs(self._definition.config, read_config(config))
-        bound = copy.copy(self)  # with whatever attributes a library has set on it
-        vars(bound)["_definition"] = replace(
-            self._definition, config=merge_configs(merged, read_config(keys))
-        )
-        return bound
+        return self._as(replace(self._definition, config=merge_configs(merged, read_config(keys))))
+
+    def copy(self, update: Mapping[str, Any] | None = None) -> Self:
+        """This graph with another "checkpointer", "store", "cache" or "name"."""
+        return self._as(self._definition.updated({} if update is None else update))
+
+    def _as(self, definition: Definition) -> Self:
+        other = copy.copy(self)  # with whatever attributes a library has set on it
+        vars(other)["_definition"] = definition
+        return other
 
     def get_graph(self, config: Config | None = None, *, xray: bool = True) -> GraphDrawing:
         """The graph's shape, to draw. With `xray=False` a subgraph is one box."""
@@ -151,55 +169,6 @@ class CompiledStateGraph(Defined, RefusesSettings, Generic[State, Context, Input
         return read_in_sync(
             self.abatch_as_completed(inputs, config, return_exceptions=return_exceptions, **options)
         )
-
-    @owning(config=own)
-    async def aget_state(self, config: Config, *, subgraphs: bool = False) -> StateSnapshot:
-        """The thread at its newest checkpoint, or at the config's `checkpoint_id`."""
-        from .history import Thread
-
-        return await Thread(self._definition, config).state(subgraphs=subgraphs)
-
-    def get_state(self, config: Config, *, subgraphs: bool = False) -> StateSnapshot:
-        return wait_for(lambda: self.aget_state(config, subgraphs=subgraphs))
-
-    def aget_state_history(
-        self,
-        config: Config,
-        *,
-        filter: Mapping[str, Any] | None = None,
-        before: Config | None = None,
-        limit: int | None = None,
-    ) -> AsyncIterator[StateSnapshot]:
-        """Every checkpoint of every branch, newest first. `filter` matches their metadata."""
-        from .history import Thread
-
-        return Thread(self._definition, config).history(filter, before, limit)
-
-    def get_state_history(
-        self,
-        config: Config,
-        *,
-        filter: Mapping[str, Any] | None = None,
-        before: Config | None = None,
-        limit: int | None = None,
-    ) -> Iterator[StateSnapshot]:
-        return read_in_sync(
-            self.aget_state_history(config, filter=filter, before=before, limit=limit)
-        )
-
-    @owning(config=own, values=own_each)
-    async def aupdate_state(
-        self, config: Config, values: Any, as_node: str | None = None, task_id: str | None = None
-    ) -> dict[str, Any]:
-        """Write `values` as if `as_node` had returned them. Returns the new checkpoint's config."""
-        from .history import Thread
-
-        return await Thread(self._definition, config).update(values, as_node, task_id)
-
-    def update_state(
-        self, config: Config, values: Any, as_node: str | None = None, task_id: str | None = None
-    ) -> dict[str, Any]:
-        return wait_for(lambda: self.aupdate_state(config, values, as_node, task_id))
 
     def _batch(
         self, inputs: Any, config: Any, return_exceptions: bool, options: RunOptions

@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from .._engine.program import Program
 from .._features.layers import Layers
-from .._types.errors import ArgumentTypeError, InvalidGraphError
+from .._types.errors import ArgumentTypeError, InvalidArgumentError, InvalidGraphError, nearest
 
 if TYPE_CHECKING:
     from ..checkpoint import BaseCheckpointSaver
 
 DEFAULT_LIMIT = 25
 DEEPEST_NESTING = 200
+_REPLACEABLE = ("checkpointer", "store", "cache", "name")
 
 
 @dataclass(eq=False, slots=True)
 class Definition:
-    """Never edited. `with_config` and the CLI make changed copies."""
+    """Never edited. `copy`, `with_config` and the CLI make changed copies."""
 
     program: Program
     layers: Layers
@@ -32,6 +33,9 @@ class Definition:
     observers: Sequence[Any]
     debug: bool
     config: dict[str, Any]
+    store: Any
+    cache: Any
+    builder: Any  # the `StateGraph` that it was compiled from
     saver: BaseCheckpointSaver | None = field(init=False)
     nesting: int = field(init=False)  # how many levels of subgraphs its nodes are
     has_inner_breakpoints: bool = field(init=False)
@@ -61,6 +65,28 @@ class Definition:
     def limit_under(self, config: Mapping[str, Any], inherited: int = DEFAULT_LIMIT) -> int:
         return config.get("recursion_limit") or self.limit or inherited
 
+    def checked(self) -> Definition:
+        for child in self.subgraphs.values():
+            child.check_saved_by(self.saver)
+        return self
+
+    def updated(self, update: object) -> Definition:
+        """A copy with other values for some of `_REPLACEABLE`."""
+        if not isinstance(update, Mapping):
+            raise ArgumentTypeError(
+                f'copy() takes a dict, as in copy({{"checkpointer": saver}}), not {update!r}.'
+            )
+        changes = dict(update)
+        for key in changes:
+            if key not in _REPLACEABLE:
+                raise InvalidArgumentError(
+                    f"copy() cannot change {key!r}. {nearest(key, _REPLACEABLE)} For any other "
+                    "setting, use graph.builder.compile(...)."
+                )
+        if "name" in changes:
+            changes["program"] = replace(self.program, name=read_graph_name(changes.pop("name")))
+        return replace(self, **changes).checked()
+
     def check_saved_by(self, parents: object) -> None:
         if self.saver is not None and self.saver is not parents:
             raise InvalidGraphError(
@@ -82,6 +108,12 @@ def definition_of(graph: object) -> Definition:
             f"Expected a compiled graph, not {type(graph).__name__}. Pass builder.compile()."
         )
     return graph._definition  # noqa: SLF001
+
+
+def read_graph_name(name: object) -> str:
+    if not isinstance(name, str | None):
+        raise ArgumentTypeError(f"A graph's name must be text, not {type(name).__name__}.")
+    return name or "graph"
 
 
 def _read_saver(checkpointer: object) -> BaseCheckpointSaver | None:

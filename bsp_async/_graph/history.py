@@ -11,6 +11,7 @@ from typing import Any
 from .._aio.scope import Scope
 from .._engine.run import RunFamily, RunState
 from .._features.saving import EditingAt
+from .._features.store import Store
 from .._features.subgraphs.children import in_generation
 from .._features.subgraphs.parent_writes import ParentWrites
 from .._journal import format as fmt
@@ -152,7 +153,8 @@ class Thread:
                 )
             if saved is not None and saved.parent_writes is not None:
                 writer.parent_writes = ParentWrites()
-            run.hooks = [EditingAt(writer.chain.head_id)]
+            store = self.graph.store if self.root.store is None else self.root.store
+            run.hooks = [EditingAt(writer.chain.head_id), Store(store)]
             update = Update(writer, saved, values)
             rows = await update.apply(as_node, task_id)
             rows += await self._withdraw(update.withdrawn, writer.labels.get("parents", ()))

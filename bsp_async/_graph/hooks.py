@@ -12,6 +12,7 @@ from .._features.breakpoints import Breakpoints
 from .._features.limits import RunLimit
 from .._features.questions import Parking
 from .._features.reporting import Watching
+from .._features.store import store_hook
 from .._features.streaming.buffer import Printer
 from .._features.streaming.modes import Streaming
 from .._features.streaming.subscription import StreamFormat, Subscription
@@ -62,6 +63,7 @@ def add_hooks(
     # tell, and only then stop. Around a task the first is closest to it, so a quorum decides on
     # parked tasks, and the journal saves that decision.
     table = (
+        store_hook(graph.store, above),
         observing and observing.outermost,
         chains,  # it closes late, so it sees a failure to save
         limit,

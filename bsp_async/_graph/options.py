@@ -35,13 +35,11 @@ StreamMode = Literal["values", "updates", "custom", "messages", "tasks", "checkp
 _DURABILITIES = get_args(Durability)
 _MODES = get_args(StreamMode)
 _NOT_OFFERED = {
-    "store": "a store. Pass your own client in `context`",
-    "cache": "node caching. Cache inside the node",
-    "cache_policy": "node caching. Cache inside the node",
     "trace_policy": "trace policies. Use an observer from bsp_async.tracing",
     "transformers": "stream transformers. Transform the chunks as you read them",
     "control": "RunControl. A Runner stops its runs at a barrier",
 }
+_TAKEN_AS_NONE = {*_NOT_OFFERED, "store", "cache", "cache_policy"}  # by every call, since 0.1
 
 
 class RunOptions(TypedDict, total=False):
@@ -114,13 +112,14 @@ def read_stream_format(options: Options, given: Mapping[str, Any]) -> StreamForm
 def reject_unknown(what: str, known: Any, unknown: Mapping[str, Any]) -> None:
     """`known` is the valid names, or the method that has them as parameters."""
     for name, value in unknown.items():
+        if value is None and name in _TAKEN_AS_NONE:
+            continue
         if name not in _NOT_OFFERED:
             advice = nearest(name, _keywords(known) if callable(known) else sorted(known))
             if not callable(known) and name in (*CONFIG_KEYS, "thread_id"):
                 advice = f"Pass it in the config: config={{{name!r}: ...}}."
             raise ArgumentTypeError(f"{what} has no option {name!r}. {advice}")
-        if value is not None:
-            raise NotSupportedError(f"{name}=: bsp_async does not offer {_NOT_OFFERED[name]}.")
+        raise NotSupportedError(f"{name}=: bsp_async does not offer {_NOT_OFFERED[name]}.")
 
 
 def _keywords(fn: Any) -> tuple[str, ...]:

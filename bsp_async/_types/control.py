@@ -124,6 +124,14 @@ class PregelTask(NamedTuple):
     result: Any = None
 
 
+class StateUpdate(NamedTuple):
+    """One write of a `bulk_update_state`. The fields are `update_state`'s arguments."""
+
+    values: Any
+    as_node: str | None = None
+    task_id: str | None = None
+
+
 class StateSnapshot(NamedTuple):
     """A thread at one checkpoint."""
 

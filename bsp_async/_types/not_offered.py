@@ -6,11 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from .errors import NotSupportedError
 
-_STORE = "Pass your own database client in `context`, and read it from runtime.context."
-_CACHE = "Cache inside the node, or record a result with runtime.once()."
 _DRAIN = "Start runs with a Runner, which stops them at a barrier."
-_PREBUILT = "Write the model and tool nodes yourself, as examples/tool_agent.py does."
-_SCHEMAS = "Use the schema classes themselves, with pydantic.TypeAdapter for JSON Schema."
 
 
 def _by_name(groups: dict[str, str]) -> dict[str, str]:
@@ -19,18 +15,17 @@ def _by_name(groups: dict[str, str]) -> dict[str, str]:
 
 _NAMES = _by_name(
     {
-        "BaseStore InMemoryStore get_store InjectedStore": _STORE,
-        "entrypoint task": "Build a StateGraph. runtime.once() records a result as a task does.",
-        "CachePolicy InMemoryCache": _CACHE,
-        "BaseChannel LastValue AnyValue EphemeralValue UntrackedValue Topic DeltaChannel "
+        "BaseStore InMemoryStore": (
+            "compile(store=...) takes any object, so keep importing yours from langgraph.store."
+        ),
+        "BaseChannel LastValue AnyValue Topic DeltaChannel "
         "BinaryOperatorAggregate NamedBarrierValue LastValueAfterFinish TranscriptChannel "
         "NamedBarrierValueAfterFinish": "Use a reducer, as in Annotated[list, operator.add].",
-        "ToolNode tools_condition create_react_agent InjectedState ToolRuntime": _PREBUILT,
+        "create_react_agent": "Join a model's node to a ToolNode, as examples/tool_agent.py does.",
         "MessageGraph": "Use StateGraph(MessagesState).",
         "Pregel NodeBuilder": "Use StateGraph and CompiledStateGraph.",
         "RunControl GraphDrained": _DRAIN,
         "TracePolicy GraphCallbackHandler": "Use an observer from bsp_async.tracing.",
-        "StateUpdate": "Call update_state once for each update.",
         "NodeInterrupt": "Call interrupt(value).",
         "GraphInterrupt GraphBubbleUp ParentCommand": (
             "`except Exception` lets a pause through here, so delete the clause that re-raises it."
@@ -48,34 +43,28 @@ _NAMES = _by_name(
         "JsonPlusSerializer": "List your classes on the saver, with types=[...].",
     }
 )
-_ELSEWHERE = ("BaseCheckpointSaver", "InMemorySaver", "PostgresSaver", "SqliteSaver")
+_ELSEWHERE = _by_name(
+    {
+        "BaseCheckpointSaver InMemorySaver PostgresSaver SqliteSaver": "checkpoint",
+        "BaseCache InMemoryCache": "cache",
+        "InjectedState InjectedStore ToolNode ToolRuntime tools_condition": "prebuilt",
+    }
+)
 
 _ATTRIBUTES = _by_name(
     {
-        "astream_events stream_events astream_log": (
-            'Use astream with stream_mode=["messages", "updates", "tasks"], or pass callbacks.'
-        ),
-        "bulk_update_state abulk_update_state": "Call update_state once for each update.",
-        "cache clear_cache aclear_cache": _CACHE,
-        "store": _STORE,
-        "previous": "Keep it in a state field, on a thread.",
         "control drain_requested drain_reason": _DRAIN,
         "server_info": "Pass what a node needs to know in `context`.",
         "step_timeout": "Use set_node_defaults(timeout=...) on the builder.",
-        "as_tool pipe bind assign pick map transform atransform with_retry with_fallbacks "
-        "with_listeners with_alisteners with_types": (
-            "A graph is not a Runnable. Wrap it: RunnableLambda(graph.invoke, graph.ainvoke)."
-        ),
-        "get_input_schema get_output_schema get_input_jsonschema get_output_jsonschema "
-        "get_context_jsonschema get_config_jsonschema": _SCHEMAS,
         "aget_graph": "Call get_graph(), which does not block.",
-        "get_subgraphs aget_subgraphs": "Keep your own reference to each subgraph.",
         "draw_mermaid_png draw_png draw_ascii print_ascii": "Use draw_mermaid().",
     }
 )
 _SET_ELSEWHERE = {
-    "name": "Use compile(name=...).",
-    "checkpointer": "Use compile(checkpointer=...).",
+    **{
+        name: f'Use compile({name}=...), or make a copy: graph.copy({{"{name}": ...}}).'
+        for name in ("name", "checkpointer", "store", "cache")
+    },
     "stream_mode": "Pass stream_mode to each call.",
     "retry_policy": "Use set_node_defaults(retry_policy=...) on the builder.",
     "debug": "Use compile(debug=True).",
@@ -97,7 +86,7 @@ def missing_name(module: str, name: str) -> Exception:
     if name in _NAMES:
         return _MissingName(f"bsp_async does not offer {name}. {_NAMES[name]}")
     if name in _ELSEWHERE:
-        return _MissingName(f"Import {name} from bsp_async.checkpoint.")
+        return _MissingName(f"Import {name} from bsp_async.{_ELSEWHERE[name]}.")
     return AttributeError(f"module {module!r} has no attribute {name!r}")
 
 
@@ -120,7 +109,7 @@ class RefusesSettings(ExplainsMissing):
     if not TYPE_CHECKING:
 
         def __setattr__(self, name, value):
-            if name in _SET_ELSEWHERE or name in ("step_timeout", "store", "cache"):
+            if name in _SET_ELSEWHERE or name == "step_timeout":
                 advice = _SET_ELSEWHERE.get(name) or _ATTRIBUTES[name]
                 raise _MissingAttribute(f"A compiled graph's .{name} cannot be set. {advice}")
             object.__setattr__(self, name, value)
@@ -133,6 +122,8 @@ def refuse_langgraph(value: Any, where: str) -> None:
             name = kind.__name__
             if name in ("Command", "Send", "Overwrite", "RetryPolicy", "TimeoutPolicy"):
                 advice = f"Import {name} from bsp_async."
+            elif name in _ELSEWHERE:
+                advice = f"Import {name} from bsp_async.{_ELSEWHERE[name]}."
             else:
-                advice = _NAMES.get(name, f"Build it with bsp_async's StateGraph. {_PREBUILT}")
+                advice = _NAMES.get(name, "Build it with bsp_async's StateGraph.")
             raise NotSupportedError(f"{where} LangGraph's {name}, which cannot run here. {advice}")

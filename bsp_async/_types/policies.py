@@ -121,6 +121,18 @@ class Quorum:
         object.__setattr__(self, "grace", seconds("Quorum's grace", self.grace, zero=True))
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class CachePolicy:
+    """Reuse a node's result for an equal input, for `ttl` seconds or until it is evicted."""
+
+    key_func: Callable[..., Any] | None = None
+    ttl: float | timedelta | None = None
+
+    def __post_init__(self) -> None:
+        if self.ttl is not None:
+            object.__setattr__(self, "ttl", seconds("CachePolicy's ttl", self.ttl))
+
+
 def as_timeout(what: str, value: float | timedelta | TimeoutPolicy) -> TimeoutPolicy:
     if isinstance(value, TimeoutPolicy):
         return value
@@ -173,16 +185,18 @@ class NodePolicies:
     speculative: bool = False
     max_concurrency: int | None = None
     executor: Any = None
+    cache: CachePolicy | None = None
     checkpointer: Any = False  # of a node that is a subgraph
 
     def over(self, defaults: NodePolicies) -> NodePolicies:
-        if not (defaults.retry or defaults.timeout or defaults.handler):
+        if not (defaults.retry or defaults.timeout or defaults.handler or defaults.cache):
             return self
         handling = self if self.handler else defaults
         return replace(
             self,
             retry=self.retry or defaults.retry,
             timeout=self.timeout or defaults.timeout,
+            cache=self.cache or defaults.cache,
             handler=handling.handler,
             handler_name=handling.handler_name,
         )

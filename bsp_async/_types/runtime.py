@@ -58,7 +58,6 @@ class Action:
 class Running:
     """One call of a node, router or error handler, in this process or on a worker."""
 
-    store = None
     error: Any = None  # the `NodeError` for a handler
 
     @property
@@ -69,12 +68,19 @@ class Running:
     def writer(self) -> StreamWriter:
         return StreamWriter(self)
 
+    @property
+    def previous(self) -> Any:
+        return None
+
     def arguments(self, extras: tuple[tuple[str, str], ...]) -> dict[str, Any]:
         return {parameter: getattr(self, attribute) for parameter, attribute in extras}
 
     @property
     @abstractmethod
     def context(self) -> Any: ...
+    @property
+    @abstractmethod
+    def store(self) -> Any: ...
     @property
     @abstractmethod
     def config(self) -> dict[str, Any]: ...
@@ -120,11 +126,28 @@ class StreamWriter:
 class Runtime(ExplainsMissing, Generic[Context]):
     """A node's handle on its run. `Runtime(context=...)` makes one for a node's unit test."""
 
-    __slots__ = ("_running", "context")
+    __slots__ = ("_previous", "_running", "_store", "context")
 
-    def __init__(self, *, context: Context = None, _running: Running | None = None) -> None:  # type: ignore[assignment]
+    def __init__(
+        self,
+        *,
+        context: Context = None,  # type: ignore[assignment]
+        store: Any = None,
+        previous: Any = None,
+        _running: Running | None = None,
+    ) -> None:
         self.context = context
-        self._running = _running
+        self._store, self._previous, self._running = store, previous, _running
+
+    @property
+    def store(self) -> Any:
+        """What `compile(store=...)` was given, or None."""
+        return self._store if self._running is None else self._running.store
+
+    @property
+    def previous(self) -> Any:
+        """In an entrypoint, what its last run on this thread saved. Otherwise None."""
+        return self._previous if self._running is None else self._running.previous
 
     @property
     def stream_writer(self) -> StreamWriter:
@@ -178,6 +201,11 @@ def get_runtime(context_schema: type[Context] | None = None) -> Runtime[Context]
 def get_config() -> dict[str, Any]:
     """The running node's config."""
     return _current("get_config()").config
+
+
+def get_store() -> Any:
+    """The running graph's store, or None if it has none."""
+    return _current("get_store()").store
 
 
 def get_stream_writer() -> StreamWriter:

@@ -14,13 +14,14 @@ from ..._types.errors import ArgumentTypeError, nearest
 from ..._types.not_offered import refuse_langgraph
 from ..._types.runtime import Action, Runtime, StreamWriter
 
+_REQUIRED = inspect.Parameter.empty
 _BY_NAME = ("config", "runtime", "writer", "store")
 _BY_TYPE: dict[Any, str] = {Runtime: "runtime", StreamWriter: "writer", NodeError: "error"}
 
 
 class _Parameter(NamedTuple):
     name: str
-    is_required: bool
+    default: Any
     annotation: Any
 
 
@@ -68,7 +69,7 @@ def _signature(fn: Any, label: str) -> tuple[list[_Parameter], Any, Any]:
         code, hints = fn.__code__, _annotations(fn)
         if code.co_argcount == 1 and not code.co_kwonlyargcount:  # `inspect` costs ten times this
             name = code.co_varnames[0]
-            return [_Parameter(name, True, hints.get(name))], hints.get("return"), fn
+            return [_Parameter(name, _REQUIRED, hints.get(name))], hints.get("return"), fn
     inner = fn
     while isinstance(inner, partial):
         inner = inner.func
@@ -85,7 +86,7 @@ def _signature(fn: Any, label: str) -> tuple[list[_Parameter], Any, Any]:
         )
     bound = getattr(fn, "keywords", ()) if isinstance(fn, partial) else ()
     parameters = [
-        _Parameter(p.name, p.default is p.empty, None if p.annotation is p.empty else p.annotation)
+        _Parameter(p.name, p.default, None if p.annotation is p.empty else p.annotation)
         for p in found
         if p is found[0]
         or (p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD) and p.name not in bound)
@@ -104,10 +105,11 @@ def _annotations(fn: FunctionType) -> dict[str, Any]:
 def _extras(
     parameters: list[_Parameter], inner: Any, label: str, is_handler: bool
 ) -> Iterator[tuple[str, str]]:
-    for place, (name, is_required, annotation) in enumerate(parameters):
+    for place, (name, default, annotation) in enumerate(parameters):
+        is_required = default is _REQUIRED
         resolved = _resolve(annotation, inner)
         kind = get_origin(resolved) or resolved
-        if name in _BY_NAME and (is_required or name != "store"):
+        if name in _BY_NAME and (name != "store" or is_required or default is None):
             yield name, name
         elif isinstance(kind, type) and kind in _BY_TYPE and (is_handler or kind is not NodeError):
             yield name, _BY_TYPE[kind]
@@ -118,7 +120,7 @@ def _extras(
         elif is_required:
             raise ArgumentTypeError(
                 f"{label} has a parameter {name!r} that the graph cannot supply. "
-                f"{nearest(name, _BY_NAME[:3])} Or give it a value with functools.partial."
+                f"{nearest(name, _BY_NAME)} Or give it a value with functools.partial."
             )
 
 

@@ -24,10 +24,18 @@ from typing_extensions import TypeVar
 from ..._state.channels import gather_fields
 from ..._state.schema import read_schema
 from ..._types.errors import ArgumentTypeError, InvalidGraphError
-from ..._types.policies import HedgePolicy, Quorum, RetryPolicy, TimeoutPolicy, one_of, positive_int
+from ..._types.policies import (
+    CachePolicy,
+    HedgePolicy,
+    Quorum,
+    RetryPolicy,
+    TimeoutPolicy,
+    one_of,
+    positive_int,
+)
 from ..._types.topology import END, START, ListEdge
 from ..compiled import CompiledStateGraph, Context, Input, Output, State
-from ..definition import Definition
+from ..definition import Definition, read_graph_name
 from ..options import Names, read_names, read_observers, reject_unknown, renamed
 from .actions import declared_routes, name_of, read_action
 from .compiler import Blueprint, RouterSpec, build_program
@@ -58,6 +66,7 @@ class _NodeOptions(TypedDict, total=False):
     destinations: Mapping[str, str] | Sequence[str] | None
     metadata: Mapping[str, Any] | None
     retry_policy: _Retry
+    cache_policy: CachePolicy | None
     timeout: _Timeout
     error_handler: Callable[..., Any] | None
     join: Literal["all", "any"] | None
@@ -129,6 +138,7 @@ class StateGraph(Generic[State, Context, Input, Output]):
         destinations: Mapping[str, str] | Sequence[str] | None = None,
         metadata: Mapping[str, Any] | None = None,
         retry_policy: _Retry = None,
+        cache_policy: CachePolicy | None = None,
         timeout: _Timeout = None,
         error_handler: Callable[..., Any] | None = None,
         join: Literal["all", "any"] | None = None,
@@ -149,7 +159,9 @@ class StateGraph(Generic[State, Context, Input, Output]):
         check_name(node, action, self._blueprint.nodes)
         spec = read_node(node, action, input_schema, defer, join, destinations, metadata)
         own = hedge, quorum, speculative, max_concurrency, executor  # these have no defaults
-        spec.policies = read_policies(node, retry_policy, timeout, error_handler, *own)
+        spec.policies = read_policies(
+            node, retry_policy, timeout, error_handler, cache_policy, *own
+        )
         self._blueprint.nodes[node] = spec
         return self
 
@@ -157,13 +169,14 @@ class StateGraph(Generic[State, Context, Input, Output]):
         self,
         *,
         retry_policy: _Retry = None,
+        cache_policy: CachePolicy | None = None,
         timeout: _Timeout = None,
         error_handler: Callable[..., Any] | None = None,
         **unknown: Never,
     ) -> Self:
         """Policies for every node of this graph that has none of its own, whenever it is added."""
         reject_unknown("set_node_defaults()", StateGraph.set_node_defaults, unknown)
-        given = read_policies(None, retry_policy, timeout, error_handler)
+        given = read_policies(None, retry_policy, timeout, error_handler, cache_policy)
         self._blueprint.defaults = given.over(self._blueprint.defaults)
         return self
 
@@ -222,6 +235,8 @@ class StateGraph(Generic[State, Context, Input, Output]):
         self,
         checkpointer: BaseCheckpointSaver | bool | None = None,
         *,
+        store: Any = None,
+        cache: Any = None,
         interrupt_before: Names = None,
         interrupt_after: Names = None,
         name: str | None = None,
@@ -240,10 +255,8 @@ class StateGraph(Generic[State, Context, Input, Output]):
         one_of("merge_order", merge_order, ("activation", "name"))
         if recursion_limit is not None:
             positive_int("recursion_limit", recursion_limit)
-        if name is not None and not isinstance(name, str):
-            raise ArgumentTypeError(f"A graph's name must be text, not {type(name).__name__}.")
         program, layers = build_program(
-            self._blueprint, name or "graph", merge_order == "name", strict
+            self._blueprint, read_graph_name(name), merge_order == "name", strict
         )
         graph = Definition(
             program,
@@ -257,10 +270,11 @@ class StateGraph(Generic[State, Context, Input, Output]):
             observers=read_observers(observers),
             debug=debug,
             config={},
+            store=store,
+            cache=cache,
+            builder=self,
         )
-        for child in graph.subgraphs.values():
-            child.check_saved_by(graph.saver)
-        return CompiledStateGraph(graph)
+        return CompiledStateGraph(graph.checked())
 
 
 def node_names(builder: StateGraph[Any, Any, Any, Any]) -> list[str]:

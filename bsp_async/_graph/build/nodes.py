@@ -10,6 +10,7 @@ from ..._state.schema import Schema, read_schema
 from ..._types.control import INTERRUPT
 from ..._types.errors import ArgumentTypeError, InvalidGraphError, MissingActionError
 from ..._types.policies import (
+    CachePolicy,
     HedgePolicy,
     NodePolicies,
     Quorum,
@@ -90,6 +91,7 @@ def read_policies(
     retry: Any,
     timeout: Any,
     handler: Any,
+    cache: Any,
     hedge: Any = None,
     quorum: Any = None,
     speculative: Any = False,
@@ -98,7 +100,15 @@ def read_policies(
 ) -> NodePolicies:
     """`name` is None for a graph's defaults."""
     if (
-        retry is timeout is handler is hedge is quorum is max_concurrency is executor is None
+        retry
+        is timeout
+        is handler
+        is hedge
+        is quorum
+        is max_concurrency
+        is executor
+        is cache
+        is None
         and speculative is False
     ):
         return NO_POLICIES
@@ -123,6 +133,7 @@ def read_policies(
         speculative=_expect(f"{whose} speculative", speculative, bool, "True or False"),
         max_concurrency=max_concurrency,
         executor=executor,
+        cache=_expect(f"{whose} cache_policy", cache, CachePolicy | None, "a CachePolicy(...)"),
     )
 
 

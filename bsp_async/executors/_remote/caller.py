@@ -95,6 +95,7 @@ def _submit(
         is_strict=task.node.view.deep,
         is_streamed=any("custom" in subscription.modes for subscription in subscriptions(run)),
         needs_beats=any(clocks_around(attempt)),
+        has_store=call.store is not None,
     )
     if not call.is_wanted:
         return Future()  # cancelled while it was being pickled

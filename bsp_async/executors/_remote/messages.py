@@ -29,6 +29,7 @@ class CallRequest(NamedTuple):
     is_strict: bool
     is_streamed: bool
     needs_beats: bool
+    has_store: bool
 
 
 class Edits(NamedTuple):

@@ -41,6 +41,14 @@ class Proxy(Running):
     def context(self) -> Any:
         return self._optional("its context", self.request.context)
 
+    @property
+    def store(self) -> None:
+        if self.request.has_store:
+            raise NotSupportedError(
+                "A node on an executor cannot reach the graph's store: what it wrote to a copy "
+                "would be lost. Use the store in another node, or connect to it in this one."
+            )
+
     @cached_property
     def config(self) -> dict[str, Any]:
         config: dict[str, Any] = self._optional("its config", self.request.config)

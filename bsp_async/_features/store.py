@@ -1,0 +1,27 @@
+"""Hands the user's store to all that a run calls. It is any object, and only passes through."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .._engine.execute.call import Call
+from .._engine.run import Hook, RunState
+from .._types.runtime import CURRENT
+
+
+class Store(Hook):
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+def store_of(run: RunState) -> Any:
+    hook = run.find(Store)
+    return None if hook is None else hook.value
+
+
+def store_hook(own: Any, above: RunState | None) -> Store | None:
+    """The calling graph's store comes first, also for a graph that runs on a thread of its own."""
+    if above is None and isinstance(call := CURRENT.get(), Call) and not call.is_over:
+        above = call.attempt.step.run
+    inherited = above.find(Store) if above else None
+    return inherited or (None if own is None else Store(own))

@@ -1,0 +1,63 @@
+"""The methods of a compiled graph that read and edit its threads."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Iterator, Mapping
+from typing import Any
+
+from .._types.control import StateSnapshot
+from .arguments import own, own_each, owning
+from .config import Config
+from .definition import Defined
+from .sync import read_in_sync, wait_for
+
+
+class ThreadMethods(Defined):
+    @owning(config=own)
+    async def aget_state(self, config: Config, *, subgraphs: bool = False) -> StateSnapshot:
+        """The thread at its newest checkpoint, or at the config's `checkpoint_id`."""
+        from .history import Thread
+
+        return await Thread(self._definition, config).state(subgraphs=subgraphs)
+
+    def get_state(self, config: Config, *, subgraphs: bool = False) -> StateSnapshot:
+        return wait_for(lambda: self.aget_state(config, subgraphs=subgraphs))
+
+    def aget_state_history(
+        self,
+        config: Config,
+        *,
+        filter: Mapping[str, Any] | None = None,
+        before: Config | None = None,
+        limit: int | None = None,
+    ) -> AsyncIterator[StateSnapshot]:
+        """Every checkpoint of every branch, newest first. `filter` matches their metadata."""
+        from .history import Thread
+
+        return Thread(self._definition, config).history(filter, before, limit)
+
+    def get_state_history(
+        self,
+        config: Config,
+        *,
+        filter: Mapping[str, Any] | None = None,
+        before: Config | None = None,
+        limit: int | None = None,
+    ) -> Iterator[StateSnapshot]:
+        return read_in_sync(
+            self.aget_state_history(config, filter=filter, before=before, limit=limit)
+        )
+
+    @owning(config=own, values=own_each)
+    async def aupdate_state(
+        self, config: Config, values: Any, as_node: str | None = None, task_id: str | None = None
+    ) -> dict[str, Any]:
+        """Write `values` as if `as_node` had returned them. Returns the new checkpoint's config."""
+        from .history import Thread
+
+        return await Thread(self._definition, config).update(values, as_node, task_id)
+
+    def update_state(
+        self, config: Config, values: Any, as_node: str | None = None, task_id: str | None = None
+    ) -> dict[str, Any]:
+        return wait_for(lambda: self.aupdate_state(config, values, as_node, task_id))
