@@ -1,11 +1,45 @@
-"""Numbers the attempts of a task that may have several."""
+"""Numbers the attempts of a task that may have several, and finds those around one."""
 
 from __future__ import annotations
 
-from typing import Literal
+from collections.abc import Iterator
+from typing import Any, Literal
 
 from .._aio.scope import Scope
+from .._engine.program import Node, Task
 from .._engine.run import Attempt
+from .replay_log import replay_log
+
+
+class Subtask(Task):
+    """A task that a running function started. See `subtasks/calls.py`."""
+
+    __slots__ = ("owner",)
+
+    def __init__(self, node: Node, arg: Any, origin: str, owner: Attempt) -> None:
+        super().__init__(node, arg, origin)
+        self.owner = owner
+
+
+def outwards(attempt: Attempt | None) -> Iterator[Attempt]:
+    """The attempt, and each that waits for it: a subtask's owner, or the caller of a subgraph."""
+    while attempt is not None:
+        yield attempt
+        task = attempt.task
+        attempt = task.owner if type(task) is Subtask else attempt.step.run.caller
+
+
+def planned(attempt: Attempt) -> Attempt:
+    """The attempt itself, or for a subtask that of the planned task which it is part of."""
+    return next(outer for outer in outwards(attempt) if type(outer.task) is not Subtask)
+
+
+def may_retry(attempt: Attempt) -> bool:
+    return any(outer.task.node.policies.retry for outer in outwards(attempt))
+
+
+def may_run_again(attempt: Attempt) -> bool:
+    return replay_log(attempt.step.run).saving is not None or may_retry(attempt)
 
 
 class Numbering:

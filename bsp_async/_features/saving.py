@@ -4,11 +4,15 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._engine.outcome import Outcome
+from .._engine.program import Program
 from .._engine.run import Hook, RunState, Step
 from .._types.control import Interrupt
+
+if TYPE_CHECKING:
+    from ..checkpoint._codec.codec import Codec
 
 
 class Resumption(NamedTuple):
@@ -37,6 +41,10 @@ class Saving(Hook):
     @abstractmethod
     def identify(self, value: Any, what: str) -> bytes:
         """Bytes by which to know the value again, after a deploy too. `what` names it in errors."""
+
+    @abstractmethod
+    def codec_for(self, program: Program, classes: tuple[type, ...]) -> Codec:
+        """For the values of that graph, which may also be of these classes."""
 
     @abstractmethod
     def save_effect(self, name: str, result: Any, what: str) -> None:

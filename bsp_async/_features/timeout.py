@@ -14,6 +14,7 @@ from .._engine.run import Attempt, Perform
 from .._types.control import ControlFlow
 from .._types.errors import GraphWarning, NodeTimeoutError
 from .._types.policies import TimeoutPolicy
+from .attempts import outwards
 from .gate import gate_of, timed_from
 
 
@@ -47,12 +48,9 @@ def with_timeout(perform: Perform) -> Perform:
     return bounded
 
 
-def clocks_around(attempt: Attempt | None) -> Iterator[Clock]:
+def clocks_around(attempt: Attempt) -> Iterator[Clock]:
     """A sign of life from a subgraph's node is one from the nodes that wait for it, too."""
-    while attempt is not None:
-        if (clock := attempt.find(Clock)) is not None:
-            yield clock
-        attempt = attempt.step.run.caller
+    return filter(None, (outer.find(Clock) for outer in outwards(attempt)))
 
 
 class Clock:

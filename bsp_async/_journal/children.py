@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 
 from .._engine.execute.call import Call
 from .._engine.program import Node, Program
-from .._engine.run import Attempt
+from .._features.attempts import may_retry
 from .._features.gate import closed_gate, gate_of
 from .._features.replay_log import ReplayLog, replay_log
 from .._features.subgraphs.children import ChildRun, children_of, is_in_order
@@ -49,7 +49,7 @@ class ChildCall(NamedTuple):
 def _marks(program: Program, given: Any, codec: Codec, *, every: bool) -> list[str]:
     """Digests of the input, from the most exact to the least. Unless `every`, only the last."""
     with suppress(SerializationError, RecursionError):
-        encoded = [codec.identify(_without_ids(given, program.channels.prepared), "the input")]
+        encoded = [codec.identify(without_ids(given, program.channels.prepared), "the input")]
         if every:
             encoded.insert(0, codec.identify(given, "the input"))
             graph = ascii([program.name, *map(_origin, program.nodes.values())]).encode()
@@ -85,7 +85,8 @@ def place_child(
     log, prefix = replay_log(call.attempt.step.run), f"{call.attempt.task_id}>{call.role}>"
     is_counted = child.is_persistent or is_in_order(call)
     marks = _marks(child.program, given, codec_for(child.program, saver), every=not is_counted)
-    made = ChildCall(marks[-1:], child.program, copy_nested(settings) if _may_retry(call) else None)
+    kept = copy_nested(settings) if may_retry(call.attempt) else None
+    made = ChildCall(marks[-1:], child.program, kept)
     if child.is_persistent:
         child.index = next(children_of(call).indexes)
     else:
@@ -107,13 +108,6 @@ def note_failure(log: ReplayLog, task_id: str) -> None:
     """Keep the inputs that a task gave its graphs, for the run that tries it again."""
     for name, made in list(log.calls.get(task_id, {}).items()):
         _save(log, f"{name}=", made.mark)
-
-
-def _may_retry(call: Call) -> bool:
-    attempt: Attempt | None = call.attempt
-    while attempt is not None and not attempt.task.node.policies.retry:
-        attempt = attempt.step.run.caller
-    return attempt is not None
 
 
 def _note_call(log: ReplayLog, task_id: str, name: str, made: ChildCall, generation: int) -> None:
@@ -146,22 +140,22 @@ def _save(log: ReplayLog, key: str, value: Any) -> None:
         log.effects[key] = value
 
 
-def _without_ids(value: Any, conversations: Container[str], is_message: bool = False) -> Any:
+def without_ids(value: Any, conversations: Container[str], is_message: bool = False) -> Any:
     """Without the ids that a message is given as it is made, on itself and on its blocks."""
     if is_message_object(value):
-        update = {"id": None, "content": _without_ids(value.content, ())}
+        update = {"id": None, "content": without_ids(value.content, ())}
         return value if is_removal(value) else value.model_copy(update=update)
     if type(value) in (list, tuple):
-        return type(value)(_without_ids(item, (), is_message) for item in value)
+        return type(value)(without_ids(item, (), is_message) for item in value)
     if type(value) is not dict:
         fields = attributes(value)
         return (
-            value if fields is None else [type(value).__name__, _without_ids(fields, conversations)]
+            value if fields is None else [type(value).__name__, without_ids(fields, conversations)]
         )
     key = value.get("id")
     is_new = (is_message and not is_removal(value)) or (type(key) is str and key.startswith("lc_"))
     return {
-        name: _without_ids(item, (), name in conversations)
+        name: without_ids(item, (), name in conversations)
         for name, item in value.items()
         if not (is_new and name == "id")
     }

@@ -20,7 +20,7 @@ from .._engine.barrier import barrier, blame_for
 from .._engine.ending import run_ending
 from .._engine.entry import Entry
 from .._engine.outcome import Outcome, WriteBuffer
-from .._engine.program import Plan, Task
+from .._engine.program import Plan, Program, Task
 from .._engine.run import Attempt, Perform, RunState, Step
 from .._features.gate import until_adopted
 from .._features.replay_log import replay_log
@@ -30,6 +30,7 @@ from .._features.subgraphs.children import ChildRun
 from .._features.subgraphs.parent_writes import ParentWrites
 from .._types.control import Pause
 from .._types.errors import CheckpointError, InvalidGraphError, SerializationError
+from ..checkpoint._codec.codec import Codec
 from ..checkpoint._rows import ThreadStatus
 from . import format as fmt
 from .body import Outlines, Part, outline_of
@@ -37,7 +38,7 @@ from .changes import note_changes
 from .children import note_failure
 from .halt import halt_row, halt_rows
 from .resume import Start, enter_child, enter_root
-from .session import Row, ThreadSession
+from .session import Row, ThreadSession, codec_for
 from .snapshots import checkpoint_event
 from .write import Records, Writer
 
@@ -247,6 +248,9 @@ class Journal(Saving):
 
     def identify(self, value: Any, what: str) -> bytes:
         return self.writer.codec.identify(value, what)
+
+    def codec_for(self, program: Program, classes: tuple[type, ...]) -> Codec:
+        return codec_for(program, self.session.saver, classes)
 
     async def flush(self) -> None:
         await self.session.flush()

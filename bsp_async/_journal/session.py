@@ -43,10 +43,13 @@ _holders: dict[tuple[int, str], ThreadSession] = {}
 _codecs: WeakKeyDictionary[Program, dict[tuple[int, ...], Codec]] = WeakKeyDictionary()
 
 
-def codec_for(program: Program, saver: BaseCheckpointSaver) -> Codec:
-    known, key = _codecs.setdefault(program, {}), tuple(map(id, (codec_class(saver), *saver.types)))
+def codec_for(
+    program: Program, saver: BaseCheckpointSaver, classes: tuple[type, ...] = ()
+) -> Codec:
+    known = _codecs.setdefault(program, {})
+    key = tuple(map(id, (codec_class(saver), *saver.types, *classes)))
     if key not in known:
-        known[key] = codec_class(saver)([*program.types, *saver.types])
+        known[key] = codec_class(saver)([*program.types, *saver.types, *classes])
     return known[key]
 
 

@@ -9,10 +9,11 @@
 from __future__ import annotations
 
 import asyncio
+import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from inspect import isawaitable, iscoroutine
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from ..._aio.threads import Job
 from ..._types.control import ControlFlow, ParentCommand, Pause
@@ -28,7 +29,12 @@ class Dependents(Protocol):
     """Work that a call has started, and that must not outlive it."""
 
     def cancel(self) -> None: ...
-    async def settle(self, pause: Pause | None) -> None: ...
+
+    async def settle(self, ending: BaseException | None) -> None:
+        """`ending` is what the call raised. This may raise another in its place."""
+
+
+Kind = TypeVar("Kind", bound=Dependents)
 
 
 class Call(Running):
@@ -38,16 +44,22 @@ class Call(Running):
     keeps_late_result = False  # a thread outlasted the cancellation, and its work is worth saving
     pause: Pause | None = None  # that ended it
     raised: Sequence[Pause] = ()  # into the function, which may have caught them
+    dependents: dict[object, Any] = {}  # shared, so `dependent` replaces it before it adds one
 
     def __init__(self, attempt: Attempt, role: str = "") -> None:
         self.attempt = attempt
         self.role = role  # tells apart the calls of one task. Empty for the node itself.
         self.is_over = False
-        self.dependents: Dependents | None = None
 
     @property
     def is_wanted(self) -> bool:
         return not (self.is_over or self.attempt.scope.cancelled)
+
+    def dependent(self, key: object, make: Callable[[], Kind]) -> Kind:
+        """The call's one under that key, made on first use from any thread."""
+        dependents = vars(self).setdefault("dependents", {})
+        found: Kind = dependents.get(key) or dependents.setdefault(key, make())
+        return found
 
     def note_pause(self, pause: Pause) -> Pause:
         self.raised = (*self.raised, pause)
@@ -62,6 +74,7 @@ NewCall = Callable[[Attempt, str], Call]
 
 async def invoke(call: Call, action: Action, state: Any, *, on_loop: bool = False) -> Any:
     attempt = call.attempt
+    has_returned = False
     CURRENT.set(call)
     try:
         fn = partial(action.fn, **call.arguments(action.extras)) if action.extras else action.fn
@@ -74,6 +87,7 @@ async def invoke(call: Call, action: Action, state: Any, *, on_loop: bool = Fals
             else:
                 result = await thread_result(call, Job(partial(fn, state), attempt.scope))
             if not call.raised and (type(result) in _USUAL or not isawaitable(result)):
+                has_returned = True
                 return result
         while type(result) not in _USUAL and isawaitable(result):
             if attempt.scope.cancelled and iscoroutine(result):
@@ -84,6 +98,7 @@ async def invoke(call: Call, action: Action, state: Any, *, on_loop: bool = Fals
             raise asyncio.CancelledError
         if call.raised:
             raise _caught(call)
+        has_returned = True
         return result
     except asyncio.CancelledError as error:
         current = asyncio.current_task()
@@ -104,8 +119,19 @@ async def invoke(call: Call, action: Action, state: Any, *, on_loop: bool = Fals
         raise _caught(call) from None
     finally:
         call.is_over = True
-        if call.dependents is not None:
-            await call.dependents.settle(call.pause)
+        if call.dependents:
+            await _settle(call, None if has_returned else sys.exception())
+
+
+async def _settle(call: Call, ending: BaseException | None) -> None:
+    last = ending
+    for dependents in list(call.dependents.values()):
+        try:
+            await dependents.settle(last)
+        except BaseException as other:
+            last = other
+    if last is not None and last is not ending:
+        raise last
 
 
 async def thread_result(call: Call, job: Job) -> Any:
@@ -118,8 +144,8 @@ async def thread_result(call: Call, job: Job) -> Any:
         call.outlived_by(job)
         if scope.abandoned:
             raise
-    if call.dependents is not None:
-        call.dependents.cancel()
+    for dependents in list(call.dependents.values()):
+        dependents.cancel()
     scope.on_abandon(job.abandon)
     return await job.result()
 

@@ -17,6 +17,7 @@ from ..._engine.run import Attempt, Hook, Perform, RunState, Step
 from ..._types import observer as o
 from ..._types.control import ControlFlow
 from ..._types.errors import ArgumentTypeError
+from ..attempts import planned
 from ..gate import EffectGate, gate_of
 from ..reporting import Ended, Watching, reported
 from ..saving import checkpoint_id_of
@@ -99,7 +100,7 @@ class Observing(Watching):
     def start_run(self, run: RunState) -> None:
         parent = None
         if self._above is not None and run.caller is not None:
-            parent = self._above.info_of(run.caller)
+            parent = self._above.info_of(planned(run.caller))
         self._run = o.RunInfo(graph=run.program.name, thread_id=run.thread_id, parent=parent)
         self._tell(o.RunStarted, run=self._run)
 

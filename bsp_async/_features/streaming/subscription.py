@@ -9,6 +9,7 @@ from ..._aio.portal import running_loop
 from ..._engine.ending import OutputKeys
 from ..._engine.run import Attempt, RunState
 from ..._types.errors import StreamOverflowError
+from ..attempts import Subtask, outwards
 from ..gate import EffectGate, closed_gate, gate_of, until_adopted
 from .buffer import Buffer, Chunk
 
@@ -86,9 +87,12 @@ class Subscription:
 
     def origin(self, attempt: Attempt, number: int) -> dict[str, Any] | None:
         """Tells apart the chunks of a task that may be attempted more than once."""
-        if self.format.is_v2 and _may_repeat(attempt):
+        if not self.format.is_v2:
+            return None
+        if _may_repeat(attempt):
             return {"task_id": attempt.task_id, "attempt": number}
-        return None
+        task = attempt.task
+        return self.origin(task.owner, task.owner.number) if type(task) is Subtask else None
 
     def hidden_by(self, attempt: Attempt | None) -> EffectGate | None:
         """The gate of an early attempt, whose output this reader must not see yet."""
@@ -118,9 +122,4 @@ def _may_repeat(attempt: Attempt) -> bool:
 
 def _outer_attempts(run: RunState) -> dict[str, int]:
     """By task id, the attempts that a subgraph runs under, where there may be others."""
-    found = {}
-    while (attempt := run.caller) is not None:
-        if _may_repeat(attempt):
-            found[attempt.task_id] = attempt.number
-        run = attempt.step.run
-    return found
+    return {outer.task_id: outer.number for outer in outwards(run.caller) if _may_repeat(outer)}

@@ -10,7 +10,6 @@
 from __future__ import annotations
 
 import asyncio
-import threading
 from collections import Counter
 from functools import cached_property
 from itertools import count
@@ -86,11 +85,11 @@ class Children:
         for child in self._drivers:
             child.scope.cancel()
 
-    async def settle(self, pause: Pause | None) -> None:
-        """End them all. A `pause` gains the questions of the others that pause."""
+    async def settle(self, ending: BaseException | None) -> None:
+        """End them all. A pause gains the questions of the others that pause."""
         children = list(self._drivers.items())
         try:
-            if pause is not None:
+            if isinstance(pause := ending, Pause):
                 for child, driver in children:
                     await child.scope.join()
                     if not driver.cancelled() and isinstance(other := driver.exception(), Pause):
@@ -103,14 +102,8 @@ class Children:
             await Scope.join_all([child.scope for child, _ in children])
 
 
-_creation = threading.Lock()  # a sync node may call graphs from several threads
-
-
 def children_of(call: Call) -> Children:
-    with _creation:
-        if not isinstance(children := call.dependents, Children):
-            children = call.dependents = Children()
-    return children
+    return call.dependent(Children, Children)
 
 
 def is_in_order(call: Call) -> bool:
