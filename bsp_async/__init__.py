@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
+from ._functional.decorators import entrypoint, task
 from ._graph.build.builder import StateGraph
 from ._graph.compiled import CompiledStateGraph
 from ._graph.stream import AsyncStream
@@ -139,11 +140,13 @@ __all__ = [
     "UnfinishedJoinWarning",
     "UnknownKeyWarning",
     "add_messages",
+    "entrypoint",
     "get_config",
     "get_runtime",
     "get_store",
     "get_stream_writer",
     "interrupt",
+    "task",
 ]
 
 if not _TYPE_CHECKING:  # or a type checker would accept any name

@@ -27,6 +27,14 @@ class Watching(Hook):
         raise NotImplementedError
 
 
+class ShowsSubtasks(Hook):
+    """Marks a hook that tells of each `@task` too."""
+
+    def wrap_subtask(self, perform: Perform) -> Perform:
+        """Around all its attempts, also when its result is on record already."""
+        raise NotImplementedError
+
+
 def reported(
     perform: Perform,
     on_end: Callable[[Ended], Awaitable[None]],

@@ -107,7 +107,10 @@ class Service:
             state = RunValues()
             frames = Frames(self.pool.max_events, self.exposure, self.subgraphs, state)
             keys = None if self.exposure.is_root else self.exposure.names
-            format = StreamFormat(frozenset(modes), subgraphs=self.subgraphs, keys=keys)
+            # What a `@task` returns is no field, so nothing says that a client may see it.
+            format = StreamFormat(
+                frozenset(modes), subgraphs=self.subgraphs, keys=keys, shows_subtasks=False
+            )
             subscription = (
                 StateSubscription(frames, format, state)
                 if self.exposure.reads_state

@@ -40,7 +40,7 @@ def execute(step: Step) -> Generator[Any, Any, WriteBuffer]:
     except StopIteration as end:
         outcome = end.value
     except Exception as error:
-        _annotate(error, step, task)
+        annotate(error, step, task)
         raise
     if step.previewed is not None and step.previewed.outcomes[0] is outcome:
         step.buffer = step.previewed
@@ -110,7 +110,7 @@ class _TaskGroup:
         first, *others = sorted(self.failures, key=rank)
         error, tasks = self.failures[first], self.step.plan.tasks
         if isinstance(error, Exception):
-            _annotate(error, self.step, tasks[first])
+            annotate(error, self.step, tasks[first])
             for index in others[:10]:
                 other = self.failures[index]
                 _note(
@@ -128,7 +128,7 @@ class _TaskGroup:
         return Pause(tuple(i for p in pauses if isinstance(p, Pause) for i in p.interrupts))
 
 
-def _annotate(error: Exception, step: Step, task: Task) -> None:
+def annotate(error: Exception, step: Step, task: Task) -> None:
     where = f"in step {step.number} of graph {step.run.program.name!r}"
     _note(error, f"{task.node.label} failed {where}.")
 

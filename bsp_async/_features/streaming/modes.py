@@ -11,12 +11,12 @@ from ..._engine.program import Task
 from ..._engine.run import Attempt, Hook, Perform, RunState, Step
 from ..._state.views import copy_value
 from ..._types.control import INTERRUPT, Interrupt, Pause, as_dict
-from ..reporting import Ended, reported
+from ..reporting import Ended, ShowsSubtasks, reported
 from ..saving import saving_of
 from .subscription import Subscription
 
 
-class Streaming(Hook):
+class Streaming(ShowsSubtasks):
     """Feeds one subscription from one run."""
 
     def __init__(self, subscription: Subscription, *, is_read_directly: bool = True) -> None:
@@ -74,6 +74,34 @@ class Streaming(Hook):
             result = {} if patch is None else patch
             await self._task_result(attempt, name=_author(outcome), result=result)
 
+    def wrap_subtask(self, perform: Perform) -> Perform:
+        is_read = self._shows_tasks or "updates" in self.modes
+        if not (is_read and self.subscription.format.shows_subtasks):
+            return perform
+        return reported(perform, self._subtask_ended, self._subtask_started)
+
+    async def _subtask_started(self, attempt: Attempt) -> Attempt:
+        if self._shows_tasks:
+            step = attempt.step
+            start = _task_start(step, attempt.task)
+            await self._detail(step.run, "tasks", "task", step.number, start, attempt)
+        return attempt
+
+    async def _subtask_ended(self, event: Ended) -> None:
+        """Its questions are shown once, as its owner's."""
+        attempt, ending, outcome = event
+        run, name = attempt.step.run, attempt.task.node.name
+        if outcome is None:
+            if isinstance(ending.error, Exception) or ending.interrupts:
+                asked = list(map(as_dict, ending.interrupts))
+                await self._task_result(attempt, attempt, error=ending.error, interrupts=asked)
+            return
+        result = copy_value(outcome.patch(run.program))[0]
+        if "updates" in self.modes and not outcome.source.is_restored:
+            chunk = {name: result} | ({"__metadata__": {"cached": True}} if 0 else {})
+            await self.subscription.send(run, "updates", chunk, attempt)
+        await self._task_result(attempt, attempt, result={"__return__": result})
+
     async def _task_raised(self, attempt: Attempt, ending: Ending) -> None:
         if isinstance(ending.error, Exception):
             await self._task_result(attempt, error=ending.error)
@@ -90,8 +118,10 @@ class Streaming(Hook):
         is_announced = self._saving is not None and self._saving.announced
         if step.is_input and is_announced:
             await self._checkpoints(run, source="input")
+        # An entrypoint's input is no value of its state, so there is none to show yet.
+        is_start = step.is_input and not run.program.channels.is_root
         if "values" in self.modes and (
-            step.is_input or not buffer.writes.keys().isdisjoint(self._shown(run))
+            is_start or not buffer.writes.keys().isdisjoint(self._shown(run))
         ):
             await self._values(run)
         if is_announced:
@@ -132,12 +162,14 @@ class Streaming(Hook):
         origin = self.subscription.origin(attempt, outcome.source.attempt)
         await self.subscription.send(run, "updates", chunk, details=origin)
 
-    async def _task_result(self, attempt: Attempt, **details: Any) -> None:
+    async def _task_result(
+        self, attempt: Attempt, said_by: Attempt | None = None, **details: Any
+    ) -> None:
         if self._shows_tasks:
             ending = {"error": None, "result": {}, "interrupts": [], **details}
             payload = {"id": attempt.task_id, "name": attempt.task.node.name, **ending}
             step = attempt.step
-            await self._detail(step.run, "tasks", "task_result", step.number, payload)
+            await self._detail(step.run, "tasks", "task_result", step.number, payload, said_by)
 
     async def _checkpoints(self, run: RunState, source: str | None = None) -> None:
         for payload in self._saving.announced if self._saving else ():
@@ -145,13 +177,21 @@ class Streaming(Hook):
                 number = payload["metadata"]["step"]
                 await self._detail(run, "checkpoints", "checkpoint", number, payload)
 
-    async def _detail(self, run: RunState, mode: str, kind: str, number: int, payload: Any) -> None:
+    async def _detail(
+        self,
+        run: RunState,
+        mode: str,
+        kind: str,
+        number: int,
+        payload: Any,
+        said_by: Attempt | None = None,
+    ) -> None:
         if mode in self.modes:
-            await self.subscription.send(run, mode, payload)
+            await self.subscription.send(run, mode, payload, said_by)
         if "debug" in self.modes:
             now = datetime.now(UTC).isoformat()
             event = {"step": number, "timestamp": now, "type": kind, "payload": payload}
-            await self.subscription.send(run, "debug", event)
+            await self.subscription.send(run, "debug", event, said_by)
 
 
 def subscriptions(run: RunState) -> list[Subscription]:

@@ -23,6 +23,7 @@ class StreamFormat(NamedTuple):
     subgraphs: bool = False
     is_v2: bool = False
     keys: OutputKeys = None
+    shows_subtasks: bool = True
 
     def shape(self, chunk: Chunk) -> Any:
         """As `astream` gives it."""

@@ -1,0 +1,1 @@
+"""The functional API: `@entrypoint` and `@task`."""
