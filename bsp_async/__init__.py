@@ -15,6 +15,7 @@ from ._runner import (
     RunnerFullError,
     RunStoppedError,
 )
+from ._state.lifetimes import EphemeralValue, UntrackedValue
 from ._state.messages import REMOVE_ALL_MESSAGES, MessagesState, add_messages
 from ._types.control import (
     Command,
@@ -86,6 +87,7 @@ __all__ = [
     "Command",
     "CompiledStateGraph",
     "EmptyInputError",
+    "EphemeralValue",
     "ExecutionInfo",
     "GraphError",
     "GraphOutput",
@@ -138,6 +140,7 @@ __all__ = [
     "UnevenJoinWarning",
     "UnfinishedJoinWarning",
     "UnknownKeyWarning",
+    "UntrackedValue",
     "add_messages",
     "get_config",
     "get_runtime",

@@ -38,11 +38,20 @@ def blame_for(error: BaseException) -> Blame:
 
 
 def barrier(
-    channels: Channels, values: Values, buffer: WriteBuffer, number: int, is_input: bool = False
+    channels: Channels,
+    values: Values,
+    buffer: WriteBuffer,
+    number: int,
+    is_input: bool = False,
+    ends_step: bool = True,
 ) -> Values:
+    """With `ends_step=False` the writes are an edit from outside, and no field expires."""
+    expires = channels.ephemeral and ends_step
     if not (buffer.writes or is_input):
-        return values
+        return channels.expire(values, ()) if expires else values
     merged = merge(channels, values, buffer, number)
+    if expires:
+        merged = channels.expire(merged, buffer.writes, for_input=is_input)
     if is_input:
         merged = channels.with_derived(merged)
     if channels.validator is None:
@@ -71,8 +80,8 @@ def merge(channels: Channels, values: Values, buffer: WriteBuffer, number: int) 
                 merged[name] = reducer.add(current, writes[0])
             else:
                 merged[name] = _reduce(reducer, current, buffer, name, number)
-        elif len(writes) == 1:
-            value = writes[0]
+        elif len(writes) == 1 or name in channels.unguarded:
+            value = writes[-1]
             if type(value) not in SCALARS:
                 value = shallow_copy(value.value if type(value) is Overwrite else value)
             merged[name] = value

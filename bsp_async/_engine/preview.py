@@ -25,6 +25,8 @@ def preview(
 ) -> Values:
     """For a buffer of one outcome. Unless it is the `whole` step, it need not be valid alone."""
     merged = merge(channels, values, buffer, number)
+    if channels.ephemeral:
+        merged = channels.expire(merged, buffer.writes)
     if (validator := channels.validator) is None:
         return merged
     try:
@@ -38,7 +40,8 @@ def preview(
         validated = outcome.validated = Validated({}, [])
         for name in buffer.writes.keys() & validator.names:
             is_plain, has_code = channels.reducers[name] is None, name in validator.with_own_code
-            if is_plain and not validator.links_fields:
+            # Where the last write wins, this one may not be the field's next value.
+            if is_plain and not validator.links_fields and name not in channels.unguarded:
                 validated.values[name] = checked[name]
             # A plain field's own validators may expect the data, and never a record.
             if not (is_plain and has_code):

@@ -7,12 +7,13 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from .._engine.outcome import WriteBuffer
-from .._engine.program import Plan, Program, Task
+from .._engine.program import Plan, Program
 from .._engine.run import Step
 from .._types.errors import SerializationError
 from .._types.topology import START
 from ..checkpoint._codec.codec import Codec
 from . import format as fmt
+from .deploy import untracked_by
 
 Part = tuple[int, bytes]  # some of the map's entries: how many, and their bytes
 
@@ -32,10 +33,13 @@ def join(head: bytes, labels: Part, outline: Part) -> bytes:
 
 def outline_of(codec: Codec, plan: Plan, cause: fmt.Cause) -> Part:
     """The entries that say what is next, and why."""
+    entries = fmt.pack_plan(plan, cause)
+    if (untracked := untracked_by(codec)) is not None:
+        entries = untracked.outline(entries)
     try:
-        return part_of(codec, fmt.pack_plan(plan, cause), "the pending tasks")
+        return part_of(codec, entries, "the pending tasks")
     except SerializationError:
-        check_payloads(codec, [*plan.tasks, *plan.held])
+        check_payloads(codec, [*entries["tasks"], *entries.get("held", ())])
         raise
 
 
@@ -64,11 +68,11 @@ class Outlines:
         return outline
 
 
-def check_payloads(codec: Codec, tasks: Iterable[Task]) -> None:
+def check_payloads(codec: Codec, tasks: Iterable[fmt.TaskRow]) -> None:
     """Raise an error that names the value which cannot be saved, if one of the tasks has it."""
-    for task in tasks:
-        if task.origin:
-            codec.pack(task.arg, f"the payload of a Send to {task.node.name!r}")
-        elif task.node.name == START:
-            for name, value, *_ in fmt.pack_writes(task.arg):
+    for row in tasks:
+        if len(row) > 2:
+            codec.pack(row[1], f"the payload of a Send to {row[0]!r}")
+        elif row[0] == START:
+            for name, value, *_ in row[1]:
                 codec.pack(value, f"field {name!r} of the input")

@@ -34,6 +34,10 @@ def note_changes(
             changes[name] = Appended(len(writes[0]))  # the chain checks that this fits
         else:
             changes[name] = _growth(reducer, old.get(name), writes, values[name], is_validated)
+    if channels.ephemeral:
+        for name in channels.ephemeral:
+            if values.get(name, MISSING) is not old.get(name, MISSING):
+                changes[name] = None
     if is_validated:  # a model's validators may set any field
         for name, value in values.items():
             if value is not old.get(name, MISSING):

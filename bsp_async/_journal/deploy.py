@@ -7,6 +7,8 @@
   records again, with a stamp of their own.
 - A field that the graph lacks is carried along with the stamp that it had, and a renamed one goes
   back to its old name in a graph that has that. So a rollback or a rolling deploy loses nothing.
+- The type of an untracked field does not count. What was saved of it before it became one
+  is dropped.
 """
 
 from __future__ import annotations
@@ -16,6 +18,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from .._engine.program import Node, Program
+from .._state.isolation import without
 from .._state.schema import ROOT, Schema
 from .._types.control import MISSING
 from .._types.errors import SerializationError
@@ -28,6 +31,7 @@ from . import format as fmt
 from .old_writes import for_reducer, whole_value
 from .read import Saved
 from .stamps import Stamp
+from .untracked import Untracked
 
 Values = dict[str, Any]
 
@@ -38,12 +42,19 @@ def layout_of(program: Program, codec: Codec) -> Layout:
     return _layouts.get(codec) or _layouts.setdefault(codec, Layout(program, codec))
 
 
-def _shape(schema: Schema, names: Iterable[str], scope: str = "") -> Shape:
+def untracked_by(codec: Codec) -> Untracked | None:
+    """Of the program that a `Writer` uses this codec for."""
+    return _layouts[codec].untracked
+
+
+def _shape(
+    schema: Schema, names: Iterable[str], untracked: Collection[str], scope: str = ""
+) -> Shape:
     hints = {ROOT: schema.source} if schema.kind == "root" else field_hints(schema.source)
     hints = filled_in(hints, schema.source, schema.arguments)
     # `add_messages` decides whether its items are dicts or objects, whatever the annotation says.
     messages = {n: list for n, f in schema.fields.items() if f.reducer and f.reducer.prepare}
-    hints = {name: messages.get(name, hints[name]) for name in names}
+    hints = {name: Any if name in untracked else messages.get(name, hints[name]) for name in names}
     return Shape(schema.source, hints, scope, as_written=bool(scope) or schema.kind != "pydantic")
 
 
@@ -56,23 +67,25 @@ class Layout:
 
     def __init__(self, program: Program, codec: Codec | None) -> None:
         self._channels = channels = program.channels
+        untracked = Untracked(program)
+        self.untracked = untracked or None
         self._owners: dict[str, Shape] = {}  # by field: of the first schema that has it
         self._shapes: list[Shape] = []
         for schema in channels.schemas:
             names = [name for name in _stored(schema) if name not in self._owners]
             # Any other model validates its fields itself, each time that a node is handed one.
             if names and (schema is channels.state or schema.kind != "pydantic"):
-                self._shapes.append(shape := _shape(schema, names))
+                self._shapes.append(shape := _shape(schema, names, untracked.names))
                 self._owners |= dict.fromkeys(names, shape)
-        self._state = _shape(channels.state, _stored(channels.state))
+        self._state = _shape(channels.state, _stored(channels.state), untracked.names)
         self._payloads = {
             name: payload
             for name, node in program.nodes.items()
-            if (payload := _payload_shape(program, node)) is not None
+            if (payload := _payload_shape(program, node, untracked)) is not None
         }
         marks = {mark for s in (*self._shapes, *self._payloads.values()) for mark in s.all_marks}
         # The names alone tell a field that was just lost from one that was lost long ago.
-        marks.update(map(mark_of, channels.names))
+        marks.update(map(mark_of, channels.names - untracked.names))
         # One mark stands for all that is nested, so that a change in a subgraph shows here too.
         nested = {mark_of(Layout(child, None).stamp.hex()) for child in program.subgraphs.values()}
         nested |= codec.classes.marks() if codec and nested else set()
@@ -84,8 +97,9 @@ class Layout:
         own, of_records = Stamp.read(checkpoint.stamp), _records_stamp(saved)
         if own.own == of_records.own == self.stamp:
             return saved
-        edited = saved.edited
-        values = {name: value for name, value in checkpoint.values.items() if name not in edited}
+        untracked = self._channels.untracked
+        edited = without(saved.edited, untracked)
+        values = without(checkpoint.values, untracked.union(edited)).copy()
         renamed = own.renamed | of_records.renamed
         if own.own != self.stamp:
             is_whole = not edited and checkpoint.body["lap"] > 0
@@ -229,12 +243,12 @@ def _records_stamp(saved: Saved) -> Stamp:
     return Stamp.read(saved.records.get(fmt.SCHEMA, saved.checkpoint.stamp))
 
 
-def _payload_shape(program: Program, node: Node) -> Shape | None:
+def _payload_shape(program: Program, node: Node, untracked: Untracked) -> Shape | None:
     """What a `Send` to the node holds. None for the state's own fields."""
     child, scope = program.subgraphs.get(node.name), f"{node.name}>"
     schema = child.channels.input if child else node.view.schema
     if child or schema is not program.channels.state:
-        return _shape(schema, _stored(schema), scope)
+        return _shape(schema, _stored(schema), untracked.in_payload(node.name), scope)
     accepts = node.action and node.action.accepts
     if accepts is None or accepts is schema.source:
         return None

@@ -7,10 +7,12 @@ from typing import Any
 
 from .._engine.outcome import Outcome
 from .._engine.preview import settle_records
+from .._engine.program import Task
 from .._engine.run import RunState
 from .._features.gate import gate_of
 from .._features.subgraphs.parent_writes import ParentWrites
-from .._types.control import MISSING
+from .._state.isolation import shallow_copy, without
+from .._types.control import MISSING, Overwrite
 from .._types.errors import InvalidArgumentError, SerializationError
 from ..checkpoint._codec.chain import Appended, Chain, Change
 from ..checkpoint._rows import RecordRow
@@ -42,6 +44,7 @@ class Writer:
         self.gate = gate_of(run.caller)
         self.codec = codec_for(run.program, session.saver)
         self.layout = layout_of(run.program, self.codec)
+        self.untracked = self.layout.untracked
         self.chain = Chain(self.codec, ns)
         self.chain.new_stamp = self.layout.stamp
         self.changes: dict[str, Change] = {}  # since the last checkpoint
@@ -97,13 +100,28 @@ class Writer:
         run, body = self.run, saved.body
         run.id, run.number, run.step_index = body["run"], body["step"], body["lap"]
         run.values = saved.known_values(run.program, for_input=not run.step_index)
+        if self.untracked is not None:
+            run.values |= self._given_again()
         if with_plan:
             if saved.is_refitted:
                 self.layout.refit_payloads(saved)
                 self._refitted = self.encode(self.layout.restamped(saved))
+            if self.untracked is not None:
+                self.untracked.fill_payloads(saved)
             run.plan = fmt.unpack_plan(body, run.program)
         if self.parent_writes is not None:
-            self.parent_writes.rows = saved.parent_writes or []
+            rows = saved.parent_writes or []
+            self.parent_writes.rows = self.untracked.writes(rows) if self.untracked else rows
+
+    def _given_again(self) -> dict[str, Any]:
+        """Of its new input, a subgraph that goes on takes only what could not be saved."""
+        run = self.run
+        writes = run.plan.tasks[0].arg if run.caller is not None and run.plan.tasks else ()
+        return {
+            name: shallow_copy(value.value if type(value) is Overwrite else value)
+            for name, value in writes or ()
+            if name in run.program.channels.untracked
+        }
 
     def checkpoint(self, source: str, outline: Part) -> Row:
         """Of the run as it stands."""
@@ -123,11 +141,17 @@ class Writer:
         )
         if self.parent_writes is not None:
             rows = self.parent_writes.rows
+            if self.untracked is not None:
+                rows = self.untracked.writes(rows)
+            if run.program.channels.ephemeral:  # its row goes when it expires
+                self.changes[fmt.PARENT_WRITES] = None
             values = {**values, fmt.PARENT_WRITES: rows}
             self.changes.setdefault(fmt.PARENT_WRITES, Appended(len(rows) - self._parent_rows))
             self._parent_rows = len(rows)
         if self._lacked:
             values = self._lacked | values
+        if self.untracked is not None:
+            values = without(values, self.untracked.names)
         body = join(head, self._labels, outline)
         # To settle is to delete the parent's records. Another branch's unfinished step keeps them.
         row = self.chain.add(values, self.changes, body, settles=self.is_head)
@@ -143,12 +167,15 @@ class Writer:
     def result(self, outcome: Outcome, snapshot: dict[str, Any]) -> Records:
         """A finished task's record, and any field that it edited deep inside and handed back."""
         settle_records(self.run.program.channels, snapshot, outcome)
+        record = fmt.pack_outcome(outcome)
+        if self.untracked is not None:
+            record = self.untracked.result(record)
         try:
-            data = self.codec.encode(fmt.pack_outcome(outcome), "a task's result")
+            data = self.codec.encode(record, "a task's result")
         except SerializationError:
-            for name, value, *_ in fmt.pack_writes(outcome.writes):
+            for name, value, *_ in record["writes"] or ():
                 self.codec.pack(value, f"field {name!r}, written by {outcome.task.node.name!r}")
-            check_payloads(self.codec, outcome.sends)
+            check_payloads(self.codec, record.get("next", ()))
             raise
         records: Records = {fmt.RESULT + outcome.task.key: data}
         for name in outcome.handed_back:
@@ -156,9 +183,17 @@ class Writer:
                 records |= self.encode({fmt.VALUE + name: snapshot[name]})
         return records
 
+    def payload(self, task: Task) -> bytes:
+        """A `Send`'s, as it would be saved."""
+        name = task.node.name
+        kept = without(task.arg, self.untracked.in_payload(name)) if self.untracked else task.arg
+        return self.codec.pack(kept, f"the payload of a Send to {name!r}")
+
     def encode(self, records: Mapping[str, Any]) -> Records:
         """MISSING erases a record."""
         encoded: Records = {}
+        if self.untracked is not None:
+            records = self.untracked.records(records)
         for key, value in records.items():
             kind, colon, name = key.partition(":")
             what = _WHAT.get(kind + colon, "a record").format(name)

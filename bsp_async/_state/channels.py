@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Container, Generator, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, get_args, get_origin
 
 from .._types.control import MISSING
 from .._types.errors import InvalidGraphError
 from .defaults import alias_paths, pydantic_fields
+from .lifetimes import EphemeralValue, Lifetime, UntrackedValue, cannot_reduce, one_lifetime
 from .reducers import Reducer
 from .schema import ROOT, Field, Schema
 
@@ -42,6 +43,14 @@ class Channels:
         self.names = frozenset(self.fields)
         self.reducers = {name: field.reducer for name, field in self.fields.items()}
         self.managed = {n for s in self.schemas for n, field in s.fields.items() if field.managed}
+        lifetimes = {name: field.lifetime for name, field in self.fields.items() if field.lifetime}
+        self.ephemeral = tuple(
+            n for n, kind in lifetimes.items() if isinstance(kind, EphemeralValue)
+        )
+        self.untracked = frozenset(
+            name for name, kind in lifetimes.items() if isinstance(kind, UntrackedValue)
+        )
+        self.unguarded = {name for name, kind in lifetimes.items() if not kind.guard}
         self.prepared: dict[str, Callable[[Any], Any]] = {
             name: field.reducer.prepare
             for name, field in self.fields.items()
@@ -88,7 +97,8 @@ class Channels:
             from .validation import validator_for
 
             managed = tuple(name for name, field in state.fields.items() if field.managed)
-            self.validator = validator_for(state.source, managed, input.source is not state.source)
+            may_lack = lifetimes if input.source is state.source else state.fields
+            self.validator = validator_for(state.source, managed, tuple(may_lack))
 
     def takes_as_given(self, values: dict[str, Any]) -> bool:
         """Whether an input's items are its writes, with nothing to interpret or leave out."""
@@ -121,6 +131,16 @@ class Channels:
         filled.update(values)
         return filled if for_input else self.with_derived(filled, for_input=False)
 
+    def expire(
+        self, values: dict[str, Any], written: Container[str], *, for_input: bool = False
+    ) -> dict[str, Any]:
+        """`values` once a step is over. An ephemeral field that it did not write starts again."""
+        kept = values.copy()
+        for name in self.ephemeral:
+            if name not in written:
+                kept.pop(name, None)
+        return kept | self.with_defaults(kept, for_input=for_input)
+
     def with_derived(self, values: dict[str, Any], *, for_input: bool = True) -> dict[str, Any]:
         """`values`, and the defaults that depend on them. For an input, once it is merged in."""
         for name, derive in self._derived.items():
@@ -140,10 +160,13 @@ def _for_graph(field: Field) -> Field:
 def gather_fields(schemas: Iterable[Schema]) -> dict[str, Field]:
     """The stored fields. The first schema to give a field a reducer decides it."""
     fields: dict[str, Field] = {}
+    lifetimes: dict[str, Lifetime] = {}
     for schema in schemas:
         for name, field in schema.fields.items():
             if field.managed:
                 continue
+            if field.lifetime is not None:
+                lifetimes[name] = one_lifetime(name, lifetimes.get(name), field.lifetime)
             known = fields.setdefault(name, field)
             if field.reducer is None or known is field:
                 continue
@@ -154,6 +177,10 @@ def gather_fields(schemas: Iterable[Schema]) -> dict[str, Field]:
                     f"Field {name!r} has one reducer in {schema.name} and another elsewhere. "
                     "Declare the same one in both, or leave it out of one."
                 )
+    for name, lifetime in lifetimes.items():  # one schema is enough to declare it for all
+        if fields[name].reducer is not None:
+            raise cannot_reduce(name, lifetime)
+        fields[name] = fields[name]._replace(lifetime=lifetime)
     if ROOT in fields and len(fields) > 1:
         raise InvalidGraphError(
             "A state that is a single value, such as `dict`, cannot be mixed with schemas that "

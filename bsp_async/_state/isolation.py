@@ -6,7 +6,7 @@ import copy
 import dataclasses
 import sys
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any
@@ -101,6 +101,20 @@ def copy_record(
     for name, item in fields.items():
         if (copied := copier(item)) is not item:
             object.__setattr__(owned, name, copied)  # frozen ones too
+    return owned
+
+
+def without(value: Any, names: Set[str]) -> Any:
+    """A dict without these keys, or a record with None in these fields. It is not edited."""
+    fields = value if isinstance(value, dict) else attributes(value)
+    if not (found := [name for name in names if name in (fields or ())]):
+        return value
+    owned = copy.copy(value)
+    for name in found:
+        if fields is value:
+            del owned[name]
+        else:
+            object.__setattr__(owned, name, None)
     return owned
 
 

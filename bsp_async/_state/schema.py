@@ -16,6 +16,7 @@ from .._types.runtime import Managed
 from .defaults import Derive, Factory, lineage, read_default
 from .defaults import qualifier_of as qualifier_of
 from .isolation import is_model
+from .lifetimes import Lifetime, cannot_reduce, read_lifetime
 from .reducers import Reducer
 
 ROOT: Final = "__root__"  # the only field of a state that is a single value
@@ -38,6 +39,7 @@ class Field(NamedTuple):
     start: Factory | None  # of a reducer field: its default, or else its type's empty value
     managed: Managed | None
     derive: Derive | None = None  # in place of `default`, if that depends on other fields
+    lifetime: Lifetime | None = None
 
 
 class Schema(NamedTuple):
@@ -53,6 +55,8 @@ class Schema(NamedTuple):
 
 def reducer_advice(field: Field) -> str:
     """What to tell the author of two writes to a field that has no reducer."""
+    if field.lifetime is not None:
+        return f"To keep the last write, declare it {type(field.lifetime).__name__}(guard=False)."
     kind = field.type
     shown = kind.__name__ if type(kind) is type else str(kind).replace("typing.", "")
     reducer = "operator.or_" if shown.lower().startswith(("dict", "set")) else "operator.add"
@@ -133,9 +137,15 @@ def _model_hints(cls: Any) -> dict[str, Any]:
 def _field(name: str, hint: Any, default: Factory | None, derive: Derive | None = None) -> Field:
     bare, notes = _unwrap(hint)
     managed = next((note for note in notes if isinstance(note, Managed)), None)
-    fn = _find_reducer(name, notes)
+    fn, lifetime = _find_reducer(name, notes), read_lifetime(name, notes)
+    if lifetime is not None and name == ROOT:
+        raise InvalidGraphError(
+            f"{lifetime} is for one field, not for a whole state. Declare the state as a TypedDict."
+        )
     if fn is None:
-        return Field(name, bare, None, default, None, managed, derive)
+        return Field(name, bare, None, default, None, managed, derive, lifetime)
+    if lifetime is not None:
+        raise cannot_reduce(name, lifetime)
     # An empty value would win every `min`, and every `max` of negative numbers.
     start = default or (None if fn in (min, max) else _empty(bare))
     return Field(name, bare, Reducer(fn), default, start, managed, derive)
@@ -164,6 +174,11 @@ def _find_reducer(name: str, notes: list[Any]) -> Callable[[Any, Any], Any] | No
         if str(getattr(note, "__module__", "")).startswith("langgraph."):
             if inspect.isfunction(note):
                 continue
+            kind = (note if isinstance(note, type) else type(note)).__name__
+            if kind in ("EphemeralValue", "UntrackedValue"):
+                raise NotSupportedError(
+                    f"Field {name!r} uses LangGraph's {kind}. Import {kind} from bsp_async."
+                )
             raise NotSupportedError(
                 f"Field {name!r} uses one of LangGraph's channel or managed classes, which "
                 "bsp_async does not offer. Use a reducer, as in Annotated[list, operator.add], "

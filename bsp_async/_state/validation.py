@@ -81,18 +81,20 @@ def build(model: Any, values: dict[str, Any], reader: str) -> Any:
 class Validator:
     """Validates the fields that changed, then the model as a whole.
 
-    With `may_lack`, a required field can be absent until a node writes it: the input has a schema
-    of its own. The model's own validators wait until nothing is absent.
+    A required field in `may_lack` can be absent until a node writes it: the input has a schema of
+    its own, or the field does not last. The model's own validators wait until nothing is absent.
     """
 
     Error = ValidationError
 
-    def __init__(self, model: type[BaseModel], managed: tuple[str, ...], may_lack: bool) -> None:
+    def __init__(
+        self, model: type[BaseModel], managed: tuple[str, ...], may_lack: tuple[str, ...]
+    ) -> None:
         self.model = model
         self.names = tuple(name for name in model.model_fields if name not in managed)
         self._managed = dict.fromkeys(managed, 0)
         fields = model.model_fields
-        self._may_lack = [name for name in self.names if may_lack and fields[name].is_required()]
+        self._may_lack = [n for n in self.names if n in may_lack and fields[n].is_required()]
         self._whole = self._derive({})
         decorators = model.__pydantic_decorators__
         self.may_edit = bool(decorators.model_validators or model.__pydantic_post_init__)

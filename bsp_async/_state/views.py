@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from .._types.control import MISSING
@@ -44,6 +44,7 @@ class View:
         self._is_dict = schema.kind == "dict" and not deep
         self._is_whole_dict = self._is_dict and self._shows_all
         self.plain_names = channels.plain_names
+        self.untracked = channels.untracked
         self._is_validated = schema.source is channels.state.source
 
     def select(self, values: Values) -> Values:
@@ -63,14 +64,18 @@ class View:
             return copy_items(shown), shown
         if self.schema.kind == "root":
             return copy_value(shown.get(ROOT), self.deep)
-        owned = copy_nested(shown) if self.deep else copy_items(shown)
+        owned = (
+            copy_nested(shown, _spared(shown, self.untracked)) if self.deep else copy_items(shown)
+        )
         if self.schema.kind == "dict":
             return owned, shown
         state, is_verbatim = self._instance(owned, reader)
         if is_verbatim:
             return state, shown
         built = attributes(state) or {}
-        return state, copy_nested(built) if self.deep else copy_items(built)
+        if self.deep:
+            return state, copy_nested(built, _spared(built, self.untracked))
+        return state, copy_items(built)
 
     def show(self, values: Values, *, typed: bool = False) -> Any:
         """The fields for a caller: a dict, or with `typed` an instance of the schema."""
@@ -133,18 +138,25 @@ def _is_computed(state: Any, default: Callable[[], Any] | None, name: str) -> bo
 _set = object.__setattr__
 
 
-def copy_value(value: Any, deep: bool = False) -> tuple[Any, Values]:
+def _spared(values: Values, untracked: Collection[str]) -> dict[int, Any]:
+    """What `copy_nested` is to take as copied. A live object must stay itself under `strict`."""
+    return {id(values[name]): shallow_copy(values[name]) for name in untracked if name in values}
+
+
+def copy_value(
+    value: Any, deep: bool = False, untracked: Collection[str] = ()
+) -> tuple[Any, Values]:
     """`View.copy_for_node`, for a `Send` payload or a state that is a single value."""
     if type(value) is dict and not deep:
         return copy_items(value), value
     if isinstance(value, dict):
         owned = shallow_copy(value)
         for key, item in value.items():
-            owned[key] = copy_nested(item) if deep else shallow_copy(item)
+            owned[key] = copy_nested(item) if deep and key not in untracked else shallow_copy(item)
         return owned, value
     fields = attributes(value)
     if deep:
-        return copy_nested(value), fields or {}
+        return copy_nested(value, _spared(fields or {}, untracked)), fields or {}
     return (shallow_copy(value), {}) if fields is None else (copy_record(value, fields), fields)
 
 
