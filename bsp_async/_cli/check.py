@@ -101,6 +101,7 @@ def _clashes(graph: Definition) -> Iterator[str]:
     program = graph.program
     fields = program.channels.fields
     plain = {name for name, field in fields.items() if field.reducer is None}
+    plain -= program.channels.unguarded
     writes = {name: declared_writes(graph, name) for name in program.nodes}
     suspects = [name for name, its in writes.items() if plain & (its.fields | its.optional)]
     writers: dict[str, set[str]] = {}

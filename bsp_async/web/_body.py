@@ -202,7 +202,8 @@ def _input_type(graph: Definition, title: str) -> Any:
 def _masked_names(graph: Definition) -> set[str]:
     channels = graph.program.channels
     schemas = (channels.input, channels.state, graph.program.output.schema)
-    return {name for schema in schemas for name in Writer(schema, declared(schema)).masked}
+    masked = {name for schema in schemas for name in Writer(schema, declared(schema)).masked}
+    return masked | channels.untracked
 
 
 def _write_type(reducer: Reducer | None, hint: Any) -> Any:

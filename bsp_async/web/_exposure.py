@@ -44,6 +44,13 @@ class Exposure:
         self.is_root = program.channels.is_root
         shape, own = program.output.schema, program.channels.state
         names = [*program.output.names, *_read_expose(expose, program.public.names)]
+        untracked = program.channels.untracked
+        if expose != "*" and (asked := sorted(untracked.intersection(expose))):
+            raise InvalidArgumentError(
+                f"expose names {asked[0]!r}, but an untracked field is never sent. Have a node "
+                "write what the client needs to another field."
+            )
+        names = [name for name in names if name not in untracked]
         hints: dict[str, Any] = {}
         self._writers: list[Writer] = []
         for schema in (shape, *program.channels.schemas):
@@ -52,7 +59,7 @@ class Exposure:
                 self._writers.append(Writer(schema, new))
                 hints |= {name: hint for name, hint in declared(schema).items() if name in new}
         shared = () if shape.source is own.source else program.output.names
-        guard = Writer(own, [name for name in shared if name in own.fields])
+        guard = Writer(own, [n for n in shared if n in own.fields and n not in untracked])
         self._state = own
         self._guard = guard if guard.masks else None
         left_out = guard.left_out.union(*(writer.left_out for writer in self._writers))

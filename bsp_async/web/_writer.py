@@ -19,6 +19,7 @@ from pydantic.fields import FieldInfo
 from pydantic_core import SchemaSerializer
 
 from .._state.core_schemas import Node, reachable, split, with_parts
+from .._state.lifetimes import UntrackedValue
 from .._state.schema import Schema
 from .._state.typed_dicts import Rebuilder, config_of, holds, is_plain_record, own_methods
 from ._bytes import for_writing
@@ -186,6 +187,9 @@ class _Class:
             for name, info in field_infos(schema).items()
             if by_alias and info.serialization_alias
         }
+        self._untracked = {
+            name for name, f in schema.fields.items() if isinstance(f.lifetime, UntrackedValue)
+        }
         self._not_added = {*schema.fields, *getattr(cls, "model_computed_fields", ())}
 
     def dump(self, values: Values, state: Mapping[str, Any], is_whole: bool, how: Any) -> Values:
@@ -194,6 +198,8 @@ class _Class:
         how = how | {"by_alias": self._by_alias}
         if not self._sees_all:
             how["include"] = set(values)
+        elif self._untracked:
+            how["exclude"] = self._untracked
         try:
             dumped = self._dump(self._instance(held), how)
         except Exception:

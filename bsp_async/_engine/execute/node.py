@@ -34,7 +34,7 @@ async def call_node(action: Action, new_call: NewCall, attempt: Attempt) -> Outc
     handed: dict[str, Any] | None = None  # the very objects that the node gets, by field
     unedited = _NOTHING
     if task.origin:
-        state, original = copy_value(task.arg, view.deep)
+        state, original = copy_value(task.arg, view.deep, view.untracked)
     else:
         step = attempt.step
         state, original = view.copy_for_node(step.values, step.remaining, node.label)

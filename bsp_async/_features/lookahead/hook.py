@@ -29,6 +29,7 @@ from ..._engine.preview import settle
 from ..._engine.program import Node, Program, Task
 from ..._engine.run import Attempt, Hook, Perform, RunState, Step
 from ..._state.isolation import contents, record_contents, same
+from ..._state.views import fields_of
 from ..._types.control import Pause
 from ..attempts import share_numbering
 from ..breakpoints import Breakpoints
@@ -83,6 +84,10 @@ class _Early:
     def fits(self, task: Task, seen: Seen) -> bool:
         # A router that ran again made a new payload, so there only an exact likeness will do.
         mine = self.attempt.task
+        if mine.origin and (untracked := task.node.view.untracked):  # a live object has no like
+            old, new = fields_of(mine.arg), fields_of(task.arg)
+            if not all(same(old.get(name), new.get(name), lambda _: None) for name in untracked):
+                return False
         is_alike = mine.timeout == task.timeout and same(mine.arg, task.arg, record_contents)
         return self.seen == seen and is_alike
 
