@@ -60,7 +60,9 @@ async def test_it_is_in_no_answer_and_no_event(schema):
     async with httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://t") as client:
         body = {"input": {"token": "secret"}}
         answer = await client.post("/runs", json=body)
-        events = await client.post("/runs", json=body | {"stream_mode": modes})
+        events = await client.post(
+            "/runs", json=body | {"stream_mode": modes}, headers={"Accept": "text/event-stream"}
+        )
         published = await client.get("/openapi.json")
     assert answer.json()["values"] == {"hint": "shown"}
     assert "event: end" in events.text
