@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, get_args, get_origin
 from .._types.control import MISSING
 from .._types.errors import InvalidGraphError
 from .defaults import alias_paths, pydantic_fields
+from .isolation import without
 from .lifetimes import EphemeralValue, Lifetime, UntrackedValue, cannot_reduce, one_lifetime
 from .reducers import Reducer
 from .schema import ROOT, Field, Schema
@@ -135,11 +136,9 @@ class Channels:
         self, values: dict[str, Any], written: Container[str], *, for_input: bool = False
     ) -> dict[str, Any]:
         """`values` once a step is over. An ephemeral field that it did not write starts again."""
-        kept = values.copy()
-        for name in self.ephemeral:
-            if name not in written:
-                kept.pop(name, None)
-        return kept | self.with_defaults(kept, for_input=for_input)
+        expired = {name for name in self.ephemeral if name not in written}
+        filled = self.with_defaults(without(values, expired), for_input=for_input)
+        return without(values, expired - filled.keys()) | filled  # in the order that they had
 
     def with_derived(self, values: dict[str, Any], *, for_input: bool = True) -> dict[str, Any]:
         """`values`, and the defaults that depend on them. For an input, once it is merged in."""

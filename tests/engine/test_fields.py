@@ -80,6 +80,7 @@ async def test_an_expired_field_has_its_default(schema, patch):
     builder.add_conditional_edges("b", lambda state: seen.append(state) or END)
     assert (await builder.compile().ainvoke({"hint": "in"}))["hint"] == "none"
     assert [state.hint for state in seen] == ["in", "a", "none", "none"]
+    assert list(vars(seen[-1])) == list(vars(seen[0]))
 
 
 async def test_a_required_field_that_has_expired_fails_only_a_node_that_is_shown_it():
