@@ -138,7 +138,7 @@ class Channels:
         """`values` once a step is over. An ephemeral field that it did not write starts again."""
         expired = {name for name in self.ephemeral if name not in written}
         filled = self.with_defaults(without(values, expired), for_input=for_input)
-        return without(values, expired - filled.keys()) | filled  # in the order that they had
+        return {**without(values, expired - filled.keys()), **filled}  # in the order that they had
 
     def with_derived(self, values: dict[str, Any], *, for_input: bool = True) -> dict[str, Any]:
         """`values`, and the defaults that depend on them. For an input, once it is merged in."""
