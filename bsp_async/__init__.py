@@ -16,6 +16,7 @@ from ._runner import (
     RunnerFullError,
     RunStoppedError,
 )
+from ._state.lifetimes import EphemeralValue, UntrackedValue
 from ._state.messages import REMOVE_ALL_MESSAGES, MessagesState, add_messages
 from ._types.control import (
     Command,
@@ -87,6 +88,7 @@ __all__ = [
     "Command",
     "CompiledStateGraph",
     "EmptyInputError",
+    "EphemeralValue",
     "ExecutionInfo",
     "GraphError",
     "GraphOutput",
@@ -139,6 +141,7 @@ __all__ = [
     "UnevenJoinWarning",
     "UnfinishedJoinWarning",
     "UnknownKeyWarning",
+    "UntrackedValue",
     "add_messages",
     "entrypoint",
     "get_config",
