@@ -1,0 +1,106 @@
+"""What tools return: how it is checked, saved, and joined into the node's result."""
+
+from __future__ import annotations
+
+from dataclasses import fields
+from typing import Any
+
+from .._state.messages import REMOVE_ALL_MESSAGES, is_message_object
+from .._types.control import MISSING, Command, Overwrite, Send
+from .._types.errors import InvalidUpdateError
+from .._types.not_offered import refuse_langgraph
+from .._types.policies import TimeoutPolicy
+from ._conversation import ToolCall, in_format, read
+
+Result = list[Any]  # of one call: tool messages and Commands
+
+_CONTROL: dict[str, Any] = {k.__name__: k for k in (Command, Send, Overwrite, TimeoutPolicy)}
+
+
+def is_result(value: Any) -> bool:
+    """Whether a function made its own result, which is not to be turned into text."""
+    items = value if type(value) is list else [value]
+    return bool(items) and all(isinstance(i, Command) or is_message_object(i) for i in items)
+
+
+def checked(call: ToolCall, value: Any, key: str) -> Result:
+    """A model refuses a conversation in which one of its calls has no answer."""
+    result = value if type(value) is list else [value]
+    for item in result:
+        refuse_langgraph(item, f"Tool {call.name!r} returned")
+        if isinstance(item, Command) and item.resume is not MISSING:
+            raise InvalidUpdateError(
+                f"Tool {call.name!r} returned Command(resume=...), which only a caller can use."
+            )
+    commands = [item for item in result if isinstance(item, Command)]
+    if any(command.update for command in commands) and not any(map(_is_handoff, commands)):
+        written = [message for item in result for message in _messages_of(item, key)]
+        if not any(
+            read(message, "tool_call_id") == call.id or read(message, "id") == REMOVE_ALL_MESSAGES
+            for message in written
+        ):
+            raise InvalidUpdateError(
+                f"Tool {call.name!r} returned a Command that does not answer its call. Add a tool "
+                f"message: Command(update={{{key!r}: [ToolMessage('Done.', "
+                "tool_call_id=runtime.tool_call_id)], ...})."
+            )
+    return result
+
+
+def _is_handoff(item: Any) -> bool:
+    return isinstance(item, Command) and item.graph is not None
+
+
+def _messages_of(item: Any, key: str) -> list[Any]:
+    if not isinstance(item, Command):
+        return [item]
+    if isinstance(item.update, list | tuple):  # pairs, or the messages of a state that is a list
+        pairs = [pair for pair in item.update if isinstance(pair, list | tuple)]
+        written = dict(pairs).get(key) if pairs else item.update
+    else:
+        written = read(item.update, key)
+    if isinstance(written, Overwrite):
+        written = written.value
+    return list(written) if isinstance(written, list | tuple) else [written] if written else []
+
+
+def joined(items: list[Any], key: str, *, as_dicts: bool, as_list: bool) -> Any:
+    """One patch. Or if there are Commands, a list of them and of patches, in call order."""
+    items = [i if isinstance(i, Command) else in_format(i, as_dict=as_dicts) for i in items]
+
+    def patch(messages: list[Any]) -> Any:
+        return messages if as_list else {key: messages}
+
+    if not any(isinstance(item, Command) for item in items):
+        return patch(items)
+    parts = [item if isinstance(item, Command) else patch([item]) for item in items]
+    handoffs = [part for part in parts if _is_handoff(part)]
+    if not any(_messages_of(handoff, key) for handoff in handoffs):
+        return parts
+    # This graph ends here, and the conversation goes on in its parent, where every call needs its
+    # answer. Those follow the handoffs, which may be what brings the model's message there.
+    others = [p.update if isinstance(p, Command) else p for p in parts if not _is_handoff(p)]
+    return handoffs + [Command(graph=Command.PARENT, update=other) for other in others if other]
+
+
+def pack(value: Any) -> list[Any]:
+    """A result as plain data, since a saver's codec knows none of the control values."""
+    kind = type(value)
+    if kind in _CONTROL.values():
+        given = {field.name: getattr(value, field.name) for field in fields(value)}
+        return [kind.__name__, {n: pack(v) for n, v in given.items() if v is not MISSING}]
+    if kind is dict:
+        return ["dict", {name: pack(item) for name, item in value.items()}]
+    if kind in (list, tuple):
+        return [kind.__name__, [pack(item) for item in value]]
+    return ["value", value]
+
+
+def unpack(packed: list[Any]) -> Any:
+    kind, held = packed
+    if kind == "value":
+        return held
+    if kind in ("list", "tuple"):
+        return (list if kind == "list" else tuple)(map(unpack, held))
+    items = {name: unpack(item) for name, item in held.items()}
+    return items if kind == "dict" else _CONTROL[kind](**items)
