@@ -67,7 +67,9 @@ def read_call(call: Any, reader: str) -> ToolCall:
         )
     args = (read(function, "arguments") if function else read(call, "args")) or {}
     try:
-        return ToolCall(call_id, name, json.loads(args) if isinstance(args, str) else copy_nested(args))
+        return ToolCall(
+            call_id, name, json.loads(args) if isinstance(args, str) else copy_nested(args)
+        )
     except ValueError:
         return ToolCall(call_id, name, args)
 
