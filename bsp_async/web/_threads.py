@@ -63,7 +63,11 @@ class Thread:
         found = self._graph.aget_state_history(config_of(self.id), before=until, limit=limit)
         page = [snapshot async for snapshot in found]
         await self._confirm(info)
-        return page
+        # To a client, `interrupts` are questions to answer, and only the newest can have those.
+        return [
+            snapshot._replace(interrupts=()) if before or place else snapshot
+            for place, snapshot in enumerate(page)
+        ]
 
     async def checkpoint_ids(self, limit: int, before: str | None = None) -> list[str]:
         """Newest first. Nothing is decoded."""
@@ -73,6 +77,8 @@ class Thread:
     async def at(self, checkpoint_id: str) -> StateSnapshot:
         info = await self.info()
         snapshot = await self._graph.aget_state(config_of(self.id, checkpoint_id=checkpoint_id))
+        if snapshot.interrupts and await self.checkpoint_ids(1) != [checkpoint_id]:
+            snapshot = snapshot._replace(interrupts=())
         await self._confirm(info)
         return snapshot
 
