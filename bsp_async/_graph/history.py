@@ -1,27 +1,19 @@
-"""Reading and editing a saved thread."""
+"""Reading a saved thread."""
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
+from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import aclosing, suppress
 from itertools import count
 from typing import Any
 
-from .._aio.scope import Scope
-from .._engine.run import RunFamily, RunState
-from .._features.saving import EditingAt
-from .._features.store import Store
 from .._features.subgraphs.children import in_generation
-from .._features.subgraphs.parent_writes import ParentWrites
-from .._journal import format as fmt
 from .._journal.deploy import layout_of
-from .._journal.halt import halt_rows
 from .._journal.read import Saved, check_address, read
-from .._journal.session import Row, ThreadSession, codec_for
-from .._journal.snapshots import address, child_namespaces, metadata_of, snapshot
-from .._journal.update import Update
-from .._journal.write import Writer
+from .._journal.session import codec_for
+from .._journal.snapshots import address, child_namespaces, metadata_of, snapshot, with_trail
+from .._journal.trail import read_trail, rules_out_trail
 from .._types.control import PregelTask, StateSnapshot, Status
 from .._types.errors import (
     ArgumentTypeError,
@@ -30,7 +22,6 @@ from .._types.errors import (
     SerializationError,
 )
 from .._types.policies import positive_int
-from ..checkpoint import RecordRow
 from ..checkpoint._codec.chain import read_body
 from ..checkpoint._codec.codec import Codec
 from ..checkpoint._codec.history import history
@@ -69,10 +60,14 @@ class Thread:
         saved, _ = read(self.codec, stored)
         saved = self._refitted(saved)
         found = self._snapshot(saved, info and info.status)
+        if self.checkpoint_id and (trail := read_trail(self.codec, stored.records)):
+            newest = await self.saver.list_checkpoints(self.id, self.ns, limit=1)
+            if any(row.id != saved.id for row in newest):
+                found = with_trail(found, saved, trail)
         tasks = []
         for key, task in zip(saved.tasks, found.tasks, strict=True):
             task = self._with_known_child(task)
-            has_begun = key in saved.pauses or task.error is not None
+            has_begun = key in saved.pauses or task.interrupts or task.error is not None
             if task.state is None and key not in saved.results and (has_begun or subgraphs):
                 task = task._replace(state=await self._called_child(task))
             if task.state is not None and subgraphs:
@@ -103,12 +98,13 @@ class Thread:
         before: Config | None,
         expected: int | None,
     ) -> AsyncGenerator[StateSnapshot, None]:
-        """The newest checkpoint reads as `state` gives it. Older ones have no step in progress."""
+        """The newest checkpoint reads as `state` gives it. Older ones have only their trail."""
         until = _text(read_config(before), "checkpoint_id")
         if before is not None and until is None:
             raise InvalidArgumentError(
                 "`before` must be a snapshot's config, with a checkpoint_id."
             )
+        without_trail: set[str | None] = set()
         if is_wanted and not (self.checkpoint_id or until):
             for row in await self.saver.list_checkpoints(self.id, self.ns, limit=1):
                 if not is_wanted(metadata_of(read_body(self.codec, row))):
@@ -131,75 +127,18 @@ class Thread:
             with suppress(SerializationError):  # the past need not fit today's schema to be read
                 saved = self._refitted(saved)
             found = self._snapshot(saved, None)
+            if rules_out_trail(checkpoint.body):
+                without_trail.add(checkpoint.parent_id)
+            if checkpoint.id in without_trail:
+                without_trail.remove(checkpoint.id)
+            elif saved.tasks and (stored := await self.saver.load(self.id, self.ns, saved.id)):
+                found = with_trail(found, saved, read_trail(self.codec, stored.records))
             tasks = tuple(self._with_known_child(task) for task in found.tasks)
             yield found._replace(tasks=tasks, status=info and info.status)
-
-    async def update(self, values: Any, as_node: str | None, task_id: str | None) -> dict[str, Any]:
-        if self.graph is None:
-            raise InvalidArgumentError(
-                f"No subgraph of {self.root.name!r} can be found at {self.ns!r}. To edit a "
-                "subgraph's state, add it to its parent with add_node."
-            )
-        run, session = self._idle_run(self.graph), ThreadSession(self.saver, self.id)
-        status: Status | None = None  # a subgraph's edit leaves the thread's status and its name
-        run.ns = tuple(filter(None, self.ns.split("|")))
-        try:
-            await session.acquire(run, None if self.ns else self.root.name)
-            writer = Writer(run, session, self.ns)
-            saved = await writer.load(self.checkpoint_id)
-            if self.ns and saved is None:
-                raise InvalidArgumentError(
-                    f"Thread {self.id!r} has no subgraph state at {self.ns!r}."
-                )
-            if saved is not None and saved.parent_writes is not None:
-                writer.parent_writes = ParentWrites()
-            store = self.graph.store if self.root.store is None else self.root.store
-            run.hooks = [EditingAt(writer.chain.head_id), Store(store)]
-            update = Update(writer, saved, values)
-            rows = await update.apply(as_node, task_id)
-            rows += await self._withdraw(update.withdrawn, writer.labels.get("parents", ()))
-            if not self.ns:
-                status = "interrupted" if run.plan.tasks else "done"
-                session.expect(status)
-            elif session.approvals.was_interrupted:
-                rows += await self._show(writer.chain.head_id)
-            session.put([*rows, *halt_rows(self.saver, writer.chain.head_id, status)])
-        finally:
-            await session.release(status)
-        return address(self.id, self.ns, writer.chain.head_id)
-
-    async def _show(self, checkpoint_id: str | None) -> list[Row]:
-        """Whoever edits a paused subgraph has seen where it stands. See `_journal/approval.py`."""
-        codec, root = Codec(), await self.saver.load(self.id)
-        if root is None:
-            return []
-        shown = codec.decode(root.records[fmt.SHOWN]) if fmt.SHOWN in root.records else []
-        data = codec.encode([*shown, checkpoint_id], "a checkpoint's id")
-        return [RecordRow("", root.chain[-1].id, fmt.SHOWN, data)]
-
-    async def _withdraw(self, questions: set[str], parents: Iterable[str]) -> list[Row]:
-        """Each graph above a subgraph lists its open questions too."""
-        rows: list[Row] = []
-        for ns in parents if questions else ():
-            above = Thread(self.root, address(self.id, ns))
-            stored = await self.saver.load(self.id, ns)
-            for key, data in stored.records.items() if stored else ():
-                asked = above.codec.decode(data) if key.startswith(fmt.PAUSE) else []
-                left = [row for row in asked if row[1] not in questions]
-                if stored and len(left) < len(asked):
-                    data = above.codec.encode(left, "an interrupt() value")
-                    rows.append(RecordRow(ns, stored.chain[-1].id, key, data))
-        return rows
 
     async def _newest_body(self, ns: str) -> dict[str, Any] | None:
         rows = await self.saver.list_checkpoints(self.id, ns, limit=1)
         return read_body(Codec(opaque=True), rows[0]) if rows else None
-
-    def _idle_run(self, graph: Definition) -> RunState:
-        scope, limit = Scope(), graph.limit_under(self.config)
-        run = RunState(graph.program, RunFamily(scope.loop), scope, self.config, None, limit)
-        run.thread_id = self.id
-        return run
 
     def _refitted(self, saved: Saved) -> Saved:
         return layout_of(self.graph.program, self.codec).refit_state(saved) if self.graph else saved

@@ -108,8 +108,7 @@ def child_run(
     run.caller, run.depth, run.thread_id = attempt, above.depth + 1, above.thread_id
     run.is_persistent = graph.checkpointer is True
     parents_journal = _journal_of(above) if is_attached and above.hooks else None
-    if call is not None:
-        _place(run, call, given, options, parents_journal)
+    labels = {} if call is None else _place(run, call, given, options, parents_journal)
     entry = seed(run, given) if call is None else read_input(run, given)
     if entry.writes is None:
         raise InvalidArgumentError(
@@ -121,6 +120,7 @@ def child_run(
     journal = None
     if parents_journal is not None and graph.checkpointer is not False:
         journal = parents_journal.for_subgraph(run, entry)
+        journal.writer.labels |= labels
     if subscription is not None:
         subscription.readers_gate = gate_of(attempt)
     add_hooks(
@@ -155,35 +155,36 @@ def _journal_of(run: RunState) -> Journal | None:
 
 def _place(
     run: ChildRun, call: Call, given: Any, options: Options, journal: Journal | None
-) -> None:
+) -> dict[str, Any]:
+    """Returns what its checkpoints must say of that place."""
     run.role = call.role
     if journal is None:
         run.index = next(children_of(call).indexes)
-    else:
-        from .._journal.children import place_child
+        return {}
+    from .._journal.children import place_child
+    from .._journal.travel import known_by
 
-        settings = run.config.get("configurable"), options.context
-        place_child(run, call, given, settings, journal.session.saver)
+    settings = run.config.get("configurable"), options.context
+    place_child(run, call, given, settings, journal.session.saver)
+    return known_by(run, call, given, journal.session.saver)
 
 
 def _root_journal(graph: Definition, run: RunState, entry: Entry, options: Options) -> Journal:
     from .._journal.hook import Journal
+    from .._journal.read import check_address
     from .._journal.session import ThreadSession
 
     assert graph.saver is not None
     where = dict(run.config.get("configurable", ()))
     thread_id = require_thread(run.config)
-    if where.pop("checkpoint_ns", ""):
-        raise InvalidArgumentError(
-            "A run starts at the outermost graph, but this config has a subgraph's checkpoint_ns. "
-            "Pass only the thread_id: the subgraph goes on from its own newest checkpoint."
-        )
+    ns = check_address("checkpoint_ns", where.pop("checkpoint_ns", None))
     checkpoint_id = where.pop("checkpoint_id", None)
     run.config = {**run.config, "configurable": where}
     session = ThreadSession(
         graph.saver,
         thread_id,
         start_at=checkpoint_id,
+        start_in=ns or "",
         durability=options.durability,
         wait=options.on_busy == "wait",
         owner=options.owner,

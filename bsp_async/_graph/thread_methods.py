@@ -2,14 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from typing import Any
 
-from .._types.control import StateSnapshot
+from .._types.control import StateSnapshot, StateUpdate
 from .arguments import own, own_each, owning
 from .config import Config
 from .definition import Defined
 from .sync import read_in_sync, wait_for
+
+
+def _own_updates(supersteps: Any) -> Any:
+    def own_update(update: Any) -> Any:
+        is_update = isinstance(update, tuple) and update
+        return (own_each(update[0]), *update[1:]) if is_update else update
+
+    def own_step(step: Any) -> Any:
+        return own_each(step, own_update) if type(step) in (list, tuple) else step
+
+    return own_each(supersteps, own_step)
 
 
 class ThreadMethods(Defined):
@@ -53,11 +64,29 @@ class ThreadMethods(Defined):
         self, config: Config, values: Any, as_node: str | None = None, task_id: str | None = None
     ) -> dict[str, Any]:
         """Write `values` as if `as_node` had returned them. Returns the new checkpoint's config."""
+        from .editing import edit
         from .history import Thread
 
-        return await Thread(self._definition, config).update(values, as_node, task_id)
+        return await edit(
+            Thread(self._definition, config), [[StateUpdate(values, as_node, task_id)]]
+        )
 
     def update_state(
         self, config: Config, values: Any, as_node: str | None = None, task_id: str | None = None
     ) -> dict[str, Any]:
         return wait_for(lambda: self.aupdate_state(config, values, as_node, task_id))
+
+    @owning(config=own, supersteps=_own_updates)
+    async def abulk_update_state(
+        self, config: Config, supersteps: Sequence[Sequence[StateUpdate]]
+    ) -> dict[str, Any]:
+        """Write a checkpoint for each list of updates, or none. Returns the last one's config."""
+        from .editing import edit, read_supersteps
+        from .history import Thread
+
+        return await edit(Thread(self._definition, config), read_supersteps(supersteps))
+
+    def bulk_update_state(
+        self, config: Config, supersteps: Sequence[Sequence[StateUpdate]]
+    ) -> dict[str, Any]:
+        return wait_for(lambda: self.abulk_update_state(config, supersteps))

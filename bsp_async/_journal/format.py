@@ -23,6 +23,7 @@ from .._types.topology import START
 RESULT: Final = "result:"  # a task's key
 PAUSE: Final = "pause:"  # a task's key. It holds the task's questions.
 ERROR: Final = "error:"  # a task's key
+TRAIL: Final = "trail:"  # a task's key. See `trail`.
 ANSWER: Final = "answer:"  # a question's id
 REOPENED: Final = "reopened:"  # a question's id. Its task failed, so it may get another answer.
 EFFECT: Final = "once:"  # a task's id, and the key given to `once`
@@ -38,7 +39,15 @@ RECOVERED: Final = "recovered"  # the processes that took the step up, and how m
 SCHEMA: Final = "schema"  # the stamp of these records, where it is not their checkpoint's
 
 # These are about one checkpoint, and go with no copy of it.
-OF_ONE_CHECKPOINT: Final = (VALUE, ADDED, BREAKPOINT, CALL_BREAKPOINTS, HALTED, RECOVERED, SCHEMA)
+OF_ONE_CHECKPOINT: Final = (
+    VALUE, ADDED, TRAIL, BREAKPOINT, CALL_BREAKPOINTS, HALTED, RECOVERED, SCHEMA,
+)  # fmt: skip
+
+# Keys of a checkpoint's body, which has room for 15 entries. None has more, since `as_node` never
+# comes with the first of these, the second is only under `checkpointer=True`, and the third never.
+FOLLOWS_TRAIL: Final = "trail"  # see `trail`
+SINCE: Final = "since"  # see `rewind`
+KNOWN_BY: Final = "known_by"  # the digests by which a call made under `gather` is found again
 
 PARENT_WRITES: Final = "__wrote__"  # stored as a field of a subgraph node's state
 

@@ -40,6 +40,7 @@ from .halt import halt_row, halt_rows
 from .resume import Start, enter_child, enter_root
 from .session import Row, ThreadSession, codec_for
 from .snapshots import checkpoint_event
+from .trail import Trail
 from .write import Records, Writer
 
 
@@ -48,6 +49,7 @@ class Journal(Saving):
         self.run = run
         self.session = session
         self.writer = Writer(run, session, "|".join(run.ns))
+        self._trail = Trail(self.writer)
         self._log = replay_log(run)
         self._outlines = Outlines(self.writer.codec, run.program)
         self._entry = entry
@@ -78,7 +80,7 @@ class Journal(Saving):
         else:
             self._log.saving = self
             await self.session.acquire(run, run.program.name)
-            start = await enter_root(self.writer, self._log, self._entry)
+            start = await enter_root(self.writer, self._trail, self._log, self._entry)
         if start is not None:
             self.resumed, self._undo_command, self._has_begun = start.resumed, start.undo, True
             self._announce(start.source, run.number, run.step_index, run.values, run.plan)
@@ -96,7 +98,7 @@ class Journal(Saving):
             await until_adopted(self.writer.gate)
             self._claim_namespace()
         try:
-            return await enter_child(run, self.writer, above.writer, self._log)
+            return await enter_child(run, self.writer, self._trail, above.writer, self._log)
         except CheckpointError as error:
             if self.session.is_recovery:  # as at the root: other code may be able to continue it
                 self.session.fail(error)
@@ -167,7 +169,7 @@ class Journal(Saving):
             if self._on_exit and run.plan.tasks:
                 self._unsaved_outline = outline
             else:
-                rows.append(writer.checkpoint("loop", outline))
+                rows += self._trail.checkpoint("loop", outline)
         except SerializationError as error:
             has_base = not (rows or self._on_exit)  # the step's own checkpoint is in the store
             raise self._record_unsavable(step, buffer, error, has_base=has_base) from None
@@ -268,11 +270,15 @@ class Journal(Saving):
         except SerializationError as error:
             self.record_failure(step, [task], error)
             raise error from None
-        self.record({fmt.PAUSE + task.key: data, fmt.ERROR + task.key: None})
+        trail = self._trail.note_pause(step, task.key, pause.interrupts)
+        self.record({fmt.PAUSE + task.key: data, fmt.ERROR + task.key: None, **trail})
 
     def record_failure(self, step: Step, tasks: list[Task], error: BaseException) -> None:
         """These tasks are to run again, and may be given a new answer for their last one."""
-        records = self.writer.encode({fmt.ERROR + task.key: _describe(error) for task in tasks})
+        text = _describe(error)
+        records = self.writer.encode({fmt.ERROR + task.key: text for task in tasks})
+        for task in tasks:
+            records |= self._trail.note_error(step, task.key, text)
         with suppress(SerializationError):  # the input cannot be saved, and that is the lesser news
             self.record(records | {fmt.RESULT + task.key: None for task in tasks})
             for task in tasks if self._log.calls else ():
@@ -329,7 +335,7 @@ class Journal(Saving):
         if self._on_exit:
             rows = self._input_rows()
             if self._unsaved_outline is not None:
-                rows = [self.writer.checkpoint("loop", self._unsaved_outline)]
+                rows = self._trail.checkpoint("loop", self._unsaved_outline)
             self._has_begun = True
             rows += self.writer.rows(self._unsaved_records)
         is_at_breakpoint = step is None or (self.resumed and self.resumed.is_held)
@@ -355,10 +361,10 @@ class Journal(Saving):
             return []
         number = step.number - 1
         outline = outline_of(self.writer.codec, step.plan, fmt.Cause([], [], {}))
-        row = self.writer.checkpoint_at("input", number, 0, step.values, outline)
+        rows = self._trail.checkpoint_at("input", number, 0, step.values, outline)
         self._input = None
         self._announce("input", number, 0, step.values, step.plan)
-        return [row]
+        return rows
 
     def _announce(self, source: str, number: int, step_index: int, values: Any, plan: Plan) -> None:
         if self._is_streamed:

@@ -38,12 +38,13 @@ class Replan:
         revised = self._plan([t for t in self.plan.tasks if t not in dropped], dropped, outcome)
         return revised, replace(cause, goto=cause.goto + own.goto, routed=cause.routed | own.routed)
 
-    def redirect(self, outcome: Outcome) -> tuple[Plan, fmt.Cause]:
-        """The run goes on from another node. Only finished tasks and `goto` targets stay."""
-        _renew_origin(outcome.sends)
-        own = fmt.cause_of([outcome], self.plan)
+    def redirect(self, outcomes: Sequence[Outcome]) -> tuple[Plan, fmt.Cause]:
+        """The run goes on from other nodes. Only finished tasks and `goto` targets stay."""
+        for outcome in outcomes:
+            _renew_origin(outcome.sends)
+        own = fmt.cause_of(outcomes, self.plan)
         kept = [t for t in self.plan.tasks if t.key in self.jumps or t.key in self.finished]
-        return self._plan(kept, (), outcome), replace(own, goto=self.cause.goto + own.goto)
+        return self._plan(kept, (), *outcomes), replace(own, goto=self.cause.goto + own.goto)
 
     def _chosen_only_by(self, name: str) -> list[Task]:
         mine = set(self.cause.routed.get(name, ()))
@@ -76,7 +77,9 @@ class Replan:
         outcome.sends = sends
         return {task for twins in spare.values() for task in twins if task.node.name in new}
 
-    def _plan(self, kept: list[Task], dropped: Collection[Task], outcome: Outcome) -> Plan:
+    def _plan(
+        self, kept: list[Task], dropped: Collection[Task], outcome: Outcome, *others: Outcome
+    ) -> Plan:
         """Tasks that stay keep their order, which is the order of their writes."""
         done = [task for task in kept if task.node.waits and task.key in self.finished]
         stays = Outcome(outcome.task, ())
@@ -87,7 +90,7 @@ class Replan:
             outcome.sends, resent = [], set()
         stays.sends = [task for task in kept if task.origin and task not in resent]
         held = [task for task in self.plan.held if task not in dropped]
-        planned = plan(self.program, replace(self.plan, held=held), [stays, outcome])
+        planned = plan(self.program, replace(self.plan, held=held), [stays, outcome, *others])
         # A join that has run cannot be made to wait again.
         tasks = [*planned.tasks, *(task for task in done if task not in planned.tasks)]
         return Plan(tasks, [task for task in planned.held if task not in done], planned.arrived)

@@ -27,11 +27,13 @@ from .._types.control import MISSING, Command
 from .._types.errors import EmptyInputError, InvalidArgumentError, InvalidResumeError
 from . import format as fmt
 from .answers import match_answers
+from .branching import fork, rewound, time_now, way_to_subgraph
 from .continuing import check_can_continue
 from .early import correct_on_adoption
 from .halt import Halted
 from .read import Saved
 from .session import Row, ThreadSession
+from .trail import Trail
 from .write import Writer
 
 
@@ -43,14 +45,22 @@ class Start(NamedTuple):
     undo: dict[str, Any]  # the records that take back the input's `update` and `goto`
 
 
-async def enter_root(writer: Writer, log: ReplayLog, entry: Entry) -> Start | None:
+async def enter_root(writer: Writer, trail: Trail, log: ReplayLog, entry: Entry) -> Start | None:
     """Set the run's values and plan. None for a new input."""
     session, command = writer.session, entry.command or Command()
-    saved = await writer.load(session.start_at) if session.previous or session.start_at else None
+    start_at, way = session.start_at, None
+    if session.start_in:
+        way = await way_to_subgraph(session, entry)
+        start_at = way.root_id if way else None
+    saved = await writer.load(start_at) if session.previous or start_at else None
+    trail.take_up(saved)
     breakpoints = _call_breakpoints(session, saved)
     if breakpoints:
         writer.labels[fmt.CALL_BREAKPOINTS] = breakpoints
     if entry.writes is not None:
+        if saved is not None and not writer.is_head:
+            session.since = await time_now(session)
+            session.rewound = await rewound(writer, saved)
         _start_over(writer, saved, entry)
         return None
     is_answer = command.resume is not MISSING
@@ -63,9 +73,13 @@ async def enter_root(writer: Writer, log: ReplayLog, entry: Entry) -> Start | No
     writer.restore(saved)
     answers = match_answers(writer, saved, command.resume) if is_answer else {}
     rows: list[Row] = []
-    refitted = saved if saved.is_refitted and (writer.is_head or is_answer) else None
-    if not writer.is_head:
-        saved, rows = _fork(writer, saved, keeps_step=is_answer)
+    refitted = saved if saved.is_refitted and (is_answer or (writer.is_head and not way)) else None
+    if way is not None:
+        saved, rows = fork(trail, writer, saved, way=way)
+    elif not writer.is_head:
+        copies = await rewound(writer, saved, keeps_step=is_answer)
+        saved, rows = fork(trail, writer, saved, keeps_step=is_answer)
+        rows += copies
     edits = await _edit(writer, saved, command)
     if refitted is not None:
         await check_can_continue(writer.run.program, session, refitted, writer.run.values)
@@ -109,7 +123,7 @@ def _saved_breakpoints(saved: Saved) -> list[list[str]]:
 
 
 async def enter_child(
-    run: ChildRun, writer: Writer, parent_writer: Writer, log: ReplayLog
+    run: ChildRun, writer: Writer, trail: Trail, parent_writer: Writer, log: ReplayLog
 ) -> Start | None:
     step = run.caller.step
     writer.labels["parents"] = {
@@ -117,7 +131,11 @@ async def enter_child(
         parent_writer.ns: parent_writer.chain.head_id,
     }
     correct_on_adoption(writer.labels["parents"], writer.gate)
-    if not run.is_persistent:
+    if run.is_persistent:
+        writer.session.put_rewound()
+        if writer.session.since > (writer.labels["parents"][""] or ""):
+            writer.labels[fmt.SINCE] = writer.session.since
+    else:
         writer.labels["caller"] = [step.run.id, step.index]  # so a prune drops it with that step
         if resumption_of(step) is None and run.caller.number == 1:
             return None  # this task has not run before, so there is nothing to look for
@@ -126,6 +144,7 @@ async def enter_child(
     saved = await writer.load(None)
     if saved is None:
         return None
+    trail.take_up(saved)
     if saved.body["run"] != run.id:  # checkpointer=True, and this is a new call
         _start_over(writer, saved, Entry(run.plan.tasks[0].arg, {}, None))
         return None
@@ -152,26 +171,6 @@ def _start_over(writer: Writer, saved: Saved | None, entry: Entry) -> None:
             writer.changes[fmt.PARENT_WRITES] = None
         run.number = saved.body["step"] + 1
     begin(run, entry, values)
-
-
-def _fork(writer: Writer, saved: Saved, *, keeps_step: bool) -> tuple[Saved, list[Row]]:
-    """Make a copy of an older checkpoint the thread's newest.
-
-    An answer moves that checkpoint's paused step along. A replay gets new task ids instead, so
-    that every task runs again and every question is asked anew.
-    """
-    run = writer.run
-    records = {}
-    if keeps_step:
-        records = {
-            k: v for k, v in saved.records.items() if not k.startswith(fmt.OF_ONE_CHECKPOINT)
-        }
-        writer.is_head = True  # which has the new checkpoint clear the old one's records
-    else:
-        del run.id
-    row = writer.checkpoint_now("fork", saved.cause)
-    copy = saved.checkpoint._replace(body={**saved.body, "source": "fork"})
-    return Saved(copy, records), [row, *writer.rows(writer.encode(records))]
 
 
 async def _edit(writer: Writer, saved: Saved, command: Command[Any]) -> dict[str, Any]:

@@ -60,6 +60,7 @@ class ThreadSession:
         thread_id: str,
         *,
         start_at: str | None = None,
+        start_in: str = "",
         durability: str = "sync",
         wait: bool = False,
         owner: str | None = None,
@@ -69,6 +70,10 @@ class ThreadSession:
         self.saver = saver
         self.thread_id = thread_id
         self.start_at = start_at  # a checkpoint's id, or else the newest
+        self.start_in = start_in  # that checkpoint's namespace
+        # Of a new input on an older checkpoint. See `rewind.py`.
+        self.since = ""
+        self.rewound: list[Row] = []  # they wait for the first write, since the input may be bad
         self.durability = durability
         self.is_recovery = is_recovery
         self.status: ThreadStatus = "stopped"  # to go with the rows queued so far
@@ -193,12 +198,19 @@ class ThreadSession:
         elif self._failure is not None or self.lease is None:
             return
         else:
+            if self.rewound:
+                rows, self.rewound = [*self.rewound, *rows], []
             try:
                 if self._is_writing or not self._write_now(self.lease, rows):
                     self._enqueue(self.lease, rows)
             except LeaseLostError as error:
                 self.fail(error)
                 raise
+
+    def put_rewound(self) -> None:
+        """For a subgraph that is about to load its state, which may be before any other write."""
+        rows, self.rewound = self.rewound, []
+        self.put(rows)
 
     def _enqueue(self, lease: Lease, rows: list[Row]) -> None:
         self.is_settled = False

@@ -10,6 +10,7 @@ from .._state.patches import as_patch
 from .._types.control import PregelTask, StateSnapshot, Status
 from . import format as fmt
 from .read import Saved
+from .trail import Past
 from .write import Writer
 
 
@@ -63,6 +64,15 @@ def snapshot(
         interrupts=tuple(saved.open_questions),
         status=status,
     )
+
+
+def with_trail(found: StateSnapshot, saved: Saved, trail: dict[str, Past]) -> StateSnapshot:
+    """An older checkpoint shows all that its tasks asked and raised, not only what is open."""
+    tasks = tuple(
+        task._replace(**trail[key]._asdict()) if key in trail else task
+        for key, task in zip(saved.tasks, found.tasks, strict=True)
+    )
+    return found._replace(tasks=tasks, interrupts=tuple(q for t in tasks for q in t.interrupts))
 
 
 def _result(program: Program | None, record: dict[str, Any]) -> Any:

@@ -2,6 +2,7 @@
 
 - If the node has a pending task, the update is that task's result, and its siblings still run.
 - Otherwise the patch is committed at once, and `replan` works out what is pending now.
+- Several updates are one step: they meet at one barrier, and all their successors are next.
 - What is known of tasks that stay pending is carried over, so that none of them runs twice.
 """
 
@@ -22,7 +23,7 @@ from .._engine.program import Node, Plan, Task
 from .._engine.run import Attempt, Step
 from .._features.node_call import NodeCall
 from .._state.patches import Write
-from .._types.control import Overwrite
+from .._types.control import Overwrite, StateUpdate
 from .._types.errors import InvalidUpdateError, NoCheckpointerError, listed, nearest
 from .._types.topology import END, START
 from . import format as fmt
@@ -30,6 +31,7 @@ from .changes import note_changes
 from .read import Saved
 from .replan import Replan
 from .session import Row
+from .trail import Trail
 from .write import Writer
 
 _INPUT, _COPY = "__input__", "__copy__"
@@ -39,8 +41,10 @@ _OF_A_TASK = (fmt.RESULT, fmt.PAUSE, fmt.ERROR)
 class Update:
     """Works out the thread's next checkpoint on a run that never starts."""
 
-    def __init__(self, writer: Writer, saved: Saved | None, patch: Any) -> None:
-        self.writer, self.run, self.saved, self.patch = writer, writer.run, saved, patch
+    def __init__(self, writer: Writer, saved: Saved | None) -> None:
+        self.writer, self.run, self.saved = writer, writer.run, saved
+        self.trail = Trail(writer)
+        self.trail.take_up(saved)
         self.source = "update"
         self.cause = saved.cause if saved else fmt.Cause([], [], {})
         # What is known of the pending step. An older checkpoint forks, so its tasks all run again.
@@ -50,26 +54,30 @@ class Update:
             if not key.startswith(fmt.OF_ONE_CHECKPOINT)
         }
 
-    async def apply(self, as_node: str | None, task_id: str | None) -> list[Row]:
+    async def apply(self, updates: Sequence[StateUpdate]) -> list[Row]:
         run, saved = self.run, self.saved
+        patch, as_node, task_id = updates[0]
         if saved is None:
             run.values = run.program.channels.with_defaults({}, for_input=True)
         else:
             self.writer.restore(saved, with_plan=as_node not in (END, _INPUT))
-        if as_node in (END, _COPY) and self.patch is not None:
+        if len(updates) > 1:
+            await self._together(updates)
+            as_node = None
+        elif as_node in (END, _COPY) and patch is not None:
             raise InvalidUpdateError(f"as_node={as_node!r} writes nothing, so pass values=None.")
-        if as_node == END:
+        elif as_node == END:
             self._commit(saved.finished(run.program) if saved and self.records else [])
             self._begin_step(Plan(), fmt.Cause([END], [], {}))
         elif as_node == _COPY:
             self.source = "fork"
         elif as_node == _INPUT:
-            await self._as_input()
+            await self._as_input(patch)
         elif pending := self._pending(as_node, task_id):
             as_node = pending[0].node.name
-            await self._finish(pending)
+            await self._finish(pending, patch)
         else:
-            await self._replan(as_node)
+            await self._replan(updates)
         self._conclude_step()
         if as_node in self.cause.ran and len(self.cause.ran) > 1:
             self.cause = replace(self.cause, as_node=as_node)
@@ -98,21 +106,51 @@ class Update:
             )
         return tasks
 
-    async def _as_input(self) -> None:
+    async def _together(self, updates: Sequence[StateUpdate]) -> None:
+        for _, as_node, task_id in updates:
+            if as_node in (END, _COPY, _INPUT) or (as_node is None and task_id is None):
+                raise InvalidUpdateError(
+                    f"Each of several updates in one step must name a node, but one has as_node="
+                    f"{as_node!r}. Name its node, or put it in a list of its own."
+                )
+        pending = [self._pending(as_node, task_id) for _, as_node, task_id in updates]
+        patches = [update.values for update in updates]
+        if all(pending):
+            # Two writes to one field fail, as they would have if the tasks had run.
+            first = [tasks[0] for tasks in pending]
+            self._barrier(
+                WriteBuffer([await self._parse(*pair) for pair in zip(first, patches, strict=True)])
+            )
+            for tasks, patch in zip(pending, patches, strict=True):
+                await self._finish(tasks, patch)
+            return
+        named = [
+            StateUpdate(update.values, tasks[0].node.name if tasks else update.as_node)
+            for update, tasks in zip(updates, pending, strict=True)
+        ]
+        done = {task for tasks in pending for task in tasks if self._result(task) is None}
+        left = [task for task in self.run.plan.tasks if task not in done]
+        self.run.plan = replace(self.run.plan, tasks=left)
+        for task in done:
+            for kind in _OF_A_TASK:
+                self.records.pop(kind + task.key, None)
+        await self._replan(named, may_revise=not any(pending))
+
+    async def _as_input(self, patch: Any) -> None:
         run = self.run
         start = run.program.start
         finished = self.saved.finished(run.program) if self.saved and self.records else []
         self._commit(finished)
-        self._commit([await self._read(start.task)])
+        self._commit([await self._read(start.task, patch)])
         self._begin_step(Plan([Task(start, [])]), fmt.Cause([], [], {}))
         self.source, run.step_index = "input", 0
         self._renew_id()
 
-    async def _finish(self, tasks: list[Task]) -> None:
+    async def _finish(self, tasks: list[Task], patch: Any) -> None:
         """These count as finished without running. The patch is applied once, as the first's."""
         unfinished = [task for task in tasks if fmt.RESULT + task.key not in self.records]
         task, *others = unfinished or tasks
-        outcome = await self._read(task)
+        outcome = await self._read(task, patch)
         if (earlier := self._result(task)) is not None:
             outcome.writes = [*earlier.writes, *outcome.writes]
             outcome.has_patch |= earlier.has_patch
@@ -128,28 +166,30 @@ class Update:
         # A bad value fails now, not at the barrier.
         self._barrier(WriteBuffer([outcome]))
 
-    async def _replan(self, as_node: str | None) -> None:
+    async def _replan(self, updates: Sequence[StateUpdate], *, may_revise: bool = True) -> None:
         run, cause = self.run, self.cause
         if not run.step_index:  # an input that was not applied yet gives way to this one
             run.plan, self.records = Plan(), {}
-        node = self._node(as_node)
-        outcome = await self._read((node or run.program.start).task)
-        has_run = node is None or node.name in cause.ran
-        is_named = as_node is not None and "" not in cause.routed  # "": several tasks each routed
-        if node is not None and (is_named or not has_run or node.name in cause.routed):
-            outcome = await self._route(outcome)
-        else:
-            outcome.follows_edges = False
-        self._commit([outcome])
+        nodes, outcomes = [self._node(update.as_node) for update in updates], []
+        have_run = may_revise and all(node is None or node.name in cause.ran for node in nodes)
+        for node, (patch, as_node, _) in zip(nodes, updates, strict=True):
+            outcome = await self._read((node or run.program.start).task, patch)
+            is_named = as_node is not None and "" not in cause.routed  # "": several tasks routed
+            if node is not None and (is_named or not have_run or node.name in cause.routed):
+                outcome = await self._route(outcome)
+            else:
+                outcome.follows_edges = False
+            outcomes.append(outcome)
+        self._commit(outcomes)
         run.step_index = run.step_index or 1
         finished = {t.key for t in run.plan.tasks if fmt.RESULT + t.key in self.records}
-        replan = Replan(run.program, run.plan, cause, finished)
-        if has_run:
-            run.plan, self.cause = replan.revise(
-                outcome, self._payload, follows_edges=bool(as_node)
+        if not have_run:
+            run.plan, self.cause = Replan(run.program, run.plan, cause, finished).redirect(outcomes)
+            return
+        for outcome, update in zip(outcomes, updates, strict=True):
+            run.plan, self.cause = Replan(run.program, run.plan, self.cause, finished).revise(
+                outcome, self._payload, follows_edges=bool(update.as_node)
             )
-        else:
-            run.plan, self.cause = replan.redirect(outcome)
 
     def _node(self, as_node: str | None) -> Node | None:
         """The node that the update stands for. None if the last one to run is not there."""
@@ -168,8 +208,11 @@ class Update:
             )
         return node
 
-    async def _read(self, task: Task) -> Outcome:
-        outcome = await read_result(Attempt(self._step(), task, self.run.scope), self.patch)
+    async def _parse(self, task: Task, patch: Any) -> Outcome:
+        return await read_result(Attempt(self._step(), task, self.run.scope), patch)
+
+    async def _read(self, task: Task, patch: Any) -> Outcome:
+        outcome = await self._parse(task, patch)
         self._give_way_to(outcome.writes)
         return outcome
 
@@ -257,5 +300,5 @@ class Update:
         }
         keys.update(task.key for task in run.plan.held)
         cause = replace(self.cause, goto=sorted(keys.intersection(self.cause.goto)))
-        row = writer.checkpoint_now(self.source, cause)
-        return [row, *writer.rows(writer.encode(self.records))]
+        rows = self.trail.checkpoint_now(self.source, cause)
+        return rows + writer.rows(writer.encode(self.records))

@@ -1,0 +1,176 @@
+"""Editing a saved thread: one lease, and one write once every update has been worked out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from .._aio.scope import Scope
+from .._engine.run import RunFamily, RunState
+from .._features.saving import EditingAt
+from .._features.store import Store
+from .._features.subgraphs.parent_writes import ParentWrites
+from .._journal import format as fmt
+from .._journal.branching import fork, rewound
+from .._journal.copies import newest_row
+from .._journal.draft import Draft
+from .._journal.halt import halt_rows
+from .._journal.session import Row, ThreadSession
+from .._journal.snapshots import address
+from .._journal.trail import Trail
+from .._journal.travel import NotReplayableError, find_way, is_open, load_target
+from .._journal.update import Update
+from .._journal.write import Writer
+from .._types.control import StateUpdate, Status
+from .._types.errors import ArgumentTypeError, InvalidArgumentError
+from ..checkpoint import RecordRow
+from ..checkpoint._codec.codec import Codec
+from .definition import Definition
+from .history import Thread
+
+_SHAPE = "as in [[StateUpdate(values, as_node), ...], ...]"
+
+
+def read_supersteps(given: Any) -> list[list[StateUpdate]]:
+    supersteps = [[_read_update(one) for one in _as_list(step)] for step in _as_list(given)]
+    if not (supersteps and all(supersteps)):
+        raise InvalidArgumentError(f"bulk_update_state got an empty list. Pass updates, {_SHAPE}.")
+    return supersteps
+
+
+def _as_list(given: Any) -> Sequence[Any]:
+    if type(given) not in (list, tuple):
+        raise ArgumentTypeError(
+            f"bulk_update_state takes a list of lists, {_SHAPE}, but got {type(given).__name__} "
+            "in place of a list."
+        )
+    return list(given)
+
+
+def _read_update(given: Any) -> StateUpdate:
+    if not (isinstance(given, tuple) and 1 <= len(given) <= len(StateUpdate._fields)):
+        raise ArgumentTypeError(
+            f"bulk_update_state got {type(given).__name__} as an update. Wrap it, {_SHAPE}."
+        )
+    return StateUpdate(*given)
+
+
+async def edit(thread: Thread, supersteps: Sequence[Sequence[StateUpdate]]) -> dict[str, Any]:
+    """Write a checkpoint for each list of updates, and return the last one's config."""
+    if thread.graph is None:
+        raise InvalidArgumentError(
+            f"No subgraph of {thread.root.name!r} can be found at {thread.ns!r}. To edit a "
+            "subgraph's state, add it to its parent with add_node."
+        )
+    session, status = ThreadSession(thread.saver, thread.id), None
+    try:
+        run = _idle_run(thread, thread.graph, thread.ns)
+        await session.acquire(run, None if thread.ns else thread.root.name)
+        editor = _Editor(thread, thread.graph, session)
+        await editor.work_out(supersteps)
+        if (status := editor.status) is not None:
+            session.expect(status)
+        session.put([*editor.draft.rows, *halt_rows(thread.saver, editor.root_id, status)])
+    finally:
+        await session.release(status)
+    return address(thread.id, editor.ns, editor.head_id)
+
+
+class _Editor:
+    status: Status | None = None  # an edit within a subgraph leaves the thread's as it is
+    root_id: str | None = None  # the root's new checkpoint, which that status goes with
+    head_id: str | None = None
+
+    def __init__(self, thread: Thread, graph: Definition, session: ThreadSession) -> None:
+        self.thread, self.graph, self.draft = thread, graph, Draft(session)
+        self.ns, self._start_at = thread.ns, thread.checkpoint_id
+        self._withdrawn: set[str] = set()
+        self._since: str | None = None
+
+    async def work_out(self, supersteps: Sequence[Sequence[StateUpdate]]) -> None:
+        thread, draft = self.thread, self.draft
+        if self.ns:
+            await self._branch_if_past()
+        if self.ns and ":" not in self.ns:  # see `_journal/rewind.py`
+            newest = await newest_row(thread.saver, thread.id, "")
+            self._since = self.root_id or (newest and newest.id) or None
+        for updates in supersteps:
+            writer = await self._apply(updates)
+        self.head_id = writer.chain.head_id
+        if not self.ns:
+            self.root_id = self.head_id
+            self.status = "interrupted" if writer.run.plan.tasks else "done"
+            return
+        draft.add(await self._withdraw(writer.labels.get("parents", ())))
+        if self.status or draft.session.approvals.was_interrupted:
+            draft.add(await self._show())
+
+    async def _branch_if_past(self) -> None:
+        """An edit of a subgraph's past forks the graphs above it, and is made in the copy."""
+        thread, saver = self.thread, self.thread.saver
+        target = await load_target(saver, thread.id, self.ns, self._start_at)
+        if self._start_at is None or await is_open(saver, thread.id, target.chain[-1]):
+            return
+        if ":" not in self.ns and await newest_row(saver, thread.id, self.ns) == target.chain[-1]:
+            return  # what a `checkpointer=True` subgraph carries over to its next call
+        with suppress(NotReplayableError):  # then it is edited where it is
+            way = await find_way(saver, thread.id, target)
+            writer = Writer(_idle_run(thread, thread.root, ""), self.draft.session, "")
+            saved = await writer.load(way.root_id)
+            assert saved is not None
+            writer.restore(saved)
+            self.draft.add(fork(Trail(writer), writer, saved, way=way)[1])
+            self.ns, self._start_at = self.draft.rows[-1].ns, None
+            self.status, self.root_id = "interrupted", writer.chain.head_id
+
+    async def _apply(self, updates: Sequence[StateUpdate]) -> Writer:
+        run = _idle_run(self.thread, self.graph, self.ns)
+        writer = Writer(run, self.draft.session, self.ns)
+        saved, self._start_at = await writer.load(self._start_at), None
+        if saved is not None:
+            if saved.parent_writes is not None:
+                writer.parent_writes = ParentWrites()
+            if fmt.KNOWN_BY in saved.body:
+                writer.labels[fmt.KNOWN_BY] = saved.body[fmt.KNOWN_BY]
+            if not (self.ns or writer.is_head):
+                self.draft.add(await rewound(writer, saved))
+        if self._since is not None:
+            writer.labels[fmt.SINCE] = self._since
+        root = self.thread.root
+        store = self.graph.store if root.store is None else root.store
+        run.hooks = [EditingAt(writer.chain.head_id), Store(store)]
+        update = Update(writer, saved)
+        self.draft.add(await update.apply(updates))
+        self._withdrawn |= update.withdrawn
+        return writer
+
+    async def _show(self) -> list[Row]:
+        """Whoever edits a paused subgraph has seen where it stands. See `_journal/approval.py`."""
+        codec, root = Codec(), await self.draft.load(self.thread.id)
+        if root is None:
+            return []
+        shown = codec.decode(root.records[fmt.SHOWN]) if fmt.SHOWN in root.records else []
+        data = codec.encode([*shown, self.head_id], "a checkpoint's id")
+        return [RecordRow("", root.chain[-1].id, fmt.SHOWN, data)]
+
+    async def _withdraw(self, parents: Iterable[str]) -> list[Row]:
+        """Each graph above a subgraph lists its open questions too."""
+        thread, rows = self.thread, list[Row]()
+        for ns in parents if self._withdrawn else ():
+            codec = Thread(thread.root, address(thread.id, ns)).codec
+            stored = await self.draft.load(thread.id, ns)
+            for key, data in stored.records.items() if stored else ():
+                asked = codec.decode(data) if key.startswith(fmt.PAUSE) else []
+                left = [row for row in asked if row[1] not in self._withdrawn]
+                if stored and len(left) < len(asked):
+                    data = codec.encode(left, "an interrupt() value")
+                    rows.append(RecordRow(ns, stored.chain[-1].id, key, data))
+        return rows
+
+
+def _idle_run(thread: Thread, graph: Definition, ns: str) -> RunState:
+    scope, limit = Scope(), graph.limit_under(thread.config)
+    run = RunState(graph.program, RunFamily(scope.loop), scope, thread.config, None, limit)
+    run.thread_id, run.ns = thread.id, tuple(filter(None, ns.split("|")))
+    return run

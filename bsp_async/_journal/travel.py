@@ -1,0 +1,176 @@
+"""Going back to a subgraph's own checkpoint.
+
+- Its `parents` name a checkpoint in each graph above. The root forks at its own, as in any replay,
+  so all its tasks get new ids, and their subgraphs new namespaces. The old branch is not touched.
+- Each checkpoint on the way down is copied to where the new task will look for its subgraph. From
+  there on it is a run like any other that was left half done, so resuming needs nothing new.
+- The copies are written together with the root's fork, so no crash falls between them.
+- The newest checkpoint of a call that is still open is no way back: the run just goes on.
+"""
+
+from __future__ import annotations
+
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+from .._engine.execute.call import Call
+from .._engine.run import digest, task_id
+from .._features.subgraphs.children import ChildRun, children_of, in_generation, is_in_order
+from .._types.errors import InvalidArgumentError
+from ..checkpoint._base import BaseCheckpointSaver
+from ..checkpoint._codec.codec import Codec
+from ..checkpoint._rows import CheckpointRow, RecordRow, Stored
+from . import format as fmt
+from .children import _marks
+from .copies import body_of, copy_of, newest_row
+from .read import check_address
+from .rewind import just_after, rewind
+from .session import Row, codec_for
+
+_GENERATIONS = 32  # tried for a `checkpointer=True` subgraph, whose namespace does not say its own
+
+
+class NotReplayableError(InvalidArgumentError):
+    """The checkpoint is there, but not the way to it."""
+
+
+class _Caller(NamedTuple):
+    """The task that called a subgraph, and which of its calls that was."""
+
+    key: str
+    role: str
+    index: int
+
+
+class Way(NamedTuple):
+    """From a checkpoint of the root down to one of a subgraph."""
+
+    stops: list[Stored]
+    callers: list[_Caller]  # of each but the first
+    newest: dict[str, str]  # the newest id in each of their namespaces
+    rewound: list[Row]
+
+    @property
+    def root_id(self) -> str:
+        return self.stops[0].chain[-1].id
+
+    def rows(self, fork_id: str, run_id: str) -> list[Row]:
+        """What follows the root's fork, which has that id and run. The subgraph's copy is last."""
+        codec, rows = Codec(), list(self.rewound)
+        passed = {fmt.BREAKPOINT: codec.encode(False, "a record")}  # a replay is a caller's word
+        parents, ns = {"": fork_id}, ""
+        for (above, stop), caller in zip(pairwise(self.stops), self.callers, strict=True):
+            old, lap = stop.chain[-1], body_of(above.chain[-1])["lap"]
+            task, body = task_id(run_id, lap, caller.key), body_of(old)
+            name, is_persistent, suffix = _own_part(above.chain[-1].ns, old.ns)
+            if is_persistent:
+                ns, newest_id = old.ns, self.newest[old.ns]
+            else:
+                ns, newest_id = "|".join(filter(None, [ns, f"{name}:{task}", suffix])), None
+                body["caller"] = [run_id, lap]
+            if marks := body.get(fmt.KNOWN_BY):  # see `children.py`
+                index = codec.encode(caller.index, "a record")
+                prefix = f"{fmt.EFFECT}{task}>{caller.role}>"
+                names = [*marks, caller.index]
+                rows += [RecordRow("", fork_id, f"{prefix}{mark}", index) for mark in names]
+            run_id = _run_id(task, caller.role, caller.index, 0)
+            body |= {"run": run_id, "step": body["step"] + 1, "parents": dict(parents)}
+            body.pop(fmt.SINCE, None)
+            rows += (copy := copy_of(stop.chain, ns, newest_id, body, passed))
+            assert isinstance(copy[0], CheckpointRow)
+            parents[ns] = copy[0].id
+        return rows
+
+
+def known_by(child: ChildRun, call: Call, given: Any, saver: BaseCheckpointSaver) -> dict[str, Any]:
+    """The label of a call that is known by its input. The records that say so go with the step."""
+    if child.is_persistent or is_in_order(call):
+        return {}
+    marks = _marks(child.program, given, codec_for(child.program, saver), every=True)
+    own = marks[: len(marks) // 2]  # those that tell its graph too
+    return {fmt.KNOWN_BY: [f"{mark}#{children_of(call).inputs[mark]}" for mark in own]}
+
+
+async def load_target(
+    saver: BaseCheckpointSaver, thread_id: str, ns: str, checkpoint_id: str | None
+) -> Stored:
+    stored = await saver.load(thread_id, ns, check_address("checkpoint_id", checkpoint_id))
+    if stored is None:
+        what = "subgraph state" if checkpoint_id is None else f"checkpoint {checkpoint_id!r}"
+        raise InvalidArgumentError(
+            f"Thread {thread_id!r} has no {what} at {ns!r}: it is unknown, or has been pruned. "
+            "Take a config from the subgraph's get_state_history(), or pass only the thread_id."
+        )
+    return stored
+
+
+async def is_open(saver: BaseCheckpointSaver, thread_id: str, target: CheckpointRow) -> bool:
+    """Whether a run with only the thread's id would go on from this checkpoint."""
+    below = await newest_row(saver, thread_id, target.ns)
+    if below is None or below.id != target.id:
+        return False
+    for ns in sorted(body_of(target).get("parents", ()), key=len, reverse=True):
+        if (stored := await saver.load(thread_id, ns)) is None:
+            return False
+        above = stored.chain[-1]
+        if (caller := _caller(stored, below)) is not None:
+            if fmt.RESULT + caller.key in stored.records:
+                return False
+        elif body_of(below).get("caller") != [(body := body_of(above))["run"], body["lap"]]:
+            return False  # nor was it called by a subtask of that step
+        below = above
+    return not below.ns
+
+
+async def find_way(saver: BaseCheckpointSaver, thread_id: str, target: Stored) -> Way:
+    last = target.chain[-1]
+    cannot = f"Thread {thread_id!r} cannot go back to checkpoint {last.id!r} of {last.ns!r}"
+    parents, stops = body_of(last).get("parents", {"": None}), []
+    for ns in sorted(parents, key=len):
+        stored = parents[ns] and await saver.load(thread_id, ns, parents[ns])
+        if not stored:
+            raise NotReplayableError(
+                f"{cannot}: the checkpoint of the step that called it has been pruned, or was "
+                'never saved, as with durability="exit". Choose one of the outermost graph.'
+            )
+        stops.append(stored)
+    stops.append(target)
+    callers = [_caller(above, below.chain[-1]) for above, below in pairwise(stops)]
+    if None in callers:
+        raise NotReplayableError(
+            f"{cannot}: no saved task called that subgraph. A @task, a tool or a router on START "
+            'did, or its step ran with durability="exit". Choose a checkpoint of a graph above it.'
+        )
+    path, newest = [stop.chain[-1] for stop in stops], {}
+    for row in path:
+        if ":" not in row.ns:
+            newest[row.ns] = (await newest_row(saver, thread_id, row.ns) or row).id
+    rewound = await rewind(saver, thread_id, path, just_after(newest[""]))
+    return Way(stops, list(filter(None, callers)), newest, rewound)
+
+
+def _own_part(above: str, ns: str) -> tuple[str, bool, str]:
+    """Its node's name, whether it has `checkpointer=True`, and which call of that node it is."""
+    first, _, suffix = ns.split("|", above.count("|") + bool(above))[-1].partition("|")
+    name, colon, _ = first.partition(":")
+    return name, not colon, suffix
+
+
+def _caller(above: Stored, child: CheckpointRow) -> _Caller | None:
+    """A subgraph's run id derives from its task's, so it tells which task of the step that was."""
+    row, run_id = above.chain[-1], body_of(child)["run"]
+    body, (name, is_persistent, suffix) = body_of(row), _own_part(row.ns, child.ns)
+    role = suffix.rstrip("0123456789")
+    index = int(suffix.removeprefix(role) or 0)
+    added = above.records.get(fmt.ADDED)
+    tasks: list[Any] = [*body["tasks"], *(Codec(opaque=True).decode(added) if added else ())]
+    for generation in range(_GENERATIONS if is_persistent else 1):
+        for key in (fmt.key_of(task) for task in tasks if task[0] == name):
+            if _run_id(task_id(body["run"], body["lap"], key), role, index, generation) == run_id:
+                return _Caller(key, role, index)
+    return None
+
+
+def _run_id(task: str, role: str, index: int, generation: int) -> str:
+    """As `ChildRun.id`."""
+    return digest(in_generation(f"{task}|{role}|{index}", generation), 8)
