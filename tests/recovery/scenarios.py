@@ -171,6 +171,13 @@ async def edit_subgraph(world):
     await world.graph.aupdate_state(inner.config, {"log": ["edit"]})
 
 
+async def replay_subgraph(world):
+    graph = world.graph
+    [outer] = [s async for s in graph.aget_state_history(world.config) if s.next == ("sub",)]
+    [inner] = [s async for s in graph.aget_state_history(outer.tasks[0].state) if s.next == ("b",)]
+    await graph.ainvoke(None, inner.config, **world.options)
+
+
 async def prune(world):
     await world.saver.aprune(world.name)
 
@@ -252,6 +259,9 @@ SCENARIOS = {
     ),
     "Send": Scenario(sending, [start(), approve("pay")]),
     "question in a subgraph": Scenario(nested("sub z", "a ask b"), [start(), answer("ask")]),
+    "replay in a subgraph": Scenario(
+        nested("sub z", "a b ask"), [start(), replay_subgraph, answer("ask")]
+    ),
     "update_state": Scenario(flat("draft pay"), [start(), edit, approve("pay")], BEFORE_PAY),
     "prune and delete": Scenario(flat("draft pay"), [start(), prune, delete], BEFORE_PAY),
     "Run.cancel": Scenario(flat("a slow z"), [cancel("handle"), prune, approve("z")]),

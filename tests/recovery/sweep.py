@@ -9,7 +9,8 @@ from tests.recovery.process import FAULTS, READS, Process
 from tests.recovery.scenarios import GUARDED, UPKEEP, World, delete, fail, prune, recover
 
 _AT_ONCE = 32
-SURE = ("start", "approve", "answer", "edit")  # recovery brings these to the end that they had
+# Recovery brings these to the end that they had.
+SURE = ("start", "approve", "answer", "edit", "replay_subgraph")
 
 
 @asynccontextmanager
