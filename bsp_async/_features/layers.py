@@ -12,19 +12,22 @@ From the outside in:
     hooks' wrap_call   once for each attempt
     timeout
     the call           a function, here or on an executor, or a subgraph
+
+A node with a cache has its routers, then the cache, then its limits. So a hit is routed afresh, and
+a call holds no permit while it waits for an equal one. Its routers take the run's permit apart.
 """
 
 from __future__ import annotations
 
 from collections.abc import Coroutine, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 from .._engine.execute.routing import route
 from .._engine.outcome import Outcome
 from .._engine.program import Node
 from .._engine.run import Attempt, Hook, Perform
-from .limits import RunLimit, with_permits
+from .limits import RunLimit, under_run_limit, with_permits
 from .node_call import NodeCall
 from .retry import with_handler, with_retries
 from .timeout import with_timeout
@@ -49,7 +52,7 @@ class Layers:
         self._composed: dict[Node, Perform] = {}
         self._timed: dict[Node, Perform] = {}  # for a `Send` that brings its own timeout
         if lookahead is not None:
-            lookahead.early_call = cache(self._early_call)
+            lookahead.early_call = cache(self._unrouted)
 
     def with_hooks(
         self, hooks: Sequence[Hook], limit: RunLimit | None, lookahead: Lookahead | None
@@ -72,10 +75,13 @@ class Layers:
         return perform(attempt)
 
     def _task(self, node: Node, is_timed: bool) -> Perform:
-        policies, perform = node.policies, self._call(node, is_timed)
-        if node.routers:
-            perform = _with_routers(perform)
-        perform = self._limited(node, perform)
+        policies = node.policies
+        if not node.routers:
+            perform = self._unrouted(node, is_timed)
+        elif policies.cache:
+            perform = _with_routers_apart(self._unrouted(node, is_timed))
+        else:
+            perform = self._limited(node, _with_routers(self._call(node, is_timed)))
         if policies.speculative and self._lookahead is not None:
             perform = self._lookahead.adopting(perform)
         if policies.retry:
@@ -85,7 +91,7 @@ class Layers:
         return perform
 
     def _call(self, node: Node, is_timed: bool) -> Perform:
-        """All that lies inside the routers."""
+        """All that lies inside the routers and the limits."""
         policies, perform = node.policies, self._calls[node.name]
         if is_timed or policies.timeout:
             perform = with_timeout(perform)
@@ -96,8 +102,13 @@ class Layers:
             perform = with_hedge(node, policies.hedge, perform, self._limited(node, perform))
         return perform
 
-    def _early_call(self, node: Node, is_timed: bool) -> Perform:
-        return self._limited(node, self._call(node, is_timed))
+    def _unrouted(self, node: Node, is_timed: bool) -> Perform:
+        policies, perform = node.policies, self._limited(node, self._call(node, is_timed))
+        if policies.cache:
+            from .cache.layer import with_cache
+
+            perform = with_cache(policies.cache, policies.cache_owner, perform)
+        return perform
 
     def _hooked(self, perform: Perform) -> Perform:
         for wrap in self._wraps:
@@ -112,5 +123,13 @@ class Layers:
 def _with_routers(perform: Perform) -> Perform:
     async def routed(attempt: Attempt) -> Outcome:
         return await route(NodeCall, attempt, await perform(attempt))
+
+    return routed
+
+
+def _with_routers_apart(perform: Perform) -> Perform:
+    async def routed(attempt: Attempt) -> Outcome:
+        outcome = await perform(attempt)
+        return await under_run_limit(attempt, partial(route, NodeCall, outcome=outcome))
 
     return routed

@@ -11,6 +11,7 @@ from .._features.layers import Layers
 from .._types.errors import ArgumentTypeError, InvalidArgumentError, InvalidGraphError, nearest
 
 if TYPE_CHECKING:
+    from ..cache import BaseCache
     from ..checkpoint import BaseCheckpointSaver
 
 DEFAULT_LIMIT = 25
@@ -34,7 +35,7 @@ class Definition:
     debug: bool
     config: dict[str, Any]
     store: Any
-    cache: Any
+    cache: BaseCache | None
     builder: Any  # the `StateGraph` that it was compiled from
     saver: BaseCheckpointSaver | None = field(init=False)
     nesting: int = field(init=False)  # how many levels of subgraphs its nodes are
@@ -44,6 +45,8 @@ class Definition:
 
     def __post_init__(self) -> None:
         self.saver = _read_saver(self.checkpointer)
+        if self.cache is not None:
+            _check_cache(self.cache)
         self.nesting = max((child.nesting + 1 for child in self.subgraphs.values()), default=0)
         if self.nesting > DEEPEST_NESTING:
             raise InvalidGraphError(
@@ -114,6 +117,18 @@ def read_graph_name(name: object) -> str:
     if not isinstance(name, str | None):
         raise ArgumentTypeError(f"A graph's name must be text, not {type(name).__name__}.")
     return name or "graph"
+
+
+def _check_cache(cache: object) -> None:
+    from ..cache import BaseCache
+
+    if not isinstance(cache, BaseCache):
+        kind = cache if isinstance(cache, type) else type(cache)
+        given = "the class" if kind is cache else "an instance of"
+        raise ArgumentTypeError(
+            "cache must be InMemoryCache() or another BaseCache from bsp_async.cache, not "
+            f"{given} {kind.__module__}.{kind.__name__}. LangGraph's caches cannot be used."
+        )
 
 
 def _read_saver(checkpointer: object) -> BaseCheckpointSaver | None:

@@ -9,6 +9,7 @@ from typing import Any
 
 from .._engine.run import Hook, RunState
 from .._features.breakpoints import Breakpoints
+from .._features.cache.hook import cache_hook
 from .._features.limits import RunLimit
 from .._features.questions import Parking
 from .._features.reporting import Watching
@@ -64,6 +65,7 @@ def add_hooks(
     # parked tasks, and the journal saves that decision.
     table = (
         store_hook(graph.store, above),
+        cache_hook(graph.cache, run),
         observing and observing.outermost,
         chains,  # it closes late, so it sees a failure to save
         limit,

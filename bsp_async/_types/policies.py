@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
+from inspect import iscoroutinefunction
 from typing import Any, Literal, NamedTuple, Self
 
 from .errors import ArgumentTypeError, InvalidArgumentError, nearest
@@ -123,12 +124,28 @@ class Quorum:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class CachePolicy:
-    """Reuse a node's result for an equal input, for `ttl` seconds or until it is evicted."""
+    """Reuse a node's result for an equal input, for `ttl` seconds or until it is evicted.
+
+    The key is the input, the context and the config's `configurable`, or else what `key_func`
+    returns. Nodes of one name and `namespace` share their results, across processes too.
+    """
 
     key_func: Callable[..., Any] | None = None
     ttl: float | timedelta | None = None
+    namespace: str | None = None
 
     def __post_init__(self) -> None:
+        key_func = self.key_func
+        if key_func is not None and (not callable(key_func) or iscoroutinefunction(key_func)):
+            raise ArgumentTypeError(
+                "CachePolicy's key_func must be a sync function that takes the node's input, not "
+                f"{key_func!r}."
+            )
+        if self.namespace is not None and not (isinstance(self.namespace, str) and self.namespace):
+            raise ArgumentTypeError(
+                f"CachePolicy's namespace must be a name, such as 'search-v1', not "
+                f"{self.namespace!r}."
+            )
         if self.ttl is not None:
             object.__setattr__(self, "ttl", seconds("CachePolicy's ttl", self.ttl))
 
@@ -186,6 +203,7 @@ class NodePolicies:
     max_concurrency: int | None = None
     executor: Any = None
     cache: CachePolicy | None = None
+    cache_owner: str = ""  # the namespace of its entries, once it is compiled with a policy
     checkpointer: Any = False  # of a node that is a subgraph
 
     def over(self, defaults: NodePolicies) -> NodePolicies:

@@ -11,6 +11,7 @@ from ..._engine.program import Task
 from ..._engine.run import Attempt, Hook, Perform, RunState, Step
 from ..._state.views import copy_value
 from ..._types.control import INTERRUPT, Interrupt, Pause, as_dict
+from ..cache.hook import Hit
 from ..reporting import Ended, reported
 from ..saving import saving_of
 from .subscription import Subscription
@@ -127,7 +128,7 @@ class Streaming(Hook):
                 else {k: patch[k] for k in keys if k in patch}
             )
         chunk = {_author(outcome): patch}
-        if outcome.source.is_restored:
+        if outcome.source.is_restored or isinstance(outcome, Hit):
             chunk["__metadata__"] = {"cached": True}
         origin = self.subscription.origin(attempt, outcome.source.attempt)
         await self.subscription.send(run, "updates", chunk, details=origin)

@@ -19,7 +19,7 @@ from ..._state.messages import share_format
 from ..._state.schema import Schema, read_schema
 from ..._state.views import View
 from ..._types.errors import InvalidGraphError, UnevenJoinWarning, nearest
-from ..._types.policies import NodePolicies
+from ..._types.policies import CachePolicy, NodePolicies
 from ..._types.runtime import Action
 from ..._types.topology import END, START, Choice, ListEdge, Topology
 from ..analysis.uneven import doubtful_joins, uneven_joins
@@ -162,6 +162,8 @@ class _Compiler:
         if policies is not NO_POLICIES:
             alone = policies.quorum is not None and self._only_edges_reach(name)
             check_combination(name, spec, policies, runs_alone=alone)
+        if policies.cache is not None:
+            policies = replace(policies, cache_owner=_cache_owner(name, spec, policies.cache))
         if spec.graph is not None:
             policies = replace(policies, checkpointer=spec.graph.checkpointer)
             child = spec.graph.program.channels
@@ -231,6 +233,14 @@ class _Compiler:
             if len(tasks) == len(node.edges):
                 node.follow = Plan(sorted(tasks, key=lambda t: t.node.name) if by_name else tasks)
         return list_joins
+
+
+def _cache_owner(name: str, spec: NodeSpec, policy: CachePolicy) -> str:
+    from ..._features.cache.core import new_owner
+
+    if spec.cache_owner is None or spec.cache_owner[0] != policy:  # a default can be set again
+        spec.cache_owner = policy, new_owner(name, policy)
+    return spec.cache_owner[1]
 
 
 def _types(blueprint: Blueprint, channels: Channels) -> Iterator[Any]:

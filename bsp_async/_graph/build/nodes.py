@@ -36,6 +36,8 @@ class NodeSpec:
     gotos: dict[str, str]  # declared targets, and their labels
     metadata: dict[str, Any] | None
     policies: NodePolicies = NO_POLICIES
+    # Kept here so that each compile of the builder finds the same entries.
+    cache_owner: tuple[CachePolicy, str] | None = None
 
 
 def check_name(name: object, action: object, taken: Container[str]) -> None:
@@ -119,6 +121,10 @@ def read_policies(
         _expect(
             f"{whose} retry_policy", policy, RetryPolicy, "a RetryPolicy(...) or a list of them"
         )
+    if type(cache).__module__.startswith("langgraph."):
+        raise ArgumentTypeError(
+            f"{whose} cache_policy is LangGraph's. Import CachePolicy from bsp_async."
+        )
     if max_concurrency is not None:
         positive_int(f"{whose} max_concurrency", max_concurrency)
     if handler is not None:
@@ -163,6 +169,8 @@ def check_combination(
         why = f"a hedge after {after:g} s, which its timeout of {limit:g} s never lets start"
     elif is_stateful and (hedge or policies.speculative):
         why = "a subgraph with checkpointer=True, whose one state cannot serve a second attempt"
+    elif is_stateful and policies.cache:
+        why = "a cache_policy and a subgraph with checkpointer=True, whose state a hit would skip"
     else:
         return
     raise InvalidGraphError(f"Node {name!r} has {why}. Remove or change one of the two.")

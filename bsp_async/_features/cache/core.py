@@ -1,0 +1,180 @@
+"""One cached call, of a node or of any other function in a run.
+
+- The cache and each caller have copies of their own, so no edit of a result reaches another.
+- Only a result is kept or shared. After a failure or a pause, an equal call runs for itself.
+- A call that may be given an answer goes past the cache, both ways: the answer is not in its key.
+- A cache that raises is logged and passed over, since the call can do without it.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import os
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextvars import copy_context
+from copy import deepcopy
+from typing import Any, NamedTuple, cast
+
+from ..._aio.pacer import inline
+from ..._engine.run import Attempt
+from ..._types.control import MISSING
+from ..._types.errors import ArgumentTypeError
+from ..._types.policies import CachePolicy
+from ..._types.runtime import CURRENT
+from ...cache import BaseCache
+from ..node_call import NodeCall
+from ..replay_log import replay_log
+from ..saving import resumption_of, saving_of
+from .flights import INSIDE, Flight, join_or_start, mark_stale
+from .hook import Caching
+from .keys import Unkeyable, key_of
+
+_FORMAT = 1  # in every key, so that a release that changes the entries does not read old ones
+_PATIENCE = 2  # equal calls that may fail while one waits. If all do, they must not do it in turn.
+_PLACE = frozenset({"thread_id", "checkpoint_id", "checkpoint_ns", "checkpoint_map"})
+
+
+class KeyInput(NamedTuple):
+    """What a key is made from. A policy's `key_func` is called with `args` and `kwargs`."""
+
+    args: Sequence[Any]
+    kwargs: Mapping[str, Any] = {}
+    aliases: Mapping[str, int] = {}  # see `key_of`
+    shape: Any = None  # in the key whatever `key_func` says
+
+
+def new_owner(name: str, policy: CachePolicy) -> str:
+    """The namespace of one node's or function's entries. Make it once, and keep it.
+
+    Nothing about two functions shows that they do the same, so only the user can say so.
+    """
+    return f"{policy.namespace or os.urandom(16).hex()}:{name}"
+
+
+async def clear(cache: BaseCache, owner: str) -> None:
+    mark_stale(id(cache), owner)
+    await cache.aclear(owner)
+
+
+async def cached(
+    attempt: Attempt,
+    policy: CachePolicy,
+    owner: str,
+    key_input: KeyInput,
+    compute: Callable[[], Awaitable[Any]],
+    *,
+    may_have_asked: bool = True,
+) -> tuple[Any, bool]:
+    """The call's value, and whether it was spared `compute`. A value of MISSING is not kept.
+
+    Hold no permit here: take it inside `compute`. Give `may_have_asked=False` for a call that is
+    known not to have begun in an earlier run, and so to have no answer waiting for it.
+    """
+    run = attempt.step.run
+    hook = run.find(Caching)
+    if hook is None or (may_have_asked and replay_log(run).answers and is_resumed(attempt)):
+        return await compute(), False
+    place = id(hook.cache), owner, _key(attempt, policy, key_input)
+    patience = _PATIENCE
+    while True:
+        flight, is_own = join_or_start(place, attempt, may_wait=patience > 0)
+        if is_own:
+            work = _carry_out(flight, hook.cache, attempt, cast(float | None, policy.ttl), compute)
+            return await inline(work, run.family.pacer)
+        await flight.wait()
+        if flight.entry is not None:
+            return _copy(attempt, flight.entry[0]), True
+        if not flight.was_cancelled:
+            patience -= 1 if flight.is_decided else _PATIENCE
+
+
+def is_resumed(attempt: Attempt) -> bool:
+    """Whether an earlier run may have begun this task. One that is not saved has its caller's."""
+    while saving_of(run := attempt.step.run) is None and run.caller is not None:
+        attempt = run.caller
+    return resumption_of(attempt.step) is not None
+
+
+async def _carry_out(
+    flight: Flight,
+    cache: BaseCache,
+    attempt: Attempt,
+    ttl: float | None,
+    compute: Callable[[], Awaitable[Any]],
+) -> tuple[Any, bool]:
+    """The flight spans the look-up and the write, so no equal call can fall between the two."""
+    _, owner, key = flight.place
+    INSIDE.set(flight)
+    try:
+        if (entry := await _read(cache, owner, key, attempt)) is not None:
+            flight.decide(entry)
+            return _copy(attempt, entry[0]), True
+        if (value := await compute()) is not MISSING:
+            flight.decide(entry := (_copy(attempt, value),))
+            # A thread can outlast its cancellation, and then nothing could stop this write.
+            if not (flight.is_stale or attempt.scope.cancelled):
+                try:
+                    await cache.aset(owner, key, entry, ttl)
+                except Exception:
+                    _log_fault("%s could not write to its cache.", attempt)
+        return value, False
+    except asyncio.CancelledError:
+        flight.was_cancelled = True
+        raise
+    finally:
+        flight.end()
+
+
+async def _read(cache: BaseCache, owner: str, key: str, attempt: Attempt) -> tuple[Any] | None:
+    try:
+        entry = await cache.aget(owner, key)
+        if entry is None or (type(entry) is tuple and len(entry) == 1):
+            return entry
+        raise TypeError(f"aget() gave a {type(entry).__name__}, not the value that aset() got.")
+    except Exception:
+        _log_fault("%s could not read its cache, so it runs.", attempt)
+        return None
+
+
+def _log_fault(text: str, attempt: Attempt) -> None:
+    logging.getLogger("bsp_async").warning(text, attempt.task.node.label, exc_info=True)
+
+
+def _key(attempt: Attempt, policy: CachePolicy, given: KeyInput) -> str:
+    run = attempt.step.run
+    parts: dict[str, Any]
+    if policy.key_func is None:
+        settings = run.config.get("configurable", {})
+        parts = {
+            "its input": (tuple(given.args), dict(given.kwargs)),
+            "the run's context": run.context,
+            'config["configurable"]': {k: v for k, v in settings.items() if k not in _PLACE},
+        }
+    else:
+        context = copy_context()  # in which `get_runtime()` and `get_config()` work
+        context.run(CURRENT.set, NodeCall(attempt, "key"))
+        parts = {
+            "what key_func returned": context.run(policy.key_func, *given.args, **given.kwargs)
+        }
+    keys = []
+    for what, value in parts.items():
+        try:
+            keys.append(key_of(value, given.aliases))
+        except Unkeyable as problem:
+            raise ArgumentTypeError(
+                f"{attempt.task.node.label} has a cache_policy, but {what} {problem}. Give "
+                "CachePolicy a key_func that returns only the data that the result depends on, "
+                "as in key_func=lambda state: state['question']."
+            ) from problem.__cause__
+    return key_of((_FORMAT, given.shape, keys), {})
+
+
+def _copy(attempt: Attempt, value: Any) -> Any:
+    try:
+        return deepcopy(value)
+    except Exception as error:
+        raise ArgumentTypeError(
+            f"{attempt.task.node.label} has a cache_policy, but its result cannot be copied "
+            f"({error}), and runs must not share it. Return plain data, or remove the policy."
+        ) from error
