@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -9,7 +10,9 @@ from .._aio.threads import Job
 from .._engine.execute.call import Call
 from .._engine.run import Attempt
 from .._types.runtime import ExecutionInfo
+from .configurable import Configurable
 from .limits import Grant
+from .mixed_engines import lost_pause, refuse_foreign_function, refuse_passage
 from .once import Effect, LocalClaim, once, once_sync
 from .questions import Questions
 from .saving import checkpoint_id_of
@@ -26,6 +29,8 @@ class Callbacks(NamedTuple):
 
 
 class NodeCall(Call):
+    lost_pauses: Mapping[int, str] = {}  # the names of paused LangGraph graphs, by their savers
+
     @property
     def context(self) -> Any:
         return self.attempt.step.run.context
@@ -38,15 +43,17 @@ class NodeCall(Call):
     def config(self) -> dict[str, Any]:
         attempt = self.attempt
         step, task, given = attempt.step, attempt.task, config_within(attempt)
-        configurable = dict(given.get("configurable", ()))
+        configurable, ns = Configurable(given.get("configurable", ())), self._namespace
+        configurable.label = task.node.label
+        configurable.place = {"checkpoint_ns": ns, "checkpoint_id": checkpoint_id_of(step.run)}
         metadata = {
-            **({"thread_id": configurable["thread_id"]} if "thread_id" in configurable else {}),
+            **thread_metadata(given),
             **given.get("metadata", {}),
             "langgraph_step": step.number,
             "langgraph_node": task.node.name,
             "langgraph_triggers": task.triggers,
             "langgraph_path": step.path_of(task),
-            "langgraph_checkpoint_ns": self._namespace,
+            "langgraph_checkpoint_ns": ns,
             **(task.node.metadata or {}),
         }
         return {
@@ -120,6 +127,21 @@ class NodeCall(Call):
     def outlived_by(self, job: Job) -> None:
         if (grant := self.attempt.find(Grant)) is not None:
             job.when_done(grant.keep())
+
+    def explain(self, error: BaseException) -> None:
+        refuse_foreign_function(self.attempt.task.node.label, error)
+
+    def check(self) -> None:
+        label = self.attempt.task.node.label
+        if self.pause is not None:
+            refuse_passage(label, (self.pause, *self.raised))
+        elif self.lost_pauses:
+            raise lost_pause(label, next(iter(self.lost_pauses.values())))
+
+
+def thread_metadata(config: Mapping[str, Any]) -> dict[str, Any]:
+    configurable = config.get("configurable", ())
+    return {"thread_id": configurable["thread_id"]} if "thread_id" in configurable else {}
 
 
 def config_within(attempt: Attempt) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from collections.abc import (
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeAlias, Unpack
+from weakref import WeakValueDictionary
 
 from typing_extensions import TypeVar
 
@@ -28,7 +29,9 @@ from .config import Config, merge_configs, read_config
 from .definition import Definition
 from .driver import Driver
 from .options import RunOptions, read_options, read_stream_format
+from .runnable_methods import RunnableMethods
 from .stream import AsyncStream, ChunkStream
+from .subgraph_listing import subgraphs_of
 from .sync import read_in_sync, wait_for
 from .thread_methods import ThreadMethods
 
@@ -43,14 +46,22 @@ Output = TypeVar("Output", default=Any)
 
 _Given: TypeAlias = Input | Mapping[str, Any] | Command[Any] | None
 
+# By the id of their definitions, which are all that a parent keeps of its subgraphs.
+_graphs: WeakValueDictionary[int, AnyGraph] = WeakValueDictionary()
+
 
 class CompiledStateGraph(
-    ThreadMethods, CacheMethods, RefusesSettings, Generic[State, Context, Input, Output]
+    ThreadMethods,
+    CacheMethods,
+    RunnableMethods,
+    RefusesSettings,
+    Generic[State, Context, Input, Output],
 ):
     """Made by `StateGraph.compile`. It never changes, and serves any number of runs at once."""
 
     def __init__(self, definition: Definition) -> None:
         self._definition = definition
+        _graphs[id(definition)] = self
 
     @property
     def name(self) -> str:
@@ -86,6 +97,7 @@ class CompiledStateGraph(
     def _as(self, definition: Definition) -> Self:
         other = copy.copy(self)  # with whatever attributes a library has set on it
         vars(other)["_definition"] = definition
+        _graphs[id(definition)] = other
         return other
 
     def get_graph(self, config: Config | None = None, *, xray: bool = True) -> GraphDrawing:
@@ -93,6 +105,20 @@ class CompiledStateGraph(
         from .drawing import drawing_of
 
         return drawing_of(self._definition, xray=xray)
+
+    def get_subgraphs(
+        self, *, namespace: str | None = None, recurse: bool = False
+    ) -> Iterator[tuple[str, AnyGraph]]:
+        """`(node name, graph)` for each subgraph. With `recurse` also theirs, named as "a|b"."""
+        for name, child in subgraphs_of(self._definition, recurse):
+            if namespace in (None, name):
+                yield name, _graphs.get(id(child)) or CompiledStateGraph(child)
+
+    async def aget_subgraphs(
+        self, *, namespace: str | None = None, recurse: bool = False
+    ) -> AsyncIterator[tuple[str, AnyGraph]]:
+        for found in self.get_subgraphs(namespace=namespace, recurse=recurse):
+            yield found
 
     @owning(input=own, config=own)
     async def ainvoke(

@@ -11,8 +11,12 @@ from .._types.policies import positive_int
 
 Config = Mapping[str, Any]
 
-_COUNTS = ("recursion_limit", "max_concurrency", "stream_buffer")
-CONFIG_KEYS = (*_COUNTS, "configurable", "metadata", "tags", "callbacks", "run_name", "run_id")
+COUNTS = ("recursion_limit", "max_concurrency", "stream_buffer")
+CONFIG_KEYS = (*COUNTS, "configurable", "metadata", "tags", "callbacks", "run_name", "run_id")
+# LangChain fills in these keys for each runnable of a pipe. Its default limit is no caller's
+# choice, so it must not replace the graph's own.
+_LANGCHAINS_KEYS = {"tags", "metadata", "callbacks", "recursion_limit", "configurable"}
+_LANGCHAINS_LIMIT = 25
 
 
 def read_config(config: Any) -> dict[str, Any]:
@@ -31,7 +35,7 @@ def read_config(config: Any) -> dict[str, Any]:
             others[key] = value
         elif value is None:
             continue
-        elif key in _COUNTS:
+        elif key in COUNTS:
             read[key] = positive_int(f"config[{key!r}]", value)
         elif key in ("configurable", "metadata", "tags"):
             wanted: Any = list | tuple if key == "tags" else Mapping
@@ -43,9 +47,11 @@ def read_config(config: Any) -> dict[str, Any]:
             read[key] = list(value) if key == "tags" else dict(value)
         else:
             read[key] = value
+    if read.get("recursion_limit") == _LANGCHAINS_LIMIT and config.keys() >= _LANGCHAINS_KEYS:
+        del read["recursion_limit"]
     if others:
         read["configurable"] = {**others, **read.get("configurable", {})}
-    if misplaced := [key for key in _COUNTS if key in read.get("configurable", ())]:
+    if misplaced := [key for key in COUNTS if key in read.get("configurable", ())]:
         raise InvalidArgumentError(
             f'{misplaced[0]!r} has no effect under "configurable". Put it at the top of the config.'
         )

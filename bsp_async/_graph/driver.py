@@ -27,6 +27,7 @@ from .._features.saving import saving_of
 from .._features.streaming.subscription import Subscription
 from .._features.subgraphs.children import children_of
 from .._langchain.ambient import callers_config, sharing_config
+from .._langchain.tracing import is_traced
 from .._types.control import GraphOutput, ParentCommand, Pause
 from .._types.errors import InvalidUpdateError, RunCancelledError
 from .config import merge_configs
@@ -47,6 +48,8 @@ class Driver:
         if inherited := callers_config():
             options.config = merge_configs(merge_configs(inherited, graph.config), options.config)
         call = self._call = calling_node(graph, options)
+        if is_traced(graph.program):  # LangChain adds its tracer to whatever callbacks there are
+            options.config = {"callbacks": [], **options.config}
         if call is None:
             self.run = root_run(graph, given, options, subscription)
         else:

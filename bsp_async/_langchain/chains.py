@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from langchain_core.callbacks import (
@@ -13,25 +14,43 @@ from langchain_core.callbacks import (
 
 from .._engine.ending import Ending, ending_of, output, with_interrupts
 from .._engine.run import Attempt, Hook, Perform, RunState
-from .._features.node_call import Callbacks, NodeCall
+from .._features.node_call import Callbacks, NodeCall, config_within, thread_metadata
 from .._features.reporting import Ended, reported
+from .._features.streaming.buffer import Buffer
 from .._state.isolation import copy_items
 from .._state.patches import as_patch
 from .._state.schema import ROOT
 from .._state.views import copy_value
 from .._types.errors import NotSupportedError
+from .._types.runtime import CURRENT
+from .node_run import NO_RUN, watchers
 from .tokens import Tokens
 
 
 def has_listener(callbacks: Any) -> bool:
     handlers = callbacks.handlers if isinstance(callbacks, BaseCallbackManager) else callbacks
+    ours = watchers()
+    handlers = [h for h in handlers if type(h) is not Tokens and h not in ours]
     for handler in handlers:
         if any(base.__name__ == "GraphCallbackHandler" for base in type(handler).__mro__):
             raise NotSupportedError(
                 "bsp_async does not offer GraphCallbackHandler. Use an observer from "
                 'bsp_async.tracing, or read "__interrupt__" from the result.'
             )
-    return any(isinstance(h, BaseCallbackHandler) and type(h) is not Tokens for h in handlers)
+    return any(isinstance(h, BaseCallbackHandler) for h in handlers)
+
+
+def callbacks_of(run: RunState) -> Any:
+    """A run apart inherits the config of the run that calls it, but belongs under the node."""
+    callbacks, attempt = run.config.get("callbacks"), _calling_attempt(run)
+    if attempt is not None and callbacks is attempt.step.run.config.get("callbacks"):
+        return config_within(attempt).get("callbacks")
+    return callbacks
+
+
+def _calling_attempt(run: RunState) -> Attempt | None:
+    call = CURRENT.get()
+    return run.caller or (call.attempt if isinstance(call, NodeCall) else None)
 
 
 class _NodeChain(NamedTuple):
@@ -41,18 +60,23 @@ class _NodeChain(NamedTuple):
 class Chains(Hook):
     _graph: AsyncCallbackManagerForChainRun | None = None
 
-    def __init__(self, given: Any) -> None:
+    def __init__(self, given: Any, buffers: Sequence[Buffer]) -> None:
         self._given = given
+        self._buffers = buffers  # of the run's own streams
 
     async def open(self, run: RunState) -> None:
         config = run.config
         manager = AsyncCallbackManager.configure(
             config["callbacks"],
             inheritable_tags=config.get("tags"),
-            inheritable_metadata=config.get("metadata"),
+            inheritable_metadata={**thread_metadata(config), **config.get("metadata", {})},
         )
-        # A subgraph inherits its parent's config, but the id and the name are the parent's own.
-        own = config if run.caller is None else {}
+        if manager.parent_run_id == NO_RUN:
+            manager.parent_run_id = None
+        # A graph inherits its caller's config, but the id and the name there are the caller's own.
+        attempt = _calling_attempt(run)
+        above = attempt.step.run.config if attempt else {}
+        own = {key: value for key, value in config.items() if value is not above.get(key)}
         self._graph = await manager.on_chain_start(
             None, self._given, own.get("run_id"), name=own.get("run_name") or run.program.name
         )
@@ -75,10 +99,23 @@ class Chains(Hook):
         attempt, ending, outcome = event
         patch = as_patch(attempt.step.run.program.channels, outcome.writes) if outcome else {}
         started = attempt.find(_NodeChain)
+        if started and outcome:
+            for handler in _event_streams(started.chain):
+                list(handler.tap_output_iter(started.chain.run_id, iter([patch])))
         await _end(started.chain if started else None, patch, ending)
 
     async def close(self, run: RunState, error: BaseException | None) -> None:
-        await _end(self._graph, output(run), ending_of(error))
+        try:
+            if self._graph and _event_streams(self._graph) and not run.scope.cancelled:
+                for buffer in self._buffers:  # a chunk is an event only once it has been read
+                    await buffer.drained()
+        finally:
+            await _end(self._graph, output(run), ending_of(error))
+
+
+def _event_streams(chain: AsyncCallbackManagerForChainRun) -> list[Any]:
+    """The handlers that want a run's chunks, as that of `astream_events` does."""
+    return [h for h in chain.handlers if hasattr(h, "tap_output_iter") and type(h) is not Tokens]
 
 
 def _input_of(attempt: Attempt) -> Any:

@@ -10,6 +10,7 @@ from .._engine.run import Hook, RunState
 from .._features.streaming.modes import Streaming
 from .._types.errors import ArgumentTypeError
 from .messages_mode import MessagesMode
+from .tracing import is_traced
 
 
 def bridge(
@@ -20,16 +21,21 @@ def bridge(
     chains, mode = None, run.caller.step.run.find(MessagesMode) if run.caller else None
     if mode is None and any("messages" in stream.modes for stream in streams):
         mode = MessagesMode(run)
-    if (callbacks := run.config.get("callbacks")) and has_langchain:
-        from .chains import Chains, has_listener
+    if not has_langchain or (mode is None and run.config.get("callbacks") is None):
+        return None, mode
+    from .chains import Chains, callbacks_of, has_listener
+    from .node_run import as_a_run, watchers
+    from .tokens import Tokens
 
-        if has_listener(_checked(callbacks)):
-            chains = Chains(given)
-    if mode and has_langchain:
-        from .tokens import Tokens
-
+    callbacks = merge_callbacks(callbacks_of(run) or [], watchers())
+    if mode:
         mode.tokens = mode.tokens or Tokens(mode)
-        run.config = {**run.config, "callbacks": merge_callbacks(callbacks or [], [mode.tokens])}
+        callbacks = merge_callbacks(callbacks, [mode.tokens])
+    if has_listener(callbacks) or is_traced(run.program):
+        chains = Chains(given, [stream.subscription.buffer for stream in streams])
+    elif isinstance(callbacks, list):
+        callbacks = as_a_run(callbacks)
+    run.config = {**run.config, "callbacks": callbacks}
     return chains, mode
 
 
@@ -49,5 +55,12 @@ def merge_callbacks(base: Any, over: Any) -> Any:
     manager, other = (base, over) if isinstance(over, list) else (over, base)
     merged = manager.copy()
     for handler in other if isinstance(other, list) else other.inheritable_handlers:
-        merged.add_handler(handler)
+        if not any(_is_copy(handler, present) for present in merged.handlers):
+            merged.add_handler(handler)
     return merged
+
+
+def _is_copy(handler: Any, other: Any) -> bool:
+    """LangChain copies its tracer to give it metadata. Two copies would send each run twice."""
+    runs = getattr(handler, "run_map", None)
+    return handler is not other and runs is not None and runs is getattr(other, "run_map", None)

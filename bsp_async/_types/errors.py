@@ -127,6 +127,10 @@ class NotSupportedError(GraphError, NotImplementedError):
     """A LangGraph feature that bsp_async does not offer."""
 
 
+class MixedEnginesError(NotSupportedError):
+    """A node used LangGraph's engine in a way that would lose or repeat work. No retry mends it."""
+
+
 class GraphWarning(UserWarning):
     """Base of every warning. `compile(strict=True)` raises them."""
 

@@ -38,6 +38,7 @@ class Call(Running):
     keeps_late_result = False  # a thread outlasted the cancellation, and its work is worth saving
     pause: Pause | None = None  # that ended it
     raised: Sequence[Pause] = ()  # into the function, which may have caught them
+    needs_check = False  # even if it does not pause
 
     def __init__(self, attempt: Attempt, role: str = "") -> None:
         self.attempt = attempt
@@ -55,6 +56,12 @@ class Call(Running):
 
     def outlived_by(self, job: Job) -> None:
         """The call was cancelled, and its thread runs on."""
+
+    def explain(self, error: BaseException) -> None:
+        """The function raised this. May raise a clearer error."""
+
+    def check(self) -> None:
+        """The call is over. May raise, if it must not end as it did."""
 
 
 NewCall = Callable[[Attempt, str], Call]
@@ -98,14 +105,17 @@ async def invoke(call: Call, action: Action, state: Any, *, on_loop: bool = Fals
     except Pause as pause:
         call.pause = pause
         raise
-    except (Exception, ParentCommand):  # of a function that went on without its answer
+    except (Exception, ParentCommand) as error:
         if not call.raised or attempt.scope.cancelled:
+            call.explain(error)
             raise
-        raise _caught(call) from None
+        raise _caught(call) from None  # the function went on without its answer
     finally:
         call.is_over = True
         if call.dependents is not None:
             await call.dependents.settle(call.pause)
+        if (call.pause or call.needs_check) and not attempt.scope.cancelled:
+            call.check()
 
 
 async def thread_result(call: Call, job: Job) -> Any:
