@@ -23,7 +23,7 @@ from .._features.attempts import may_retry
 from .._features.gate import closed_gate, gate_of
 from .._features.replay_log import ReplayLog, replay_log
 from .._features.subgraphs.children import ChildRun, children_of, is_in_order
-from .._state.isolation import attributes, contents, copy_nested, same
+from .._state.isolation import attributes, contents, copy_nested, same, without
 from .._state.messages import is_message_object, is_removal
 from .._types.errors import SerializationError
 from ..checkpoint._base import BaseCheckpointSaver
@@ -84,6 +84,8 @@ def place_child(
     """Set its `index` and its `generation`. `settings` are the call's own config and context."""
     log, prefix = replay_log(call.attempt.step.run), f"{call.attempt.task_id}>{call.role}>"
     is_counted = child.is_persistent or is_in_order(call)
+    if untracked := child.program.channels.untracked | call.attempt.task.node.view.untracked:
+        given = without(given, untracked)
     marks = _marks(child.program, given, codec_for(child.program, saver), every=not is_counted)
     kept = copy_nested(settings) if may_retry(call.attempt) else None
     made = ChildCall(marks[-1:], child.program, kept)

@@ -188,7 +188,8 @@ async def _edit(writer: Writer, saved: Saved, command: Command[Any]) -> dict[str
     origin = os.urandom(8).hex()  # or they would share keys with an earlier Command's
     for sent in outcome.sends:
         sent.origin = origin
-    run.values = barrier(run.program.channels, run.values, WriteBuffer([outcome]), run.number)
+    buffer = WriteBuffer([outcome])
+    run.values = barrier(run.program.channels, run.values, buffer, run.number, ends_step=False)
     run.plan = with_tasks(run.program, step.plan, [*dict.fromkeys(outcome.goto), *outcome.sends])
     changed = [*_changed(step.values, run.values), *(name for name, _ in outcome.writes)]
     writer.changes |= dict.fromkeys(changed)

@@ -141,8 +141,10 @@ class Update:
         start = run.program.start
         finished = self.saved.finished(run.program) if self.saved and self.records else []
         self._commit(finished)
-        self._commit([await self._read(start.task, patch)])
-        self._begin_step(Plan([Task(start, [])]), fmt.Cause([], [], {}))
+        self._commit([given := await self._read(start.task, patch)])
+        # Written again by the input's step, which would otherwise expire them.
+        again = [write for write in given.writes if write[0] in run.program.channels.ephemeral]
+        self._begin_step(Plan([Task(start, again)]), fmt.Cause([], [], {}))
         self.source, run.step_index = "input", 0
         self._renew_id()
 
@@ -188,7 +190,7 @@ class Update:
             return
         for outcome, update in zip(outcomes, updates, strict=True):
             run.plan, self.cause = Replan(run.program, run.plan, self.cause, finished).revise(
-                outcome, self._payload, follows_edges=bool(update.as_node)
+                outcome, self.writer.payload, follows_edges=bool(update.as_node)
             )
 
     def _node(self, as_node: str | None) -> Node | None:
@@ -234,9 +236,6 @@ class Update:
         record = self.records.get(fmt.RESULT + task.key)
         return None if record is None else fmt.unpack_outcome(record, task, self.run.program)
 
-    def _payload(self, task: Task) -> bytes:
-        return self.writer.codec.pack(task.arg, f"the payload of a Send to {task.node.name!r}")
-
     def _give_way_to(self, writes: Sequence[Write]) -> None:
         """A finished task's older write must not undo the update at the barrier.
 
@@ -255,19 +254,19 @@ class Update:
         early = [Outcome(done.task, [w for w in done.writes if w[0] in first]) for done in finished]
         for outcome, done in zip(early, finished, strict=True):
             outcome.validated = done.validated
-        self._commit([outcome for outcome in early if outcome.writes])
+        self._commit([outcome for outcome in early if outcome.writes], ends_step=False)
         for done in finished:
             done.writes = [w for w in done.writes if w[0] not in replaced and w[0] not in first]
             self.records[fmt.RESULT + done.task.key] = fmt.pack_outcome(done)
 
-    def _barrier(self, buffer: WriteBuffer) -> dict[str, Any]:
-        run = self.run
-        return barrier(run.program.channels, run.values, buffer, run.number + 1, not run.step_index)
+    def _barrier(self, buffer: WriteBuffer, ends_step: bool = True) -> dict[str, Any]:
+        run, channels = self.run, self.run.program.channels
+        return barrier(channels, run.values, buffer, run.number + 1, not run.step_index, ends_step)
 
-    def _commit(self, outcomes: list[Outcome]) -> None:
+    def _commit(self, outcomes: list[Outcome], ends_step: bool = True) -> None:
         if outcomes:
             run, writer, buffer = self.run, self.writer, WriteBuffer(outcomes)
-            old, run.values = run.values, self._barrier(buffer)
+            old, run.values = run.values, self._barrier(buffer, ends_step)
             note_changes(writer.changes, run.program.channels, old, buffer, run.values)
             if writer.parent_writes is not None:
                 writer.parent_writes.note(run.program, buffer)

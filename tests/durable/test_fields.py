@@ -1,6 +1,8 @@
 """Ephemeral and untracked fields on a saved thread."""
 
+import asyncio
 from dataclasses import dataclass, field
+from operator import or_
 from typing import Annotated, Any
 
 import pytest
@@ -9,6 +11,7 @@ from pydantic import BaseModel, model_validator
 from bsp_async import (
     START,
     Command,
+    EphemeralValue,
     RetryPolicy,
     Send,
     SerializationError,
@@ -169,3 +172,63 @@ async def test_a_changed_model_is_checked_with_the_untracked_fields_default(conf
         "client": None,
         "n": 1,
     }
+
+
+async def test_a_commands_update_expires_nothing(config):
+    seen = []
+    graph = sketch("START a", state=Plain, a=asking(seen)).compile(InMemorySaver())
+    await graph.ainvoke({"hint": "in"}, config)
+    assert await graph.ainvoke(Command(resume=True, update={"n": 1}), config) == {"n": 1}
+    assert seen[-1] == {"hint": "in", "n": 1}
+
+
+async def test_an_update_for_one_task_leaves_the_field_to_its_siblings(config):
+    seen, state = [], schema_of(hint=Annotated[str, EphemeralValue], tags=Annotated[set, or_])
+    nodes = {"a": sees([], {"tags": {"a"}}), "b": asking([]), "c": asking(seen)}
+    graph = sketch("START a, START b, START c", state=state, **nodes).compile(InMemorySaver())
+    await graph.ainvoke({"hint": "in"}, config)
+    await graph.aupdate_state(config, {"tags": {"b"}}, as_node="b")
+    assert await graph.ainvoke(Command(resume=True), config) == {"tags": {"a", "b"}}
+    assert seen[-1]["hint"] == "in"
+
+
+async def test_an_update_as_the_input_reaches_the_first_node(config):
+    seen = []
+    graph = sketch("START a", state=Plain, a=sees(seen)).compile(InMemorySaver())
+    await graph.aupdate_state(config, {"hint": "in"}, as_node="__input__")
+    await graph.ainvoke(None, config)
+    assert seen == [{"hint": "in"}]
+
+
+async def test_an_update_whose_router_sends_a_live_object(config):
+    builder = sketch("START a", state=Plain, a=sees([]), b=asking([]))
+    graph = builder.add_conditional_edges("a", lambda s: Send("b", s)).compile(InMemorySaver())
+    paused = await graph.ainvoke({"client": Client()}, config)
+    await graph.aupdate_state(config, {"client": Client()}, as_node="a")
+    assert list((await graph.aget_state(config)).interrupts) == list(paused["__interrupt__"])
+
+
+@pytest.mark.parametrize("schema", [Plain, Data])
+async def test_what_has_expired_in_a_subgraph_does_not_reach_its_parent(config, schema):
+    nodes = {"x": sees([], {"hint": "x"}), "y": sees([], {"n": 1}), "z": asking([])}
+    child = sketch("START x y z", state=schema, **nodes).compile()
+    graph = sketch("START c", state=schema_of(hint=str, n=int), c=child).compile(InMemorySaver())
+    await graph.ainvoke({"hint": "parent"}, config)
+    assert await graph.ainvoke(Command(resume=True), config) == {"hint": "parent", "n": 1}
+
+
+async def test_called_graphs_are_known_again_whatever_live_object_they_are_given(config):
+    child = sketch("START x", state=Plain, x=lambda _: {"hint": interrupt("?")}).compile()
+    order, results = [1, 2], {}
+
+    async def call(n):
+        results[n] = (await child.ainvoke({"n": n, "client": Client()}))["n"]
+
+    async def both(state):
+        order.reverse()
+        await asyncio.gather(*map(call, order))
+
+    graph = sketch("START both", state=Plain, both=both).compile(InMemorySaver())
+    paused = await graph.ainvoke({}, config)
+    await graph.ainvoke(Command(resume={q.id: "yes" for q in paused["__interrupt__"]}), config)
+    assert results == {1: 1, 2: 2}

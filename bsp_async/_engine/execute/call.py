@@ -45,6 +45,7 @@ class Call(Running):
     pause: Pause | None = None  # that ended it
     raised: Sequence[Pause] = ()  # into the function, which may have caught them
     dependents: dict[object, Any] = {}  # shared, so `dependent` replaces it before it adds one
+    needs_check = False  # even if it does not pause
 
     def __init__(self, attempt: Attempt, role: str = "") -> None:
         self.attempt = attempt
@@ -67,6 +68,12 @@ class Call(Running):
 
     def outlived_by(self, job: Job) -> None:
         """The call was cancelled, and its thread runs on."""
+
+    def explain(self, error: BaseException) -> None:
+        """The function raised this. May raise a clearer error."""
+
+    def check(self) -> None:
+        """The call is over. May raise, if it must not end as it did."""
 
 
 NewCall = Callable[[Attempt, str], Call]
@@ -113,14 +120,17 @@ async def invoke(call: Call, action: Action, state: Any, *, on_loop: bool = Fals
     except Pause as pause:
         call.pause = pause
         raise
-    except (Exception, ParentCommand):  # of a function that went on without its answer
+    except (Exception, ParentCommand) as error:
         if not call.raised or attempt.scope.cancelled:
+            call.explain(error)
             raise
-        raise _caught(call) from None
+        raise _caught(call) from None  # the function went on without its answer
     finally:
         call.is_over = True
         if call.dependents:
             await _settle(call, None if has_returned else sys.exception())
+        if (call.pause or call.needs_check) and not attempt.scope.cancelled:
+            call.check()
 
 
 async def _settle(call: Call, ending: BaseException | None) -> None:

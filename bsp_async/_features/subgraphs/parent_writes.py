@@ -30,6 +30,8 @@ class ParentWrites(Hook):
 
     def note(self, program: Program, buffer: WriteBuffer) -> None:
         rows = self.rows
+        if ephemeral := program.channels.ephemeral:  # only the last step's writes outlast the child
+            rows[:] = [row for row in rows if row[0] not in ephemeral]
         for name, writes in buffer.writes.items():
             if name not in program.output.names:
                 continue
