@@ -46,7 +46,7 @@ class ChildCall(NamedTuple):
         return self.program is other.program or same(_makeup(self.program), _makeup(other.program))
 
 
-def _marks(program: Program, given: Any, codec: Codec, *, every: bool) -> list[str]:
+def marks_of(program: Program, given: Any, codec: Codec, *, every: bool) -> list[str]:
     """Digests of the input, from the most exact to the least. Unless `every`, only the last."""
     with suppress(SerializationError, RecursionError):
         encoded = [codec.identify(without_ids(given, program.channels.prepared), "the input")]
@@ -86,7 +86,7 @@ def place_child(
     is_counted = child.is_persistent or is_in_order(call)
     if untracked := child.program.channels.untracked | call.attempt.task.node.view.untracked:
         given = without(given, untracked)
-    marks = _marks(child.program, given, codec_for(child.program, saver), every=not is_counted)
+    marks = marks_of(child.program, given, codec_for(child.program, saver), every=not is_counted)
     kept = copy_nested(settings) if may_retry(call.attempt) else None
     made = ChildCall(marks[-1:], child.program, kept)
     if child.is_persistent:

@@ -43,10 +43,12 @@ OF_ONE_CHECKPOINT: Final = (
     VALUE, ADDED, TRAIL, BREAKPOINT, CALL_BREAKPOINTS, HALTED, RECOVERED, SCHEMA,
 )  # fmt: skip
 
-# Keys of a checkpoint's body, which has room for 15 entries. None has more, since `as_node` never
-# comes with the first of these, the second is only under `checkpointer=True`, and the third never.
+# Keys of a checkpoint's body, which has room for 15 entries. None has more: `as_node` never comes
+# with `trail`, and `since` and `within` are only under `checkpointer=True`, which has no `caller`
+# or `known_by`.
 FOLLOWS_TRAIL: Final = "trail"  # see `trail`
 SINCE: Final = "since"  # see `rewind`
+WITHIN: Final = "within"  # see `rewind`
 KNOWN_BY: Final = "known_by"  # the digests by which a call made under `gather` is found again
 
 PARENT_WRITES: Final = "__wrote__"  # stored as a field of a subgraph node's state

@@ -136,6 +136,9 @@ class Journal(Saving):
                 for name in outcome.handed_back:
                     self.writer.changes[name] = None
                 self._undo_command = None
+                # A step that an error does not end has no checkpoint of its own under "exit".
+                if (mended := outcome.source.failure) is not None and not self._on_exit:
+                    self.record(self._trail.note_error(step, task.key, _describe(mended)))
                 if self._without_result == 1:
                     self._unrecorded = outcome
                     return outcome

@@ -32,6 +32,7 @@ from .continuing import check_can_continue
 from .early import correct_on_adoption
 from .halt import Halted
 from .read import Saved
+from .rewind import steps_above
 from .session import Row, ThreadSession
 from .trail import Trail
 from .write import Writer
@@ -135,6 +136,8 @@ async def enter_child(
         writer.session.put_rewound()
         if writer.session.since > (writer.labels["parents"][""] or ""):
             writer.labels[fmt.SINCE] = writer.session.since
+        if writer.session.durability == "exit":
+            writer.labels[fmt.WITHIN] = steps_above(run)
     else:
         writer.labels["caller"] = [step.run.id, step.index]  # so a prune drops it with that step
         if resumption_of(step) is None and run.caller.number == 1:

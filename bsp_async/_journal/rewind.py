@@ -6,6 +6,8 @@
 - No clock is trusted. A subgraph's checkpoint names the checkpoint that each graph above it stood
   on, and ids sort in order of writing, so those names say when it was written.
 - Where the root's was not its newest, `since` says the time in its place.
+- With durability="exit", a step's checkpoint is written after the subgraphs that it called. So
+  theirs list the steps that they ran `within`, and do not count as earlier than those.
 """
 
 from __future__ import annotations
@@ -14,6 +16,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+from .._engine.run import RunState
 from .._types.errors import InvalidArgumentError
 from ..checkpoint._base import BaseCheckpointSaver
 from ..checkpoint._rows import CheckpointRow
@@ -34,6 +37,16 @@ def just_after(checkpoint_id: str) -> str:
 def lasting(ns: str) -> str:
     """The namespace without its task ids, under which its `checkpointer=True` subgraphs are."""
     return "|".join(part.partition(":")[0] for part in ns.split("|"))
+
+
+def steps_above(run: RunState) -> list[list[Any]]:
+    """The run id and index of each step that this subgraph runs within."""
+    steps = []
+    while run.caller is not None:
+        step = run.caller.step
+        steps.append([step.run.id, step.index])
+        run = step.run
+    return steps
 
 
 async def rewind(
@@ -57,13 +70,16 @@ async def rewind(
         *_, above = (row for row in path if not row.ns or ns.startswith(f"{lasting(row.ns)}|"))
         limit = [just_after(above.id)] if keeps_step else _time_of(above)
         levels = [*sorted(body_of(above).get("parents", ()), key=len), above.ns]
-        is_earlier = partial(_is_earlier, levels, limit)
+        step = None if keeps_step else [body_of(above)["run"], body_of(above)["lap"]]
+        is_earlier = partial(_is_earlier, levels, limit, step)
         rows += await _rewind_one(saver, thread_id, ns, is_earlier, since, keeps_step)
     return rows
 
 
-def _is_earlier(levels: Sequence[str], limit: list[str], body: dict[str, Any]) -> bool:
-    return _time_in(body, levels) < limit
+def _is_earlier(
+    levels: Sequence[str], limit: list[str], step: list[Any] | None, body: dict[str, Any]
+) -> bool:
+    return _time_in(body, levels) < limit and step not in body.get(fmt.WITHIN, ())
 
 
 def _time_in(body: dict[str, Any], levels: Sequence[str]) -> list[str]:

@@ -21,7 +21,7 @@ from ..checkpoint._base import BaseCheckpointSaver
 from ..checkpoint._codec.codec import Codec
 from ..checkpoint._rows import CheckpointRow, RecordRow, Stored
 from . import format as fmt
-from .children import _marks
+from .children import marks_of
 from .copies import body_of, copy_of, newest_row
 from .read import check_address
 from .rewind import just_after, rewind
@@ -86,7 +86,7 @@ def known_by(child: ChildRun, call: Call, given: Any, saver: BaseCheckpointSaver
     """The label of a call that is known by its input. The records that say so go with the step."""
     if child.is_persistent or is_in_order(call):
         return {}
-    marks = _marks(child.program, given, codec_for(child.program, saver), every=True)
+    marks = marks_of(child.program, given, codec_for(child.program, saver), every=True)
     own = marks[: len(marks) // 2]  # those that tell its graph too
     return {fmt.KNOWN_BY: [f"{mark}#{children_of(call).inputs[mark]}" for mark in own]}
 
@@ -125,7 +125,12 @@ async def is_open(saver: BaseCheckpointSaver, thread_id: str, target: Checkpoint
 async def find_way(saver: BaseCheckpointSaver, thread_id: str, target: Stored) -> Way:
     last = target.chain[-1]
     cannot = f"Thread {thread_id!r} cannot go back to checkpoint {last.id!r} of {last.ns!r}"
-    parents, stops = body_of(last).get("parents", {"": None}), []
+    parents, stops = body_of(last).get("parents"), []
+    if not parents:
+        raise NotReplayableError(
+            f"{cannot}: it was not written during a call of that subgraph. Choose one that was, "
+            "or a checkpoint of the outermost graph."
+        )
     for ns in sorted(parents, key=len):
         stored = parents[ns] and await saver.load(thread_id, ns, parents[ns])
         if not stored:

@@ -121,3 +121,22 @@ def test_history_looks_for_no_trail_in_steps_that_had_none(config):
     graph.invoke({}, config)
     assert len(history(graph, config)) == 10
     assert saver.loads <= 3
+
+
+def test_an_error_that_a_handler_took_is_kept(saver, config):
+    handled = {"error_handler": lambda state: {"log": ["handled"]}}
+    options = {"a": handled, "c": handled}
+    builder = sketch("START a c, START b", options=options, a=fails(), b=asks("ok?"), c=fails())
+    graph = builder.compile(saver)
+    graph.invoke({}, config)
+    assert [task.error for task in graph.get_state(config).tasks] == [None, None]
+    graph.invoke(Command(resume=1), config)
+    assert trail(graph, config) == [("a", [], BROKEN), ("b", ["ok?"], None), ("c", [], BROKEN)]
+
+
+def test_a_trail_is_pruned_with_its_checkpoint(saver, config, thread):
+    graph = sketch("START a b", a=asks("one"), b=asks("two")).compile(saver)
+    for given in ({}, Command(resume=1), Command(resume=2)):
+        graph.invoke(given, config)
+    saver.prune(thread, keep=2)
+    assert trail(graph, config) == [("b", ["two"], None)]

@@ -289,3 +289,55 @@ def test_a_bad_input_or_a_pruned_memory_rewinds_nothing(saver, config, thread):
     saver.prune(thread, keep=2)
     with pytest.raises(ValueError, match="subgraph 'turn.*has been pruned"):
         graph.invoke(None, before(graph, config, "turn").config)
+
+
+@pytest.mark.parametrize("depth", [0, 1])
+def test_a_step_saved_after_its_lasting_subgraph_ran_is_replayed_from_before_it(config, depth):
+    memory = sketch("START x").compile(True)
+
+    async def recall(state):
+        return {"note": (await memory.ainvoke({}))["log"]}
+
+    graph = sketch("START recall, START ask", recall=recall, ask=asks("ok?"))
+    if depth:
+        graph = sketch("START sub", sub=graph.compile())
+    graph = graph.compile(InMemorySaver())
+    for _ in range(2):
+        graph.invoke({}, config, durability="exit")
+        assert graph.invoke(Command(resume=1), config)["log"][-1] == 1
+    graph.invoke(None, before(graph, config, "sub" if depth else "recall").config)
+    assert graph.invoke(Command(resume=1), config)["note"] == ["x", "x"]
+
+
+def test_a_graph_called_under_a_send_within_a_subgraph_is_forked(saver, config):
+    inner = sketch("START x y").compile()
+
+    async def call(state):
+        return await inner.ainvoke({"log": [state["note"]]})
+
+    middle = StateGraph(State).add_node(call)
+    middle.add_conditional_edges(START, lambda state: [Send("call", {"note": n}) for n in "pq"])
+    graph = sketch("START middle", middle=middle.compile()).compile(saver)
+    graph.invoke({}, config)
+    sent = before(graph, before(graph, config, "middle").tasks[0].state, "call")
+    second = graph.get_state(sent.config, subgraphs=True).tasks[1].state.config
+    second = namespace(config, second["configurable"]["checkpoint_ns"])
+    fork = graph.update_state(before(graph, second, "y").config, {"log": ["edit"]})
+    assert graph.invoke(None, fork)["log"] == ["p", "x", "y", "q", "x", "edit", "y"]
+
+
+@pytest.mark.parametrize("lasting", [None, True])
+def test_a_paused_replay_outlasts_a_prune(saver, config, thread, lasting):
+    calls = Counter()
+    graph = two_deep(saver, calls, calling, (None, lasting), y=asks("ok?"))
+    graph.invoke({}, config)
+    graph.invoke(Command(resume="old"), config)
+    target = inside(graph, config, "middle", "inner", "y")
+    graph.invoke(None, target)
+    saver.prune(thread)
+    assert graph.invoke(Command(resume="new"), config)["log"] == ["a", "m", "x", "new", *"znb"]
+    assert calls["x"] == 1
+    saver.delete_thread(thread)
+    with pytest.raises(ValueError, match="has no checkpoint"):
+        graph.invoke(None, target)
+    assert graph.get_state(config).status is None
