@@ -4,12 +4,13 @@ A call whose outcome differs on purpose is never picked. Each such rule names it
 docs/migration.md in [brackets].
 """
 
+from itertools import pairwise
 from random import Random
 from typing import Any
 
 from benchmarks.differential.observing import id_of
 from benchmarks.differential.shapes import END, START
-from benchmarks.differential.side import Call, Side
+from benchmarks.differential.side import Call, Past, Side
 
 _MODES = ["values", "updates", "custom", "tasks", "checkpoints", "debug"]
 _ANSWERS = ["yes", 0, "", None, [1], False, {"ok": True}]
@@ -21,10 +22,14 @@ class Moves:
     def __init__(self, rng: Random, side: Side, made: list[Call]) -> None:
         self.rng, self.side, self.shape, self.made = rng, side, side.shape, made
 
-    def choose(self, *, is_asked: bool) -> Call | None:
+    def choose(self, pasts: list[Past], *, is_asked: bool) -> Call | None:
         state = self.side.state
         moves = {self._replay: 1, self._fork: 2, self._update: 3, self.new_input: 1}
-        if is_asked and state.interrupts:
+        if pasts:
+            moves[lambda: self._go_within(self.rng.choice(pasts))] = 6
+        if self._is_about_to_call_lasting():
+            pass  # [Subgraphs with checkpointer=True] Going on, LangGraph drops its new input.
+        elif is_asked and state.interrupts:
             moves |= {self._answer: 9, self._go_on: 1}
         elif state.next:
             moves |= {self._go_on: 7}
@@ -40,6 +45,8 @@ class Moves:
             return None  # [Unfinished joins]
         if self.made and _has_finished_tasks(self.side.state):
             return None  # [New input on a paused thread]
+        if self.made and any(self._is_lasting(task.name) for task in self.side.state.tasks):
+            return None  # [Subgraph patch] LangGraph hands back the dropped call's marks later.
         call = Call("input", self._values(), self._options())
         if not (self.made or self.shape.has_children) and self.rng.random() < 0.1:
             call.limit = self.rng.randint(1, 4)
@@ -61,7 +68,8 @@ class Moves:
             return None  # [Unfinished joins]
         # [Deferred nodes] LangGraph ignores an input's goto to one.
         names = [node.name for node in self.shape.nodes.values() if "defer" not in node.habits]
-        goto = self.rng.choice(names or [None])
+        # [Subgraphs with checkpointer=True] LangGraph drops the input of one that it leads to.
+        goto = self.rng.choice([name for name in names if not self._is_lasting(name)] or [None])
         return goto and Call("command", self._values(), self._options(), goto=goto)
 
     def _replay(self) -> Call | None:
@@ -70,6 +78,28 @@ class Moves:
             options["durability"] = "sync"  # [Durability "exit"]
         at = self._older()
         return at and Call("replay", None, options, at=at)
+
+    def _go_within(self, past: Past) -> Call | None:
+        """Replay from a subgraph's checkpoint, or edit it and run from there."""
+        (root, *between, entry), shape = past.entries, past.shape
+        if not self._can_go_back_to(past.address[0]):
+            return None
+        may_be_open = entry.interrupts or not entry.next or self.shape.can_fail
+        if not past.address[0] and (may_be_open or root.metadata["source"] != "loop"):
+            return None  # [Checkpoint ids]
+        options = {"durability": self.rng.choice(["sync", "async"])}
+        replay = Call("replay within", None, options, within=past)
+        if not shape.is_lasting:
+            # [Time travel in subgraphs] LangGraph starts it again, so only the end is the same.
+            is_plain = not ((self.shape if between else shape).can_ask or self.shape.can_fail)
+            return replay if is_plain else None
+        # [update_state on a paused thread] [Unfinished joins] [Deferred nodes]
+        is_simple = len(entry.next) == 1 and not (shape.has_joins or shape.defers)
+        if not is_simple or entry.next[0] in {START, *shape.goto_targets}:
+            return replay
+        values = {f"log{shape.depth}": [f"given {len(self.made)}"]}
+        fork = Call("fork within", values, options, as_node=entry.next[0], within=past)
+        return self.rng.choice([replay, fork, fork])
 
     def _update(self) -> Call | None:
         state = self.side.state
@@ -124,13 +154,31 @@ class Moves:
             t for entry in history if entry.config == history[at].parent_config for t in entry.tasks
         ]
 
+    def _is_about_to_call_lasting(self) -> bool:
+        tasks = [task for task in self.side.state.tasks if not task.interrupts]
+        return any(self._is_lasting(task.name) and task.result is None for task in tasks)
+
+    def _is_lasting(self, name: str) -> bool:
+        child = name != START and self.shape.nodes[name].child
+        return bool(child and child.is_lasting)
+
     def _is_answered(self) -> bool:
         runs = [call for call in self.made if not call.is_edit]
         return runs[-1].kind == "answer"
 
     def _older(self) -> int | None:
         at = self.rng.randrange(len(self.side.history))
-        return at if at and id_of(self.side.history[at].config) not in self.side.commanded else None
+        return at if at and self._can_go_back_to(at) else None
+
+    def _can_go_back_to(self, at: int) -> bool:
+        entries = self.side.history[at:]
+        if id_of(entries[0].config) in self.side.commanded:
+            return False
+        # [Subgraphs with checkpointer=True] LangGraph rewinds one by the clock, across branches.
+        return not any(map(self._is_lasting, self.shape.nodes)) or all(
+            entry.metadata["source"] != "fork" and id_of(entry.parent_config) == id_of(older.config)
+            for entry, older in pairwise(entries)
+        )
 
     def _values(self) -> dict[str, Any]:
         text = f"given {len(self.made)}"

@@ -21,6 +21,8 @@ def plain(value):
     if isinstance(value, BaseException):
         return error_of(value)
     if isinstance(value, dict):
+        if "marks" in value and "log0" not in value:  # [Subgraph patch] See `programs._view`.
+            value = {**value, "marks": sorted(value["marks"])}
         return {key: plain(value[key]) for key in sorted(value)}
     if isinstance(value, list | tuple) and value and type(value[0]).__name__ == "Interrupt":
         return type(value)(sorted(map(plain, value)))  # [Order of tasks]
@@ -104,7 +106,7 @@ def _task(shape, ns, data):
     if "input" in data:
         given = data["input"]
         if _is_subgraph(shape, (*ns, data["name"])):
-            given = given["marks"]  # [Subgraph patch]
+            given = sorted(given["marks"])  # [Subgraph patch]
         return data["name"], "starts", plain(given), data["triggers"]
     questions = sorted(item["value"] for item in data["interrupts"])
     patch = _patch(shape, (*ns, data["name"]), data["result"])
@@ -146,7 +148,7 @@ def _outline(snapshot) -> dict:
 
 def state_of(shape: Shape, snapshot, ns: tuple[str, ...] = (), *, with_questions=True) -> dict:
     """The newest checkpoint, with its unfinished step and the subgraphs in it."""
-    found = {**_outline(snapshot), "values": snapshot.values, "next": sorted(snapshot.next)}
+    found = {**_outline(snapshot), "values": plain(snapshot.values), "next": sorted(snapshot.next)}
     if not with_questions:
         return found
     found["interrupts"] = plain(snapshot.interrupts)
@@ -163,7 +165,7 @@ def state_of(shape: Shape, snapshot, ns: tuple[str, ...] = (), *, with_questions
     return found
 
 
-def history_of(snapshots: list, commanded: set[str]) -> list:
+def history_of(shape: Shape, snapshots: list, commanded: set[str]) -> list:
     places = {id_of(snapshot.config): place for place, snapshot in enumerate(snapshots)}
     entries = []
     for place, snapshot in enumerate(snapshots):
@@ -174,8 +176,18 @@ def history_of(snapshots: list, commanded: set[str]) -> list:
             del entry["tasks"]
         elif place:
             entry |= {"values": snapshot.values, "next": sorted(snapshot.next)}
+        # [update_state on a paused thread] We carry questions and errors over to the update.
+        if place and "tasks" in entry and entry["source"] != "update":
+            entry["trail"] = [_trail_of(shape, task) for task in in_order(snapshot.tasks)]
         entries.append(entry)
     return entries
+
+
+def _trail_of(shape: Shape, task) -> tuple:
+    """[History entries] LangGraph keeps only the questions of a task's last pause."""
+    asked = [question.value for question in task.interrupts]
+    has_child = task.name in shape.nodes and shape.nodes[task.name].child
+    return bool(asked) if has_child else asked[-1:], "BrokenError" in str(task.error)
 
 
 def id_of(config: dict) -> str:

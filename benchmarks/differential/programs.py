@@ -43,6 +43,11 @@ def _schema(depth: int) -> type:
 _SCHEMAS = [_schema(depth) for depth in range(3)]
 
 
+def _view(state: dict, depth: int) -> dict:
+    """[Subgraph patch] LangGraph merges the parent's marks into those that a subgraph has kept."""
+    return {**state, "marks": sorted(state.get("marks", ()))} if depth else state
+
+
 def digest(*parts: object) -> str:
     return blake2b(json.dumps(parts, sort_keys=True).encode(), digest_size=4).hexdigest()
 
@@ -67,7 +72,9 @@ class Program:
         if shape.entry_router:
             self._route(builder, START, shape.entry_router, shape.depth, salt)
         if shape.hands_over:
-            builder.add_node("exit", self._hand_over(salt), defer=True).add_edge(START, "exit")
+            builder.add_node("exit", self._hand_over(salt, shape.depth), defer=True).add_edge(
+                START, "exit"
+            )
         return builder.compile(saver, **self.engine.by_name)
 
     def _options(self, node: Node, depth: int) -> dict:
@@ -84,19 +91,20 @@ class Program:
     def _action(self, node: Node, depth: int, salt: str):
         if node.child is None:
             return self._function(node, depth, salt)
-        child = self._build(node.child, salt)
+        child = self._build(node.child, salt, node.child.is_lasting or None)
 
         async def call(state):
-            result = await child.ainvoke({"marks": [digest(salt, state)]})
+            result = await child.ainvoke({"marks": [digest(salt, _view(state, depth))]})
             return {f"log{depth}": [f"{node.name}:{digest(result)}"], "marks": []}
 
         return call if node.is_called else child
 
-    def _hand_over(self, salt: str):
+    def _hand_over(self, salt: str, depth: int):
         async def hand_over(state):
-            await asyncio.sleep(Random(digest(salt, state)).random())
+            seen = digest(salt, _view(state, depth))
+            await asyncio.sleep(Random(seen).random())
             # With all the marks, since LangGraph drops the child's earlier writes.
-            update = {"marks": [*state["marks"], digest(salt, state)]}
+            update = {"marks": [*state["marks"], seen]}
             return self.engine.Command(graph=self.engine.Command.PARENT, update=update)
 
         return hand_over
@@ -105,7 +113,7 @@ class Program:
         engine, habits = self.engine, node.habits
 
         async def function(state, runtime, config):
-            seen = digest(salt, state)
+            seen = digest(salt, _view(state, depth))
             rng = Random(seen)
             path = config["metadata"]["langgraph_path"]  # or equal Sends would end in a tie
             await asyncio.sleep(rng.random() + Random(digest(path)).random() / 100)
@@ -160,7 +168,7 @@ class Program:
         async def router(given):
             # [What a router sees] In LangGraph, fields from across a subgraph's border too.
             state = {k: v for k, v in given.items() if k in _SCHEMAS[depth].__annotations__}
-            seen = digest(salt, state)
+            seen = digest(salt, _view(state, depth))
             picked = self._pick(choice, state, depth, Random(seen), seen)
             if choice.is_mapped:
                 picked = [f"to {item}" if isinstance(item, str) else item for item in picked]

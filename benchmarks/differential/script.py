@@ -6,6 +6,7 @@ Where they differ on purpose the script ends, and names the row of docs/migratio
 import asyncio
 import warnings
 from collections import Counter
+from itertools import chain
 from pprint import pformat
 from random import Random
 from typing import Any
@@ -13,7 +14,7 @@ from typing import Any
 from benchmarks.differential.engines import OURS, THEIRS
 from benchmarks.differential.moves import Moves
 from benchmarks.differential.shapes import random_shape
-from benchmarks.differential.side import Call, Side
+from benchmarks.differential.side import Call, Past, Side
 
 _MOST_CALLS = 8
 _CLASH, _OUT_OF_STEPS = ("InvalidUpdateError",), ("GraphRecursionError",)
@@ -46,16 +47,34 @@ class Script:
             moves = Moves(self.rng, self.ours, self.calls)
             call = moves.new_input()
             while call and await self._compare(call) and len(self.calls) < _MOST_CALLS:
-                call = moves.choose(is_asked=bool(self.theirs.state.interrupts))
+                call = moves.choose(
+                    self._shared_pasts(), is_asked=bool(self.theirs.state.interrupts)
+                )
         return self.tally
+
+    def _shared_pasts(self) -> list[Past]:
+        """[Time travel in subgraphs] After one, the engines number a subgraph's steps apart."""
+        theirs = {address: past.entries[-1].next for address, past in self.theirs.pasts.items()}
+        return [
+            past
+            for address, past in self.ours.pasts.items()
+            if address in theirs and sorted(theirs[address]) == sorted(past.entries[-1].next)
+        ]
+
+    async def _lasting_calls(self) -> int:
+        entries = chain.from_iterable(await self.ours.lasting_histories())
+        return sum(entry.metadata["source"] == "input" for entry in entries)
 
     async def _compare(self, call: Call) -> bool:
         """Whether the script can go on."""
         if call.kind == "answer" and self.shape.has_children and self._has_just_failed():
             return False  # [Partial resume] A cancelled subgraph may hold an unseen question.
         self.calls.append(call)
+        lasting_calls = await self._lasting_calls() if self.is_saved else 0
         ours = await self.ours.make(call)
         self._require_same({"tasks left": await _live_tasks()}, {"tasks left": 0})
+        if call.within and await self._lasting_calls() > lasting_calls:
+            return False  # [Time travel in subgraphs] LangGraph gives that call the wrong state.
         theirs = await self.theirs.make(call)
         error = ours.get("error")
         if not (error or call.is_edit) and await self._fails_early(theirs.get("error")):
@@ -63,8 +82,15 @@ class Script:
             return False
         if call.is_edit and not error and theirs.get("error") == _CLASH and self._is_murky(call):
             return False  # [update_state without as_node] LangGraph finds it ambiguous.
+        if call.within and not call.within.shape.is_lasting:
+            # [Time travel in subgraphs] We skip the steps before that checkpoint.
+            theirs["calls"] = sorted((Counter(theirs["calls"]) & Counter(ours["calls"])).elements())
         self._require_same(ours, theirs)
         self.tally[f"calls: {call.kind}"] += 1
+        if call.kind == "replay":
+            self.tally["replays with checkpointer=True"] += (
+                await self._lasting_calls() > lasting_calls
+            )
         self.tally["tasks"] += len(ours["calls"])
         self.tally["chunks"] += sum(len(chunks) for *_, chunks in ours["chunks"])
         self.tally["failures"] += bool(error)
@@ -76,7 +102,13 @@ class Script:
             return False  # [Cancelled tasks] LangGraph's nested subgraph is still running.
         if error:
             self.ours.program.is_broken = self.theirs.program.is_broken = False
-        return await self._compare_threads(call, is_failed=bool(error))
+        if not await self._compare_threads(call, is_failed=bool(error)):
+            return False
+        if call.kind == "fork within":
+            return False  # [Time travel in subgraphs] Our fork counts as a step of the subgraph.
+        # [Subgraphs with checkpointer=True] LangGraph rewinds one only during the replay itself.
+        histories = await self.ours.lasting_histories()
+        return all(history[0].metadata["source"] != "fork" for history in histories)
 
     def _is_murky(self, call: Call) -> bool:
         paths = [task.path[0] for entry in self.ours.history for task in entry.tasks]
@@ -110,6 +142,9 @@ class Script:
         except THEIRS.InvalidUpdateError:
             return False  # [Two writes to one field] By the finished tasks of an unfinished step.
         self._require_same(ours, theirs)
+        older = [task for entry in self.ours.history[1:] for task in entry.tasks]
+        self.tally["older questions"] += sum(len(task.interrupts) for task in older)
+        self.tally["older errors"] += sum(bool(task.error) for task in older)
         self.tally["pauses"] += bool(self.ours.state.interrupts)
         self.tally["history entries"] += len(self.ours.history)
         return True

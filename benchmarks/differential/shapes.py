@@ -49,6 +49,7 @@ class Shape:
     edges: list[tuple[str | tuple[str, ...], str]] = field(default_factory=list)
     entry_router: Choice | None = None
     hands_over: bool = False  # it ends with a Command.PARENT
+    is_lasting: bool = False  # it has checkpointer=True
 
     @property
     def defers(self) -> bool:
@@ -71,6 +72,14 @@ class Shape:
         """At any depth."""
         return any(
             "fails" in n.habits or (n.child and n.child.can_fail) for n in self.nodes.values()
+        )
+
+    @property
+    def can_ask(self) -> bool:
+        """At any depth."""
+        return any(
+            {"asks", "asks_twice"} & n.habits or (n.child and n.child.can_ask)
+            for n in self.nodes.values()
         )
 
     @property
@@ -107,7 +116,19 @@ def random_shape(rng: Random, depth: int = 0, habits: dict[str, float] | None = 
         for source, target in shape.edges:
             if isinstance(source, tuple):  # [Deferred nodes] They count a loop's laps differently.
                 shape.nodes[target].habits.discard("defer")
+    if not depth:
+        _make_some_last(rng, shape)
     return shape
+
+
+def _make_some_last(rng: Random, shape: Shape) -> None:
+    """Only one task at a time can run such a subgraph, so no Send leads to it, at any level."""
+    choices = [shape.entry_router, *(c for n in shape.nodes.values() for c in (n.goto, *n.routers))]
+    sent_to = {name for choice in choices if choice for name in choice.sends}
+    for node in shape.nodes.values():
+        if node.child and node.name not in sent_to and rng.random() < 0.6:
+            node.child.is_lasting = True
+            _make_some_last(rng, node.child)
 
 
 def _node(rng: Random, name: str, depth: int, habits: dict[str, float]) -> Node:

@@ -9,6 +9,7 @@ from benchmarks.differential.observing import (
     error_of,
     history_of,
     id_of,
+    in_order,
     plain,
     state_of,
 )
@@ -16,6 +17,15 @@ from benchmarks.differential.programs import Program
 from benchmarks.differential.shapes import Shape
 
 _THREAD = {"configurable": {"thread_id": "t"}}
+
+
+@dataclass
+class Past:
+    """A subgraph's checkpoint."""
+
+    shape: Shape
+    address: tuple  # a place in the root's history, then a task's path and a step at each level
+    entries: list  # at each level
 
 
 @dataclass
@@ -28,11 +38,12 @@ class Call:
     goto: Any = ()
     as_node: str | None = None
     at: int | None = None  # a place in the history
+    within: Past | None = None  # or a subgraph's checkpoint
     limit: int = 500
 
     @property
     def is_edit(self) -> bool:
-        return self.kind in ("update", "fork")
+        return self.kind in ("update", "fork", "fork within")
 
 
 class Side:
@@ -41,17 +52,22 @@ class Side:
         self.program = Program(engine, shape, seed, is_saved=is_saved)
         self.graph = self.program.graph
         self.state, self.history = None, []
+        self.pasts: dict[tuple, Past] = {}  # by address
         self.commanded: set[str] = set()  # the checkpoints that an input Command added to
 
     async def make(self, call: Call) -> dict:
         config = _THREAD if call.at is None else self.history[call.at].config
+        if call.within:
+            config = self.pasts[call.within.address].entries[-1].config
         config = {**config, "recursion_limit": call.limit}
         seen, chunks, self.program.calls = {}, [], []
         clock = asyncio.get_running_loop().time
         started = clock()
         try:
             if call.is_edit:
-                await self.graph.aupdate_state(config, call.values, call.as_node)
+                config = await self.graph.aupdate_state(config, call.values, call.as_node)
+                if call.within:
+                    seen["result"] = plain(await self.graph.ainvoke(None, config, **call.options))
             elif "stream_mode" in call.options:
                 async for chunk in self.graph.astream(self._input(call), config, **call.options):
                     chunks.append((round(clock() - started, 6), chunk))
@@ -79,11 +95,47 @@ class Side:
 
     async def look(self, *, with_questions: bool) -> dict:
         self.state = await self.graph.aget_state(_THREAD, subgraphs=True)
-        self.history = [snapshot async for snapshot in self.graph.aget_state_history(_THREAD)]
+        self.history = await self._history(_THREAD)
+        await self._find_pasts()
         return {
             "state": state_of(self.shape, self.state, with_questions=with_questions),
-            "history": history_of(self.history, self.commanded),
+            "history": history_of(self.shape, self.history, self.commanded),
         }
+
+    async def _history(self, config: dict) -> list:
+        return [snapshot async for snapshot in self.graph.aget_state_history(config)]
+
+    async def _find_pasts(self) -> None:
+        """The checkpoints of the subgraphs that are nodes, at any depth."""
+        self.pasts = {}
+        left = [Past(self.shape, (at,), [entry]) for at, entry in enumerate(self.history)]
+        while left:
+            above = left.pop()
+            for task in in_order(above.entries[-1].tasks):
+                node = above.shape.nodes.get(task.name)
+                if not (node and node.child) or node.is_called:
+                    continue
+                for step, entry in (await self._steps_of(above.entries[-1], task)).items():
+                    address = *above.address, (task.path, step)
+                    self.pasts[address] = Past(node.child, address, [*above.entries, entry])
+                    left.append(self.pasts[address])
+
+    async def _steps_of(self, entry, task) -> dict:
+        """What a task's subgraph saved under that entry, but for forks: the engines' own differ."""
+        return {
+            snapshot.metadata["step"]: snapshot
+            for snapshot in await self._history(task.state)
+            if id_of(entry.config) in snapshot.metadata["parents"].values()
+            and snapshot.metadata["source"] in ("input", "loop")
+        }
+
+    async def lasting_histories(self) -> list[list]:
+        """Of each subgraph with checkpointer=True. Only bsp_async's saver can list them."""
+        return [
+            await self._history({"configurable": {"thread_id": "t", "checkpoint_ns": ns}})
+            for ns in await self.graph.checkpointer.list_namespaces("t")
+            if ns and ":" not in ns
+        ]
 
     @property
     def is_at_command(self) -> bool:

@@ -132,14 +132,49 @@ def test_history_entries(e):
     assert next(graph.get_state_history(T)).next == either(e, ("a",), ("a", "b"))
     graph.invoke(e.Command(resume=1, update={"x": 1}), T)
     older = list(graph.get_state_history(T))[1]
-    assert (len(older.interrupts), older.tasks[1].result) == either(
-        e, (0, None), (1, {"log": ["b"]})
-    )
+    assert older.tasks[1].result == either(e, None, {"log": ["b"]})
+
+    graph = saved(e, "S>a", a=asks(e, "first", "second"))
+    for given in ({}, e.Command(resume=1), e.Command(resume=2)):
+        graph.invoke(given, T)
+    asked = [question.value for question in list(graph.get_state_history(T))[1].interrupts]
+    assert asked == either(e, ["first", "second"], ["second"])
 
     graph = saved(e, "S>a", b=asks(e))
     graph.invoke({}, T)
     graph.invoke(e.Command(goto="b"), T)
     assert graph.get_state(T).next == either(e, ("b",), ())
+
+
+def _before(graph, config, node):
+    return [entry for entry in graph.get_state_history(config) if entry.next == (node,)][-1]
+
+
+@row("Time travel in subgraphs")
+def test_time_travel_in_subgraphs(e):
+    graph = saved(e, "S>sub", sub=wired(e, "S>a a>b").compile())
+    graph.invoke({}, T)
+    inside = _before(graph, _before(graph, T, "sub").tasks[0].state, "b")
+    fork = graph.update_state(inside.config, {"log": ["edit"]})
+    assert graph.invoke(None, fork)["log"] == either(e, ["a", "edit", "b"], ["a", "b"])
+
+
+@row("Subgraphs with checkpointer=True")
+def test_subgraphs_with_checkpointer_true(e):
+    child = wired(e, "S>a").compile(True)
+
+    def count(state):
+        return {"x": len(child.invoke({"log": []})["log"])}
+
+    graph = saved(e, "S>count", count=count)
+    assert [graph.invoke({}, T)["x"] for _ in range(2)] == [1, 2]
+    graph.invoke({}, T, interrupt_before=["count"])
+    assert graph.invoke(None, T)["x"] == either(e, 3, 2)
+
+    graph = saved(e, "S>first first>count", count=count)
+    assert [graph.invoke({}, T)["x"] for _ in range(2)] == [1, 2]
+    graph.update_state(_before(graph, T, "first").config, {"log": ["edit"]})
+    assert graph.invoke(None, T)["x"] == either(e, 1, 3)
 
 
 @row("Checkpoint ids")

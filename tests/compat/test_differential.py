@@ -20,6 +20,12 @@ def test_random_graphs_behave_the_same_on_both_engines(first):
     assert all(tally[kind] for kind in ("tasks", "chunks", "pauses", "calls: replay"))
 
 
+def test_random_time_travel_ends_the_same_on_both_engines():
+    tally = sum(map(check, [60, 135, 151, 189, 238, 253, 332]), Counter())  # few seeds have these
+    kinds = "calls: replay within", "calls: fork within", "replays with checkpointer=True"
+    assert all(tally[kind] for kind in (*kinds, "older questions", "older errors"))
+
+
 def test_the_comparison_notices_another_merge_order(monkeypatch):
     monkeypatch.setattr(OURS, "by_name", {})
     with pytest.raises(Mismatch):
