@@ -65,6 +65,11 @@ class Definition:
     def name(self) -> str:
         return self.program.name
 
+    @property
+    def keeps_state(self) -> bool:
+        """As a subgraph: whether it, or one inside it, remembers its earlier calls."""
+        return self.checkpointer is True or any(c.keeps_state for c in self.subgraphs.values())
+
     def limit_under(self, config: Mapping[str, Any], inherited: int = DEFAULT_LIMIT) -> int:
         return config.get("recursion_limit") or self.limit or inherited
 
@@ -125,9 +130,11 @@ def _check_cache(cache: object) -> None:
     if not isinstance(cache, BaseCache):
         kind = cache if isinstance(cache, type) else type(cache)
         given = "the class" if kind is cache else "an instance of"
+        is_theirs = any(base.__module__.startswith("langgraph.") for base in kind.__mro__)
         raise ArgumentTypeError(
             "cache must be InMemoryCache() or another BaseCache from bsp_async.cache, not "
-            f"{given} {kind.__module__}.{kind.__name__}. LangGraph's caches cannot be used."
+            f"{given} {kind.__module__}.{kind.__name__}."
+            + (" LangGraph's caches cannot be used." if is_theirs else "")
         )
 
 

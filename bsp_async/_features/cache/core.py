@@ -26,9 +26,10 @@ from ...cache import BaseCache
 from ..node_call import NodeCall
 from ..replay_log import replay_log
 from ..saving import resumption_of, saving_of
-from .flights import INSIDE, Flight, join_or_start, mark_stale
+from .flights import INSIDE, Flight, Place, join_or_start, mark_stale
 from .hook import Caching
-from .keys import Unkeyable, key_of
+from .keys import Aliases, Unkeyable, key_of
+from .live import holds_any, live_marks
 
 _FORMAT = 1  # in every key, so that a release that changes the entries does not read old ones
 _PATIENCE = 2  # equal calls that may fail while one waits. If all do, they must not do it in turn.
@@ -40,7 +41,7 @@ class KeyInput(NamedTuple):
 
     args: Sequence[Any]
     kwargs: Mapping[str, Any] = {}
-    aliases: Mapping[str, int] = {}  # see `key_of`
+    aliases: Aliases = {}
     shape: Any = None  # in the key whatever `key_func` says
 
 
@@ -75,18 +76,23 @@ async def cached(
     hook = run.find(Caching)
     if hook is None or (may_have_asked and replay_log(run).answers and is_resumed(attempt)):
         return await compute(), False
-    place = id(hook.cache), owner, _key(attempt, policy, key_input)
+    live = live_marks(attempt)
+    key = _key(attempt, policy, key_input._replace(aliases={**key_input.aliases, **live}))
+    place = Place(
+        id(hook.cache), owner, key, attempt.task.timeout or attempt.task.node.policies.timeout
+    )
+    ttl = cast(float | None, policy.ttl)
     patience = _PATIENCE
     while True:
         flight, is_own = join_or_start(place, attempt, may_wait=patience > 0)
         if is_own:
-            work = _carry_out(flight, hook.cache, attempt, cast(float | None, policy.ttl), compute)
+            work = _carry_out(flight, hook.cache, attempt, ttl, live, compute)
             return await inline(work, run.family.pacer)
-        await flight.wait()
+        await flight.wait(attempt)
         if flight.entry is not None:
             return _copy(attempt, flight.entry[0]), True
-        if not flight.was_cancelled:
-            patience -= 1 if flight.is_decided else _PATIENCE
+        if flight.is_decided and not flight.was_cancelled:
+            patience -= 1
 
 
 def is_resumed(attempt: Attempt) -> bool:
@@ -101,23 +107,22 @@ async def _carry_out(
     cache: BaseCache,
     attempt: Attempt,
     ttl: float | None,
+    live: dict[int, str],
     compute: Callable[[], Awaitable[Any]],
 ) -> tuple[Any, bool]:
     """The flight spans the look-up and the write, so no equal call can fall between the two."""
-    _, owner, key = flight.place
+    owner, key = flight.place.owner, flight.place.key
     INSIDE.set(flight)
     try:
         if (entry := await _read(cache, owner, key, attempt)) is not None:
             flight.decide(entry)
             return _copy(attempt, entry[0]), True
-        if (value := await compute()) is not MISSING:
-            flight.decide(entry := (_copy(attempt, value),))
-            # A thread can outlast its cancellation, and then nothing could stop this write.
-            if not (flight.is_stale or attempt.scope.cancelled):
-                try:
-                    await cache.aset(owner, key, entry, ttl)
-                except Exception:
-                    _log_fault("%s could not write to its cache.", attempt)
+        value = await compute()
+        if attempt.scope.cancelled:  # it returned all the same, perhaps with half of its work
+            flight.was_cancelled = True
+        elif value is not MISSING and not holds_any(value, live):
+            flight.decide((_copy(attempt, value),))
+            await _write(cache, flight, ttl, attempt)
         return value, False
     except asyncio.CancelledError:
         flight.was_cancelled = True
@@ -137,6 +142,17 @@ async def _read(cache: BaseCache, owner: str, key: str, attempt: Attempt) -> tup
         return None
 
 
+async def _write(cache: BaseCache, flight: Flight, ttl: float | None, attempt: Attempt) -> None:
+    if flight.is_stale:
+        return
+    try:
+        await cache.aset(flight.place.owner, flight.place.key, flight.entry, ttl)
+        if flight.is_stale:  # a clear may have overtaken the write
+            await cache.aclear(flight.place.owner)
+    except Exception:
+        _log_fault("%s could not write to its cache.", attempt)
+
+
 def _log_fault(text: str, attempt: Attempt) -> None:
     logging.getLogger("bsp_async").warning(text, attempt.task.node.label, exc_info=True)
 
@@ -149,7 +165,7 @@ def _key(attempt: Attempt, policy: CachePolicy, given: KeyInput) -> str:
         parts = {
             "its input": (tuple(given.args), dict(given.kwargs)),
             "the run's context": run.context,
-            'config["configurable"]': {k: v for k, v in settings.items() if k not in _PLACE},
+            'config["configurable"]': {k: v for k, v in settings.items() if _is_setting(k)},
         }
     else:
         context = copy_context()  # in which `get_runtime()` and `get_config()` work
@@ -168,6 +184,11 @@ def _key(attempt: Attempt, policy: CachePolicy, given: KeyInput) -> str:
                 "as in key_func=lambda state: state['question']."
             ) from problem.__cause__
     return key_of((_FORMAT, given.shape, keys), {})
+
+
+def _is_setting(name: object) -> bool:
+    """Not where the run is, nor the internals of a LangGraph graph that called this one."""
+    return name not in _PLACE and not str(name).startswith("__pregel_")
 
 
 def _copy(attempt: Attempt, value: Any) -> Any:

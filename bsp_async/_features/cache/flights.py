@@ -10,6 +10,7 @@ Waiting only saves work. So a call does not wait where that might never end:
   for each depth of nesting, so it waits only for flights that are deeper than such a call.
 - For an early attempt, which may be waiting to be adopted after this very call.
 - For a flight whose event loop has stopped, or is blocked.
+- For a flight that is held up by the reader of another run's stream, who may never come back.
 
 Nor does it wait inside a hedge's second attempt, whose purpose is not to.
 """
@@ -23,19 +24,29 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 from itertools import islice
 from math import inf
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..._aio.scope import call_on, waiter, wake
 from ..._engine.run import Attempt
+from ..._types.policies import TimeoutPolicy
 from ..gate import closed_gate, gate_of
 from ..limits import RunLimit
+from ..streaming.buffer import Buffer
+from ..streaming.modes import subscriptions
 from .hook import Caching
 
-Place = tuple[int, str, str]  # the cache's identity, the owner and the key
+
+class Place(NamedTuple):
+    cache_id: int
+    owner: str
+    key: str
+    timeout: TimeoutPolicy | None  # or a call that has one could wait for ever on one that has none
+
 
 _MOST_CONSIDERED = 8  # or many equal calls that cannot wait would each look at all the others
 # The caller of `invoke` may be blocking a loop to wait for us, and nothing declares that. A free
-# loop answers within a turn, so only a blocked one costs this many seconds.
+# loop answers within a turn, so only a blocked one costs this many seconds, as a stalled reader
+# does.
 _BLOCKED_AFTER = 1.0
 
 _flights: dict[Place, dict[Flight, None]] = {}
@@ -56,6 +67,7 @@ class Flight:
     entry: tuple[Any] | None = None  # the result, once there is one to share
     is_decided = False
     was_cancelled = False
+    is_stuck = False  # one that waited has given up on it
     is_stale = False  # its owner's entries were cleared after it began
 
     def __init__(self, place: Place, attempt: Attempt, held: float) -> None:
@@ -63,6 +75,7 @@ class Flight:
         self.loop = asyncio.get_running_loop()
         self.depth = attempt.step.run.depth
         self.gate = gate_of(attempt)
+        self.streams = _streams_of(attempt)
         self.held = held  # the greatest depth at which a call that needs this one holds a permit
         self.needs: set[Flight] = set()  # that the calls inside it have started or waited for
         self._waiters: dict[asyncio.AbstractEventLoop, list[asyncio.Future[None]]] = {}
@@ -82,20 +95,33 @@ class Flight:
             if not others:
                 _flights.pop(self.place, None)
 
-    async def wait(self) -> None:
-        """Until it is decided, or its loop turns out to be blocked."""
+    async def wait(self, attempt: Attempt) -> None:
+        """Until it is decided, or turns out to be stuck."""
         loop = asyncio.get_running_loop()
         with _lock:
             if self.is_decided:
                 return
             decided = waiter(self._waiters.setdefault(loop, []))
-        if loop is self.loop:
+        streams = self.streams - _streams_of(attempt)
+        if loop is self.loop and not streams:
             return await decided
         while not decided.done():
             call_on(self.loop, (answer := threading.Event()).set)
+            stalled = list(filter(_holds_up_its_run, streams))
             await asyncio.wait([decided], timeout=_BLOCKED_AFTER)
-            if not answer.is_set():
+            if not self.is_decided and (
+                not answer.is_set() or any(map(_holds_up_its_run, stalled))
+            ):
+                self.is_stuck = True
                 return
+
+
+def _streams_of(attempt: Attempt) -> set[Buffer]:
+    return {subscription.buffer for subscription in subscriptions(attempt.step.run)}
+
+
+def _holds_up_its_run(buffer: Buffer) -> bool:
+    return bool(buffer._steps or buffer._senders or buffer._blocked)  # noqa: SLF001
 
 
 def join_or_start(place: Place, attempt: Attempt, *, may_wait: bool) -> tuple[Flight, bool]:
@@ -119,13 +145,13 @@ def join_or_start(place: Place, attempt: Attempt, *, may_wait: bool) -> tuple[Fl
 def mark_stale(cache_id: int, owner: str) -> None:
     with _lock:
         for place, flights in list(_flights.items()):
-            if place[:2] == (cache_id, owner):
+            if place.cache_id == cache_id and place.owner == owner:
                 for flight in list(flights):
                     flight.is_stale = True
 
 
 def _is_safe(flight: Flight, outer: Flight | None, held: float) -> bool:
-    return not flight.is_stale and not any(
+    return not (flight.is_stale or flight.is_stuck) and not any(
         needed is outer
         or needed.depth <= held
         or closed_gate(needed.gate, early=True)

@@ -18,30 +18,40 @@ from enum import Enum
 from hashlib import blake2b
 from types import FunctionType
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import finalize
 
 from ..._state.isolation import record_contents
 
-_marks: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
+# What counts in place of a string, by its text, or of another object, by its `id`.
+Aliases = Mapping[Any, int | str]
+
+_identities: dict[int, str] = {}
 
 
 class Unkeyable(Exception):
     """Its text ends the sentence "it ...", and shows no value."""
 
 
-def key_of(value: Any, aliases: Mapping[str, int]) -> str:
-    """A string in `aliases` counts as its number there, and not by its letters."""
+def key_of(value: Any, aliases: Aliases) -> str:
     try:
         return blake2b(_encode(value, aliases), digest_size=20).hexdigest()
     except RecursionError:
         raise Unkeyable("contains itself, or is nested too deep") from None
 
 
-def _encode(value: Any, aliases: Mapping[str, int]) -> bytes:
+def identity_of(value: Any) -> str:
+    """A random mark that lasts as long as the object. It must take a weak reference."""
+    if id(value) not in _identities:
+        finalize(value, _identities.pop, id(value), None).atexit = False
+        _identities.setdefault(id(value), os.urandom(16).hex())
+    return _identities[id(value)]
+
+
+def _encode(value: Any, aliases: Aliases) -> bytes:
     kind = type(value)
     if kind is str:
         if value in aliases:
-            return b"@%d;" % aliases[value]
+            return b"@%a;" % aliases[value]
         return _framed(b"s", value.encode(errors="surrogatepass"))
     if kind is int:
         return b"i%x;" % value
@@ -54,6 +64,8 @@ def _encode(value: Any, aliases: Mapping[str, int]) -> bytes:
     if kind is dict:
         pairs = [_encode(key, aliases) + _encode(item, aliases) for key, item in value.items()]
         return _joined(b"d", sorted(pairs))
+    if id(value) in aliases:
+        return b"@%a;" % aliases[id(value)]
     if isinstance(value, set | frozenset):
         items = sorted([_encode(item, aliases) for item in value])
         return _joined(b"e", [_encode((kind, getattr(value, "__dict__", None)), aliases), *items])
@@ -76,7 +88,7 @@ def _name_of(value: Any) -> str:
         found = getattr(found, name, None)
     if found is value:
         return f"{value.__module__}:{value.__qualname__}"
-    return _marks.get(value) or _marks.setdefault(value, os.urandom(16).hex())
+    return identity_of(value)
 
 
 def _parts(value: Any) -> tuple[Any, ...]:

@@ -5,6 +5,7 @@ and validators run again for a hit. It is not kept if the node did more than it 
 
 - It edited a field deep inside, and handed that back in place of a write.
 - It went on with a subgraph that an earlier run began, whose state may have been updated since.
+- It wrote or sent an untracked field, which a hit could not make again.
 - It names a message of its input, and a `key_func` hides whether another input has that message.
 """
 
@@ -28,6 +29,7 @@ from ..replay_log import replay_log
 from .core import KeyInput, cached, is_resumed
 from .hook import Caching, Hit
 from .keys import Unkeyable, key_of
+from .live import untracked_names
 from .message_ids import ids_in, is_generated, mentioned, rename, with_generated
 
 
@@ -49,8 +51,9 @@ def with_cache(policy: CachePolicy, owner: str, perform: Perform) -> Perform:
             return await perform(attempt)
         given = _plain_input(attempt)
         ids = _generated_ids(attempt, given)
-        # Under one `namespace`, a graph with other fields could not take the same writes.
-        shape = sorted(run.program.channels.names)
+        # Under one `namespace`, a graph with other fields could not take the same writes. And a
+        # node that returns its input writes all of a payload, but hands back the state.
+        shape = sorted(run.program.channels.names), bool(attempt.task.origin)
         if policy.key_func is None:
             key_input = KeyInput([given], {}, {key: n for n, key in enumerate(ids)}, shape)
         else:
@@ -61,7 +64,11 @@ def with_cache(policy: CachePolicy, owner: str, perform: Perform) -> Perform:
             nonlocal outcome
             before = _reducer_keys(attempt)
             outcome = await perform(attempt)
-            if _was_edited(attempt, outcome.handed_back, before) or _went_on(attempt):
+            if (
+                _was_edited(attempt, outcome.handed_back, before)
+                or _went_on(attempt)
+                or _gives_untracked(attempt, outcome)
+            ):
                 return MISSING
             result = _result_of(attempt, outcome, ids)
             return MISSING if policy.key_func and result.given_ids else tuple(result)
@@ -116,6 +123,14 @@ def _went_on(attempt: Attempt) -> bool:
     return is_resumed(attempt) and (
         attempt.task.node.action is None or attempt.task_id in replay_log(attempt.step.run).calls
     )
+
+
+def _gives_untracked(attempt: Attempt, outcome: Outcome) -> bool:
+    names = untracked_names(attempt.step.run.program)
+    given = (
+        [dict(outcome.writes), *(fields_of(task.arg) for task in outcome.sends)] if names else []
+    )
+    return not all(map(names.isdisjoint, given))
 
 
 def _ids_in_state(attempt: Attempt) -> set[str]:

@@ -159,6 +159,8 @@ class _Compiler:
 
     def node(self, name: str, spec: NodeSpec) -> Node:
         view, policies = self.view(spec.schema), spec.policies.over(self.blueprint.defaults)
+        if policies.cache and spec.graph is not None and spec.graph.keeps_state:
+            policies = replace(policies, cache=spec.policies.cache)  # a default passes over it
         if policies is not NO_POLICIES:
             alone = policies.quorum is not None and self._only_edges_reach(name)
             check_combination(name, spec, policies, runs_alone=alone)

@@ -169,7 +169,7 @@ def check_combination(
         why = f"a hedge after {after:g} s, which its timeout of {limit:g} s never lets start"
     elif is_stateful and (hedge or policies.speculative):
         why = "a subgraph with checkpointer=True, whose one state cannot serve a second attempt"
-    elif is_stateful and policies.cache:
+    elif policies.cache and spec.graph is not None and spec.graph.keeps_state:
         why = "a cache_policy and a subgraph with checkpointer=True, whose state a hit would skip"
     else:
         return
