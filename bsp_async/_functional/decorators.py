@@ -81,7 +81,10 @@ def task(
         def start(*args: Any, **kwargs: Any) -> Any:
             return function.start(args, kwargs)
 
-        return update_wrapper(start, fn)
+        vars(update_wrapper(start, fn)).update(
+            clear_cache=function.clear_cache, aclear_cache=function.aclear_cache
+        )
+        return start
 
     return decorate if fn is None else decorate(fn)
 

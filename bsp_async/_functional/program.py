@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from inspect import Parameter
 from typing import Any
 
 from .._engine.execute.call import invoke
@@ -57,7 +58,8 @@ def function_program(
     for hidden in (_INPUT, _SAVED):
         channels.fields[hidden], channels.reducers[hidden] = _field(hidden, list), None
     channels.names = frozenset(channels.fields)
-    node.view, node.label = _Input(channels.state, channels), f"Entrypoint {name!r}"
+    view = _Input if {"previous", "runtime"}.isdisjoint(signature.parameters) else _InputAndPrevious
+    node.view, node.label = view(channels.state, channels), f"Entrypoint {name!r}"
     if "previous" in signature.parameters:
         program.types.append(signature.hint("previous"))
     program = replace(
@@ -70,11 +72,11 @@ def function_program(
 
 
 def _extras(signature: Signature, name: str) -> tuple[tuple[str, str], ...]:
-    first, *others = [*signature.parameters.values()] or [None]
-    if first is None or first.kind in (first.KEYWORD_ONLY, first.VAR_KEYWORD):
+    parameters = list(signature.parameters.values())
+    if not parameters or parameters[0].kind in (Parameter.KEYWORD_ONLY, Parameter.VAR_KEYWORD):
         raise InvalidGraphError(f"An entrypoint takes its input first: def {name}(inputs): ...")
     _, supplied = signature.bind((None,), {})
-    for p in filter(None, others):
+    for p in parameters[1:]:
         is_variable = p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
         if p.default is p.empty and not is_variable and p.name not in supplied:
             advice = nearest(p.name, ["previous", "config", "runtime", "store", "writer"])
@@ -87,20 +89,34 @@ def _extras(signature: Signature, name: str) -> tuple[tuple[str, str], ...]:
 
 class _Input(View):
     def select(self, values: Values) -> Values:
-        return {ROOT: given for given in values.get(_INPUT, ())}
+        given = values.get(_INPUT)
+        return {ROOT: given[0]} if given else {}
+
+
+class _InputAndPrevious(_Input):
+    """The function is handed the input alone, but a cache must tell its calls apart by both."""
+
+    def select(self, values: Values) -> Values:
+        return super().select(values) | {_SAVED: _previous(values)}
 
 
 class _Result(View):
+    def is_ready(self, values: Values) -> bool:
+        """Until the function returns, the value is the last run's."""
+        return not values.get(_INPUT)
+
     def show(self, values: Values, *, typed: bool = False) -> Any:
-        """Nothing while the function has yet to return, when the value is the last run's."""
-        return None if values.get(_INPUT) else super().show(values)
+        return super().show(values) if self.is_ready(values) else None
 
 
 class _Call(NodeCall):
     @property
     def previous(self) -> Any:
-        values = self.attempt.step.values
-        return copy_nested((values.get(_SAVED) or [values.get(ROOT)])[0])
+        return copy_nested(_previous(self.attempt.step.values))
+
+
+def _previous(values: Values) -> Any:
+    return (values.get(_SAVED) or [values.get(ROOT)])[0]
 
 
 async def _take_input(attempt: Attempt) -> Outcome:

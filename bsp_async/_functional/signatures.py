@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from .._graph.build.actions import _resolve as resolve
+from .._graph.build.actions import resolve_hint
 from .._types.errors import ArgumentTypeError, NotSupportedError
 
 # A parameter's name, and a word in each annotation with which it is ours to supply.
@@ -49,7 +49,7 @@ class Signature:
         """Of a parameter, or of "return". None if there is none that can be read."""
         is_return = name == "return"
         found = self._signature.return_annotation if is_return else self.parameters[name].annotation
-        return None if found is inspect.Parameter.empty else resolve(found, self._inner)
+        return None if found is inspect.Parameter.empty else resolve_hint(found, self._inner)
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, tuple[str, ...]]:
         """The given arguments by name, however they were passed, and the names left to supply."""

@@ -12,11 +12,14 @@ from .._engine.execute.step import annotate
 from .._engine.outcome import Outcome
 from .._engine.program import Node
 from .._engine.run import Attempt, Perform
+from .._features.cache.core import KeyInput, cached, clear, new_owner
+from .._features.cache.hook import Hit
 from .._features.limits import under_run_limit
 from .._features.replay_log import replay_log
 from .._features.reporting import ShowsSubtasks
 from .._features.retry import with_retries
 from .._features.subtasks.calls import (
+    Returned,
     call_subtask,
     new_subtask,
     recorded,
@@ -25,11 +28,15 @@ from .._features.subtasks.calls import (
 )
 from .._features.subtasks.futures import SubtaskFuture
 from .._features.subtasks.group import subtasks_of
+from .._features.subtasks.records import Record
 from .._features.timeout import with_timeout
 from .._graph.build.nodes import check_name
+from .._graph.definition import check_cache
+from .._graph.sync import wait_for
 from .._types.errors import NotSupportedError, OutsideRunError
-from .._types.policies import NodePolicies
+from .._types.policies import CachePolicy, NodePolicies
 from .._types.runtime import CURRENT, Action
+from ..cache import BaseCache
 from ..checkpoint._codec.discover import classes_in
 from .signatures import Signature
 from .slots import Slots, slots_of
@@ -40,6 +47,15 @@ class TaskFunction:
         self._signature = Signature(fn, "@task")
         check_name(name, fn, ())
         self.fn, self.name, self.policies = fn, name, policies
+        self._owner = new_owner(name, policies.cache) if policies.cache else ""
+
+    async def aclear_cache(self, cache: BaseCache) -> None:
+        """Forget the results of this task."""
+        check_cache(cache)
+        await clear(cache, self._owner)
+
+    def clear_cache(self, cache: BaseCache) -> None:
+        wait_for(partial(self.aclear_cache, cache))
 
     @cached_property
     def _classes(self) -> tuple[type, ...]:
@@ -81,6 +97,8 @@ class TaskFunction:
         """From the inside out, in the order of `_features/layers.py`."""
         perform: Perform = with_timeout(call_subtask) if self.policies.timeout else call_subtask
         perform = partial(under_run_limit, perform=perform)
+        if self.policies.cache:
+            perform = partial(self._cached, self.policies.cache, perform)
         if self.policies.retry:
             perform = with_retries(self.policies.retry, within_owner(perform))
         perform = partial(_settled, slots, recorded(perform, must_keep=True))
@@ -88,6 +106,20 @@ class TaskFunction:
             if isinstance(hook, ShowsSubtasks):
                 perform = hook.wrap_subtask(perform)
         return perform
+
+    async def _cached(self, policy: CachePolicy, perform: Perform, attempt: Attempt) -> Outcome:
+        async def compute() -> Any:
+            return (await perform(attempt)).patch(attempt.step.run.program)
+
+        given, asked = KeyInput(*attempt.task.arg), Record(attempt).may_have_paused
+        value, is_hit = await cached(
+            attempt, policy, self._owner, given, compute, may_have_asked=asked
+        )
+        return (_Remembered if is_hit else Returned)(attempt, value)
+
+
+class _Remembered(Returned, Hit):
+    pass
 
 
 async def _settled(slots: Slots, perform: Perform, attempt: Attempt) -> Outcome:

@@ -46,7 +46,7 @@ class Definition:
     def __post_init__(self) -> None:
         self.saver = _read_saver(self.checkpointer)
         if self.cache is not None:
-            _check_cache(self.cache)
+            check_cache(self.cache)
         self.nesting = max((child.nesting + 1 for child in self.subgraphs.values()), default=0)
         if self.nesting > DEEPEST_NESTING:
             raise InvalidGraphError(
@@ -119,7 +119,7 @@ def read_graph_name(name: object) -> str:
     return name or "graph"
 
 
-def _check_cache(cache: object) -> None:
+def check_cache(cache: object) -> None:
     from ..cache import BaseCache
 
     if not isinstance(cache, BaseCache):

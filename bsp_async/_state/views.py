@@ -77,6 +77,10 @@ class View:
             return state, copy_nested(built, _spared(built, self.untracked))
         return state, copy_items(built)
 
+    def is_ready(self, values: Values) -> bool:
+        """Whether there is anything to show. An entrypoint has nothing until it returns."""
+        return True
+
     def show(self, values: Values, *, typed: bool = False) -> Any:
         """The fields for a caller: a dict, or with `typed` an instance of the schema."""
         if self.schema.kind == "root":

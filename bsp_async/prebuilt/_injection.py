@@ -46,7 +46,7 @@ class Surroundings(NamedTuple):
 
 def annotations_of(fn: Any) -> dict[str, Any]:
     """Each parameter's annotation, or `Any`. One that names something out of reach is `Any` too."""
-    inner = fn.func if isinstance(fn, partial) else fn
+    inner: Any = fn.func if isinstance(fn, partial) else fn
     inner = inspect.unwrap(inner if inspect.isroutine(inner) else inner.__call__)
     try:
         parameters = inspect.signature(fn).parameters

@@ -55,7 +55,7 @@ def _messages_of(item: Any, key: str) -> list[Any]:
     if not isinstance(item, Command):
         return [item]
     if isinstance(item.update, list | tuple):  # pairs, or the messages of a state that is a list
-        pairs = [pair for pair in item.update if isinstance(pair, list | tuple)]
+        pairs: list[Any] = [pair for pair in item.update if isinstance(pair, list | tuple)]
         written = dict(pairs).get(key) if pairs else item.update
     else:
         written = read(item.update, key)

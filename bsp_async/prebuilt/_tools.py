@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import json
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
@@ -50,7 +50,8 @@ class Function:
 
         vars(checked)["__signature__"] = inspect.Signature(parameters)
         checked.__annotations__ = annotations_of(fn)
-        self._adapter = TypeAdapter(checked, config=ConfigDict(arbitrary_types_allowed=True))
+        config = ConfigDict(arbitrary_types_allowed=True)
+        self._adapter: TypeAdapter[dict[str, Any]] = TypeAdapter(cast(Any, checked), config=config)
 
     def call(self, call: ToolCall, injected: dict[str, Any], config: dict[str, Any]) -> Any:
         known = {name: value for name, value in call.args.items() if name in self._names}

@@ -49,7 +49,7 @@ async def test_langgraphs_stores_keep_a_memory_across_threads(kind, request, tmp
     async def remember(state, runtime):
         await runtime.store.aput(("facts",), "key", {"fact": interrupt("what?")})
 
-    builder = sketch("START recall remember", recall=recall, remember=remember)
+    builder = StateGraph(State).add_sequence([recall, remember]).add_edge(START, "recall")
     async with langgraph_store(kind, request, tmp_path) as store:
         graph = builder.compile(InMemorySaver(), store=store)
         await graph.ainvoke({}, {"thread_id": "1"})

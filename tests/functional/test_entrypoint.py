@@ -160,7 +160,7 @@ async def test_a_runner_runs_it(config):
         return n * 2
 
     async with Runner() as runner:
-        assert await (await runner.start(double, 4, config)) == 8
+        assert await runner.start(double, 4, config).result() == 8
 
 
 def test_over_http_the_input_is_validated_and_no_tasks_result_is_sent():
@@ -178,7 +178,8 @@ def test_over_http_the_input_is_validated_and_no_tasks_result_is_sent():
     with TestClient(app) as client:
         assert client.post("/threads/t/runs", json={"input": {"quantity": "x"}}).status_code == 422
         body = {"input": {"quantity": 2}, "stream_mode": ["updates", "tasks"]}
-        streamed = client.post("/threads/t/runs/stream", json=body).text
+        events = {"accept": "text/event-stream"}
+        streamed = client.post("/threads/t/runs", json=body, headers=events).text
         assert "price?" in streamed and "secret" not in streamed
         assert client.post("/threads/t/runs", json={"resume": 3}).json()["values"] == {"total": 6}
 

@@ -1,6 +1,7 @@
 """What a task does when the function that called it runs again."""
 
 import asyncio
+import copy
 import itertools
 import threading
 from dataclasses import dataclass
@@ -32,7 +33,7 @@ def recorder():
 
     @task
     def echo(value):
-        calls.append(value)
+        calls.append(copy.copy(value))
         return value
 
     return echo, calls
@@ -45,7 +46,7 @@ async def test_tasks_ask_at_once_and_only_an_answered_one_runs_again(saver, conf
     @task
     async def review(name):
         ran.append(name)
-        await idle()
+        await asyncio.sleep(0)
         return name if name == "plain" else interrupt(name)
 
     @entrypoint(saver)
@@ -214,7 +215,7 @@ def test_a_call_that_was_wrongly_taken_for_another_fails_the_run_once(saver, con
         return results
 
     flow.invoke(1, config)
-    with pytest.warns(GraphWarning), pytest.raises(GraphError, match="another order.*None"):
+    with pytest.warns(GraphWarning), pytest.raises(GraphError, match=r"another order.*None"):
         flow.invoke(Command(resume=1), config)
     assert flow.invoke(None, config) == ["b", "a"]
 

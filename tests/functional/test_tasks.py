@@ -56,13 +56,13 @@ async def test_sync_and_async_tasks_nest_and_work_in_a_graphs_node():
 
 @pytest.mark.parametrize("limit", [1, 2])
 async def test_tasks_share_the_runs_limit_and_do_not_wait_for_their_callers_permit(limit):
-    running, most = set(), []
+    running, most, go_on = set(), [], asyncio.Event()
 
     @task
     async def work(n):
         running.add(n)
         most.append(len(running))
-        await idle()
+        await go_on.wait()
         running.remove(n)
 
     @task
@@ -73,7 +73,10 @@ async def test_tasks_share_the_runs_limit_and_do_not_wait_for_their_callers_perm
     async def flow(n):
         await fan_out(n)
 
-    await flow.ainvoke(4, {"max_concurrency": limit})
+    run = asyncio.create_task(flow.ainvoke(4, {"max_concurrency": limit}))
+    await idle()
+    go_on.set()
+    await run
     assert (len(most), max(most)) == (4, limit)
 
 
@@ -245,7 +248,7 @@ def test_a_graph_called_in_a_task_is_on_the_timeline_under_the_calling_node():
     child, timeline = sketch("START inside").compile(), Timeline()
     call = task(lambda: child.invoke({}))
     entrypoint()(lambda given: call().result()).invoke(1, observers=[timeline])
-    assert "inside" in timeline.to_text()
+    assert "inside" in timeline.to_html()
 
 
 def test_a_parameter_that_is_the_callers_own_is_left_alone():

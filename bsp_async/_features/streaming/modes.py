@@ -99,7 +99,9 @@ class Streaming(ShowsSubtasks):
             return
         result = copy_value(outcome.patch(run.program))[0]
         if "updates" in self.modes and not outcome.source.is_restored:
-            chunk = {name: result} | ({"__metadata__": {"cached": True}} if 0 else {})
+            chunk = {name: result}
+            if isinstance(outcome, Hit):
+                chunk["__metadata__"] = {"cached": True}
             await self.subscription.send(run, "updates", chunk, attempt)
         await self._task_result(attempt, attempt, result={"__return__": result})
 
@@ -119,10 +121,8 @@ class Streaming(ShowsSubtasks):
         is_announced = self._saving is not None and self._saving.announced
         if step.is_input and is_announced:
             await self._checkpoints(run, source="input")
-        # An entrypoint's input is no value of its state, so there is none to show yet.
-        is_start = step.is_input and not run.program.channels.is_root
         if "values" in self.modes and (
-            is_start or not buffer.writes.keys().isdisjoint(self._shown(run))
+            step.is_input or not buffer.writes.keys().isdisjoint(self._shown(run))
         ):
             await self._values(run)
         if is_announced:
@@ -141,7 +141,7 @@ class Streaming(ShowsSubtasks):
         return (keys,) if isinstance(keys, str) else keys
 
     async def _values(self, run: RunState, interrupts: tuple[Interrupt, ...] = ()) -> None:
-        if "values" in self.modes:
+        if "values" in self.modes and (interrupts or run.program.output.is_ready(run.values)):
             shown = output(run, self._keys, typed=self.subscription.format.is_v2)
             if interrupts and not self.subscription.format.is_v2:
                 shown = with_interrupts(shown, interrupts)

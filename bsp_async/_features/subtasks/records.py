@@ -26,6 +26,10 @@ class Record:
         classes = (action and action.returns) or ()
         self._codec = log.saving and log.saving.codec_for(run.program, classes)
 
+    @property
+    def may_have_paused(self) -> bool:
+        return self._codec is None or f"{self._id}?" in self._log.effects
+
     def result(self) -> Any:
         """MISSING unless it has finished. Raises its pause if that has got no answer."""
         log = self._log

@@ -47,10 +47,10 @@ def read_action(fn: Any, label: str, *, is_handler: bool = False) -> Action:
         raise ArgumentTypeError(f"{label} must be callable, not a {type(fn).__name__}. {fix}")
     parameters, returns, inner = _signature(fn, label)
     extras = tuple(_extras(parameters[1:], inner, label, is_handler))
-    first = _resolve(parameters[0].annotation, inner) if parameters else None
+    first = resolve_hint(parameters[0].annotation, inner) if parameters else None
     action = Action(fn, name_of(fn), inspect.iscoroutinefunction(inner), extras)
     action.schema = first if first is not None and has_fields(first) else None
-    action.accepts, action.returns = first, _resolve(returns, inner)
+    action.accepts, action.returns = first, resolve_hint(returns, inner)
     if inspect.isasyncgenfunction(inner):
         action.fn, action.is_async = partial(_last_yielded, fn), True
     return action
@@ -107,7 +107,7 @@ def _extras(
 ) -> Iterator[tuple[str, str]]:
     for place, (name, default, annotation) in enumerate(parameters):
         is_required = default is _REQUIRED
-        resolved = _resolve(annotation, inner)
+        resolved = resolve_hint(annotation, inner)
         kind = get_origin(resolved) or resolved
         if name in _BY_NAME and (name != "store" or is_required or default is None):
             yield name, name
@@ -124,7 +124,7 @@ def _extras(
             )
 
 
-def _resolve(annotation: Any, fn: Any) -> Any:
+def resolve_hint(annotation: Any, fn: Any) -> Any:
     """An annotation's value. None for one that names something out of reach."""
     if not isinstance(annotation, str):
         return annotation
@@ -133,7 +133,7 @@ def _resolve(annotation: Any, fn: Any) -> Any:
         resolved = eval(_compiled(annotation), names)
     except Exception:
         return None
-    return _resolve(resolved, fn) if resolved != annotation else None
+    return resolve_hint(resolved, fn) if resolved != annotation else None
 
 
 @lru_cache(maxsize=1024)

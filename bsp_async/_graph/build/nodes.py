@@ -68,6 +68,8 @@ def read_node(
         if defer:
             raise InvalidGraphError(f"{label} has both defer=True and join={join!r}. Choose one.")
     graph = definition_of(fn) if isinstance(fn, Defined) else None
+    if graph is not None and graph.builder is None:  # an entrypoint, whose result is the patch
+        graph = None
     action = None if graph else read_action(fn, label)
     source = input_schema or (action and action.schema)
     gotos = _read_destinations(label, destinations)
