@@ -27,10 +27,15 @@ WARNINGS = """
 PUBLIC = {
     "bsp_async": f"""
         StateGraph CompiledStateGraph AsyncStream GraphOutput START END Send Command Overwrite
-        interrupt Interrupt StateSnapshot PregelTask
+        interrupt Interrupt StateSnapshot StateUpdate PregelTask
+        entrypoint task get_store CachePolicy EphemeralValue UntrackedValue
         Runtime ExecutionInfo StreamWriter get_runtime get_config get_stream_writer
         RemainingSteps IsLastStep RetryPolicy TimeoutPolicy HedgePolicy Quorum NodeError
         Runner Run RunEvent MessagesState add_messages REMOVE_ALL_MESSAGES {ERRORS} {WARNINGS}
+    """,
+    "bsp_async.cache": "BaseCache InMemoryCache",
+    "bsp_async.prebuilt": """
+        ToolNode tools_condition ToolInvocationError InjectedState InjectedStore ToolRuntime
     """,
     "bsp_async.checkpoint": """
         BaseCheckpointSaver InMemorySaver SqliteSaver PostgresSaver SaverConformance Converter
@@ -55,7 +60,9 @@ MEMBERS = {
         aget_state_history update_state aupdate_state
     """,
     "AsyncStream": "aclose",
-    "Runtime": "context stream_writer execution_info idempotency_key heartbeat once once_sync",
+    "Runtime": """
+        context store previous stream_writer execution_info idempotency_key heartbeat once once_sync
+    """,
     "StreamWriter": "send",
 }
 

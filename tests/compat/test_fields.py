@@ -7,7 +7,7 @@ import pytest
 from langgraph import channels
 
 import bsp_async
-from tests.compat.kit import END, T, attempt, either, saved, schema_of, wired
+from tests.compat.kit import END, T, attempt, either, row, saved, schema_of, wired
 
 BOTH = {"hint": "a", "live": "a"}
 
@@ -97,6 +97,7 @@ def test_a_subgraph_takes_both_and_gives_both_back(e):
     assert seen == [BOTH, {"live": "a"}, own]
 
 
+@row("Ephemeral fields")
 def test_the_output_after_a_last_step_that_wrote_nothing(e):
     graph = saved(e, "S>a a>b", state_of(e), a=sees([], {"hint": "a", "n": 1}), b=sees([]))
     assert graph.invoke({}, T) == either(e, {"n": 1}, {"hint": "a", "n": 1})

@@ -8,7 +8,6 @@ import pytest
 from langgraph.callbacks import GraphCallbackHandler
 from langgraph.channels import EphemeralValue, Topic
 from langgraph.prebuilt import ToolNode
-from langgraph.store.memory import InMemoryStore
 
 import bsp_async
 from benchmarks.differential.engines import OURS, THEIRS
@@ -20,9 +19,10 @@ from tests.compat.kit import T, says, single, wired
 @pytest.mark.parametrize(
     ("statement", "advice"),
     [
-        ("from bsp_async import entrypoint", "StateGraph"),
-        ("from bsp_async import get_store", "context"),
-        ("from bsp_async import CachePolicy", "Cache inside"),
+        ("from bsp_async import InMemoryStore", "langgraph.store"),
+        ("from bsp_async import InMemoryCache", "from bsp_async.cache"),
+        ("from bsp_async import ToolNode", "from bsp_async.prebuilt"),
+        ("from bsp_async.prebuilt import create_react_agent", "tool_agent.py"),
         ("from bsp_async import Topic", "reducer"),
         ("from bsp_async import create_react_agent", "tool_agent.py"),
         ("from bsp_async import InMemorySaver", "from bsp_async.checkpoint"),
@@ -37,9 +37,9 @@ def test_importing_a_missing_name(statement, advice):
 
 def test_missing_names_are_not_public_and_typos_stay_ordinary():
     graph = single(OURS, says("a"))
-    assert "entrypoint" not in dir(bsp_async)
-    assert "astream_events" not in dir(graph)
-    assert not hasattr(graph, "astream_events")
+    assert "Topic" not in dir(bsp_async)
+    assert "step_timeout" not in dir(graph)
+    assert not hasattr(graph, "step_timeout")
     for owner in (bsp_async, graph):
         with pytest.raises(AttributeError, match="has no attribute 'typo'"):
             owner.typo  # noqa: B018
@@ -50,22 +50,16 @@ def _channel(kind):
 
 
 USES = {
-    "stream_mode": lambda graph: graph.astream_events({}, version="v2"),
-    "update_state once": lambda graph: graph.bulk_update_state(T, []),
-    "RunnableLambda": lambda graph: graph.as_tool(),
     "draw_mermaid": lambda graph: graph.get_graph().draw_mermaid_png(),
     "set_node_defaults": lambda graph: setattr(graph, "step_timeout", 1),
     r"compile\(name": lambda graph: setattr(graph, "name", "new"),
-    "runtime.context": lambda _: single(OURS, lambda state, runtime: runtime.store).invoke({}),
-    "a store": lambda _: wired(OURS, "S>a").compile(store=InMemoryStore()),
-    "node caching": lambda _: single(OURS, says("a"), cache_policy=THEIRS.CachePolicy()),
     "Runner": lambda graph: graph.invoke({}, control=THEIRS.RunControl()),
     '"custom"': lambda graph: graph.invoke({}, stream_mode="tools"),
     "observer": lambda graph: graph.invoke({}, {"callbacks": [GraphCallbackHandler()]}),
     "channel": lambda _: _channel(Topic(int)),
-    "Use a reducer": lambda _: _channel(EphemeralValue),
+    "Import EphemeralValue": lambda _: _channel(EphemeralValue),
     "import RemainingSteps": lambda _: StateGraph(TypedDict("S", {"x": THEIRS.RemainingSteps})),
-    "ToolNode.*tool_agent": lambda _: single(OURS, ToolNode([])),
+    "Import ToolNode from bsp_async.prebuilt": lambda _: single(OURS, ToolNode([])),
     "bsp_async's StateGraph": lambda _: single(OURS, single(THEIRS, says("a"))),
     "Import Command": lambda _: single(OURS, lambda state: THEIRS.Command(goto="a")).invoke({}),
     "gave LangGraph's Command": lambda graph: graph.invoke(THEIRS.Command(resume=1)),

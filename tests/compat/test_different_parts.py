@@ -1,0 +1,104 @@
+"""The migration page's rows on tools and tasks, each on both engines."""
+
+import itertools
+from concurrent.futures import wait
+from contextlib import suppress
+
+import langgraph.cache.memory
+import langgraph.func
+import langgraph.prebuilt
+from langchain_core.messages import AIMessage
+
+import bsp_async.cache
+import bsp_async.prebuilt
+from tests.compat.kit import T, attempt, either, row
+
+
+def functional(e):
+    return either(e, bsp_async, langgraph.func)
+
+
+def tool_graph(e, *tools):
+    node = either(e, bsp_async.prebuilt, langgraph.prebuilt).ToolNode(tools)
+    builder = e.StateGraph(e.MessagesState).add_node(node).add_edge(e.START, "tools")
+    return builder.compile(e.InMemorySaver())
+
+
+def calling(name, *arguments):
+    calls = [{"id": str(n), "name": name, "args": args} for n, args in enumerate(arguments)]
+    return {"messages": [AIMessage("", tool_calls=calls)]}
+
+
+@row("Tools that pause")
+def test_tools_that_pause(e):
+    paid = []
+
+    def pay(amount: int):
+        """Pays, after asking about a large amount."""
+        if amount < 100 or e.interrupt(amount):
+            paid.append(amount)
+
+    graph = tool_graph(e, pay)
+    result = graph.invoke(calling("pay", {"amount": 1}, {"amount": 100}, {"amount": 200}), T)
+    assert len(result["__interrupt__"]) == either(e, 2, 1)
+    while asked := result.get("__interrupt__"):
+        result = graph.invoke(e.Command(resume={question.id: True for question in asked}), T)
+    assert (paid.count(1) > 1) == either(e, False, True)
+
+
+@row("A tool's bad arguments")
+def test_a_tools_bad_arguments(e):
+    def pay(amount: int):
+        """Pays."""
+
+    answer = tool_graph(e, pay).invoke(calling("pay", {"amount": "x"}), T)["messages"][-1]
+    assert answer.status == "error"
+    assert answer.text.startswith(either(e, "Error: pay cannot take", "Error invoking tool 'pay'"))
+
+
+@row("A task whose arguments changed")
+def test_a_task_whose_arguments_changed(e):
+    api, tries = functional(e), itertools.count()
+
+    @api.task
+    def echo(value):
+        return value
+
+    @api.entrypoint(checkpointer=e.InMemorySaver())
+    def flow(given):
+        number = next(tries)
+        result = echo(number).result()
+        if number == 0:
+            raise ValueError
+        return {"echoed": result}
+
+    with suppress(ValueError):
+        flow.invoke(1, T)
+    assert flow.invoke(None, T) == {"echoed": either(e, 1, 0)}
+
+
+@row("A task's failure that nobody looks at")
+def test_a_failure_that_nobody_looks_at(e):
+    api = functional(e)
+
+    @api.task
+    def broken():
+        raise ValueError
+
+    @api.entrypoint()
+    def flow(given):
+        wait([broken()])
+        return "done"
+
+    assert attempt(flow.invoke, 1) == either(e, "ValueError", "done")
+
+
+@row("A cached entrypoint")
+def test_a_cached_entrypoint(e):
+    cache = either(e, bsp_async.cache, langgraph.cache.memory).InMemoryCache()
+
+    @functional(e).entrypoint(e.InMemorySaver(), cache=cache, cache_policy=e.CachePolicy())
+    def total(n, *, previous):
+        return n + (previous or 0)
+
+    assert [total.invoke(1, T), total.invoke(1, T)] == [1, either(e, 2, 1)]
