@@ -54,7 +54,7 @@ BUILDING = [
     (lambda b: b.add_node("a", NODE, join="all", defer=True), ValueError, "Choose one"),
     (lambda b: b.add_node("a", NODE, max_concurrency=0), ValueError, "1 or more"),
     (lambda b: b.add_node("a", NODE, destinations="review"), TypeError, "a tuple of node names"),
-    (lambda b: b.add_node("a", NODE, cache_policy=1), NotImplementedError, "Cache inside the node"),
+    (lambda b: b.add_node("a", NODE, cache_policy=1), TypeError, "must be a CachePolicy"),
     (lambda b: b.add_edge(END, "review"), ValueError, "END cannot be an edge's source"),
     (lambda b: b.add_edge("review", START), ValueError, "START cannot be an edge's target"),
     (lambda b: b.add_edge("review", ["a", "b"]), TypeError, "Add one edge for each"),

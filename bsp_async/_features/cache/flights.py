@@ -177,7 +177,8 @@ def _deepest_permit(attempt: Attempt) -> float:
         above, has_limit = caller.step.run, caller.task.node.policies.max_concurrency is not None
         # Only a child on the same loop makes its caller give up the run's permit.
         is_apart = above.family is not run.family
-        if caller.kind == "hedge" or (is_apart and (has_limit or above.find(RunLimit))):
+        has_any_limit = has_limit or above.find(RunLimit) is not None
+        if caller.kind == "hedge" or (is_apart and has_any_limit):
             return inf
         if has_limit:
             deepest = max(deepest, above.depth)

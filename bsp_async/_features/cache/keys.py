@@ -93,7 +93,7 @@ def _name_of(value: Any) -> str:
 
 def _parts(value: Any) -> tuple[Any, ...]:
     """Simpler values that tell an object from all others."""
-    kind = type(value)
+    kind: Any = type(value)
     if isinstance(value, Enum):
         return kind, value.name or value.value  # a mix of flags may have no name
     if kind.__new__ is object.__new__ and (fields := record_contents(value)) is not None:
