@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from .._types.not_offered import missing_name
+from .._types.not_offered import missing_name as _missing_name
 from ._conversation import tools_condition
 from ._errors import ToolInvocationError
 from ._node import ToolNode
@@ -26,4 +26,4 @@ else:
             from . import _markers
 
             return getattr(_markers, name)
-        raise missing_name(__name__, name)
+        raise _missing_name(__name__, name)

@@ -1,4 +1,4 @@
-"""The migration page's rows on tools and tasks, each on both engines."""
+"""The migration page's rows on tools, tasks and caches, each on both engines."""
 
 import itertools
 from concurrent.futures import wait
@@ -11,11 +11,15 @@ from langchain_core.messages import AIMessage
 
 import bsp_async.cache
 import bsp_async.prebuilt
-from tests.compat.kit import T, attempt, either, row
+from tests.compat.kit import State, T, attempt, either, row
 
 
 def functional(e):
     return either(e, bsp_async, langgraph.func)
+
+
+def new_cache(e):
+    return either(e, bsp_async.cache, langgraph.cache.memory).InMemoryCache()
 
 
 def tool_graph(e, *tools):
@@ -95,10 +99,28 @@ def test_a_failure_that_nobody_looks_at(e):
 
 @row("A cached entrypoint")
 def test_a_cached_entrypoint(e):
-    cache = either(e, bsp_async.cache, langgraph.cache.memory).InMemoryCache()
-
-    @functional(e).entrypoint(e.InMemorySaver(), cache=cache, cache_policy=e.CachePolicy())
+    @functional(e).entrypoint(e.InMemorySaver(), cache=new_cache(e), cache_policy=e.CachePolicy())
     def total(n, *, previous):
         return n + (previous or 0)
 
     assert [total.invoke(1, T), total.invoke(1, T)] == [1, either(e, 2, 1)]
+
+
+def cached_graph(e, node, cache):
+    builder = e.StateGraph(State)
+    builder.add_node("a", node, cache_policy=e.CachePolicy()).add_edge(e.START, "a")
+    return builder.compile(cache=cache)
+
+
+@row("Cache keys")
+def test_cache_keys(e):
+    graph = cached_graph(e, lambda state, runtime: {"x": runtime.context["x"]}, new_cache(e))
+    results = [graph.invoke({"x": 0}, context={"x": x})["x"] for x in (1, 2)]
+    assert results == [1, either(e, 2, 1)]
+
+
+@row("Whose cached results")
+def test_whose_cached_results(e):
+    cache = new_cache(e)
+    graphs = [cached_graph(e, lambda state, x=x: {"x": x}, cache) for x in (1, 2)]
+    assert [graph.invoke({"x": 0})["x"] for graph in graphs] == [1, either(e, 2, 1)]

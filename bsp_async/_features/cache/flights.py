@@ -107,10 +107,10 @@ class Flight:
             return await decided
         while not decided.done():
             call_on(self.loop, (answer := threading.Event()).set)
-            stalled = list(filter(_holds_up_its_run, streams))
+            stalled = [stream for stream in streams if stream.holds_up_its_run]
             await asyncio.wait([decided], timeout=_BLOCKED_AFTER)
             if not self.is_decided and (
-                not answer.is_set() or any(map(_holds_up_its_run, stalled))
+                not answer.is_set() or any(stream.holds_up_its_run for stream in stalled)
             ):
                 self.is_stuck = True
                 return
@@ -118,10 +118,6 @@ class Flight:
 
 def _streams_of(attempt: Attempt) -> set[Buffer]:
     return {subscription.buffer for subscription in subscriptions(attempt.step.run)}
-
-
-def _holds_up_its_run(buffer: Buffer) -> bool:
-    return bool(buffer._steps or buffer._senders or buffer._blocked)  # noqa: SLF001
 
 
 def join_or_start(place: Place, attempt: Attempt, *, may_wait: bool) -> tuple[Flight, bool]:
