@@ -45,6 +45,10 @@ class Buffer:
     def is_full(self) -> bool:
         return len(self.chunks) >= self.limit and not self.is_closed
 
+    @property
+    def holds_up_its_run(self) -> bool:
+        return bool(self._steps or self._senders or self._blocked)
+
     def put(self, chunk: Chunk) -> None:
         if not self.is_closed:
             self.chunks.append(chunk)
