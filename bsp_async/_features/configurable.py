@@ -1,8 +1,10 @@
 """A node's `config["configurable"]`, which can also say where the node is.
 
-`checkpoint_ns` and `checkpoint_id` are found by name, but are not among its items. Nodes hand their
-config on to other graphs, LangGraph's too, and to `get_state`, where those two keys would name a
-checkpoint to go back to. Each of these takes a copy first, and a copy has only the items.
+Nodes hand their config on to other graphs and to `get_state`, where `checkpoint_ns` and
+`checkpoint_id` would name a checkpoint to go back to. So those two are found by name, but:
+
+- They are not among the items. `dict(...)` and `{**...}` drop them, and we read a config that way.
+- They are not shown to LangGraph or LangChain, which sometimes read the very dict they are given.
 """
 
 from __future__ import annotations
@@ -10,7 +12,7 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from .mixed_engines import foreign_function, module_of
+from .mixed_engines import package_of, refuse_foreign_function
 
 
 class Configurable(dict[str, Any]):
@@ -19,18 +21,28 @@ class Configurable(dict[str, Any]):
     label: str  # of the node
     place: dict[str, str | None]
 
+    def _unlisted(self) -> dict[str, str | None]:
+        """What the caller of the calling method gets beside the items."""
+        reader = sys._getframe(2)  # noqa: SLF001
+        if package_of(reader) not in ("langgraph", "langchain_core"):
+            return self.place
+        refuse_foreign_function(self.label, reader)  # before a tool's error handler can hide it
+        return {}
+
     def __missing__(self, key: str) -> Any:
-        return self.place[key]
+        return self._unlisted()[key]
 
     def __contains__(self, key: object) -> bool:
-        return super().__contains__(key) or key in self.place
+        return super().__contains__(key) or key in self._unlisted()
 
     def get(self, key: str, default: Any = None, /) -> Any:
-        # LangGraph's `get_runtime` would return None. Its graphs ask too, and can do without.
-        is_missed = key == "__pregel_runtime" and key not in self
-        if is_missed and module_of(sys._getframe(1)) == "langgraph.runtime":  # noqa: SLF001
-            raise foreign_function(self.label, "get_runtime")
-        return super().get(key, self.place.get(key, default))
+        return self[key] if super().__contains__(key) else self._unlisted().get(key, default)
+
+    def copy(self) -> Configurable:
+        """As LangChain makes one for each tool and runnable that the node calls."""
+        other = Configurable(self)
+        other.label, other.place = self.label, self.place
+        return other
 
     def __copy__(self) -> dict[str, Any]:
         return dict(self)  # so a node may write it to the state, as it would any dict

@@ -15,50 +15,76 @@ from collections.abc import Iterable
 from traceback import walk_tb
 from types import FrameType
 
+from .._types.control import ParentCommand
 from .._types.errors import MixedEnginesError
 
-THE_SWITCH = (
+_THE_SWITCH = (
     "To run LangGraph's code unchanged on this engine, start the program with "
     "`python -m bsp_async.compat app.py`."
 )
 _OURS_TOO = ("interrupt", "get_stream_writer", "get_store", "get_runtime")
 
 
-def module_of(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__"))
+class _NoRunOfTheirs(MixedEnginesError, KeyError):
+    """In place of the KeyError that a library catches if it can do without a run."""
+
+    __str__ = Exception.__str__  # KeyError would print the message in quotes
 
 
-def foreign_function(label: str, name: str) -> MixedEnginesError:
-    return MixedEnginesError(
-        f"{label} called LangGraph's {name}(), which works only in LangGraph's own graphs. Import "
-        f"{name} from bsp_async. {THE_SWITCH}"
-    )
+def package_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
 
 
-def refuse_foreign_function(label: str, error: BaseException) -> None:
-    """Those functions fail with a bare KeyError, for a private key of the config."""
-    if type(error) is KeyError and error.__traceback__ is not None:
-        *_, (frame, _) = walk_tb(error.__traceback__)
-        if module_of(frame).startswith("langgraph.") and frame.f_code.co_name in _OURS_TOO:
-            raise foreign_function(label, frame.f_code.co_name) from error
+def is_in_their_engine(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).startswith("langgraph.pregel")
 
 
-def lost_pause(label: str, graph_name: str) -> MixedEnginesError:
-    return MixedEnginesError(
-        f"{label} called the LangGraph graph {graph_name!r}, which paused. That does not pause "
-        "this run, so nobody would be asked. Build that graph with bsp_async's StateGraph and "
-        "ToolNode. Or give it a checkpointer and a thread_id of its own, and resume it from the "
-        f"node. {THE_SWITCH}"
-    )
+def _frames(error: BaseException) -> list[FrameType]:
+    return [frame for frame, _ in walk_tb(error.__traceback__)]
+
+
+def refuse_foreign_function(label: str, frame: FrameType) -> None:
+    """The frame's code has looked for something in a node's config, and has not found it."""
+    if (name := frame.f_code.co_name) in _OURS_TOO and package_of(frame) == "langgraph":
+        raise _NoRunOfTheirs(
+            f"{label} called LangGraph's {name}(), which works only in LangGraph's own graphs. "
+            f"Import {name} from bsp_async. {_THE_SWITCH}"
+        )
+
+
+def explain_failure(label: str, error: BaseException) -> None:
+    """For those functions' own errors, when they find no config or a rebuilt one."""
+    if type(error) in (KeyError, RuntimeError):
+        frames = _frames(error)
+        for frame in () if any(map(is_in_their_engine, frames)) else frames[-2:]:
+            refuse_foreign_function(label, frame)
 
 
 def refuse_passage(label: str, pauses: Iterable[BaseException]) -> None:
-    for pause in pauses:
-        frames = (frame for frame, _ in walk_tb(pause.__traceback__))
-        if any(module_of(frame).startswith("langgraph.pregel") for frame in frames):
+    if any(is_in_their_engine(frame) for pause in pauses for frame in _frames(pause)):
+        raise MixedEnginesError(
+            f"{label} called a LangGraph graph, inside which bsp_async's interrupt() was called. "
+            "That graph is not saved with this run, so on resume it would repeat the tools and "
+            "nodes that it has finished. Build it with bsp_async's StateGraph and ToolNode, or "
+            f"ask before or after the call. {_THE_SWITCH}"
+        )
+
+
+class PausedGraphs:
+    """The LangGraph graphs that one call has left paused. It is among the call's dependents."""
+
+    def __init__(self, label: str) -> None:
+        self._label = label
+        self.names: dict[int, str] = {}  # by the id of their savers
+
+    def cancel(self) -> None:
+        pass  # none of them is running
+
+    async def settle(self, ending: BaseException | None) -> None:
+        if self.names and isinstance(ending, Exception | ParentCommand | None):
             raise MixedEnginesError(
-                f"{label} called a LangGraph graph, inside which bsp_async's interrupt() was "
-                "called. That graph is not saved with this run, so on resume it would repeat the "
-                "tools and nodes that it has finished. Build it with bsp_async's StateGraph and "
-                f"ToolNode, or ask before or after the call. {THE_SWITCH}"
+                f"{self._label} called the LangGraph graph {next(iter(self.names.values()))!r}, "
+                "which paused. That does not pause this run, so nobody would be asked. Build that "
+                "graph with bsp_async's StateGraph and ToolNode. Or give it a checkpointer and a "
+                f"thread_id of its own, and resume it from the node. {_THE_SWITCH}"
             )

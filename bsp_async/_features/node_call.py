@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ from .._engine.run import Attempt
 from .._types.runtime import ExecutionInfo
 from .configurable import Configurable
 from .limits import Grant
-from .mixed_engines import lost_pause, refuse_foreign_function, refuse_passage
+from .mixed_engines import explain_failure, refuse_passage
 from .once import Effect, LocalClaim, once, once_sync
 from .questions import Questions
 from .saving import checkpoint_id_of
@@ -29,8 +30,6 @@ class Callbacks(NamedTuple):
 
 
 class NodeCall(Call):
-    lost_pauses: Mapping[int, str] = {}  # the names of paused LangGraph graphs, by their savers
-
     @property
     def context(self) -> Any:
         return self.attempt.step.run.context
@@ -128,15 +127,11 @@ class NodeCall(Call):
         if (grant := self.attempt.find(Grant)) is not None:
             job.when_done(grant.keep())
 
-    def explain(self, error: BaseException) -> None:
-        refuse_foreign_function(self.attempt.task.node.label, error)
-
-    def check(self) -> None:
-        label = self.attempt.task.node.label
-        if self.pause is not None:
-            refuse_passage(label, (self.pause, *self.raised))
-        elif self.lost_pauses:
-            raise lost_pause(label, next(iter(self.lost_pauses.values())))
+    def explain(self, ending: BaseException) -> None:
+        if "langgraph" in sys.modules:
+            label = self.attempt.task.node.label
+            refuse_passage(label, (self.pause, *self.raised) if self.pause else ())
+            explain_failure(label, ending)
 
 
 def thread_metadata(config: Mapping[str, Any]) -> dict[str, Any]:

@@ -81,6 +81,13 @@ def callers_config() -> dict[str, Any] | None:
     return {**inherited, "configurable": configurable} if configurable else inherited
 
 
+def continue_under(task_config: dict[str, Any]) -> None:
+    """In a task's own context. If a runnable called it, what it calls would report to that."""
+    if (variable := _variable()) is not None and type(config := variable.get()) is dict:
+        metadata = {**config.get("metadata", {}), **task_config["metadata"]}
+        variable.set({**config, "callbacks": task_config["callbacks"], "metadata": metadata})
+
+
 def outside_any_node() -> Context:
     """The caller's context, less what ties it to the calling node."""
     context = copy_context()

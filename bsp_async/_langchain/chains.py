@@ -1,8 +1,9 @@
-"""Tells the config's callback handlers of the graph and its nodes, as nested chain runs."""
+"""Tells the config's callback handlers of the graph, its nodes and tasks, as nested chain runs."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from inspect import signature
 from typing import Any, NamedTuple
 
 from langchain_core.callbacks import (
@@ -13,16 +14,21 @@ from langchain_core.callbacks import (
 )
 
 from .._engine.ending import Ending, ending_of, output, with_interrupts
-from .._engine.run import Attempt, Hook, Perform, RunState
+from .._engine.outcome import Outcome
+from .._engine.run import Attempt, Perform, RunState
+from .._features.attempts import Subtask, may_run_again
 from .._features.node_call import Callbacks, NodeCall, config_within, thread_metadata
-from .._features.reporting import Ended, reported
+from .._features.reporting import Ended, ShowsSubtasks, reported
 from .._features.streaming.buffer import Buffer
+from .._features.subtasks.records import Record
 from .._state.isolation import copy_items
 from .._state.patches import as_patch
 from .._state.schema import ROOT
 from .._state.views import copy_value
+from .._types.control import MISSING, Pause
 from .._types.errors import NotSupportedError
 from .._types.runtime import CURRENT
+from .ambient import callers_config, continue_under
 from .node_run import NO_RUN, watchers
 from .tokens import Tokens
 
@@ -53,11 +59,11 @@ def _calling_attempt(run: RunState) -> Attempt | None:
     return run.caller or (call.attempt if isinstance(call, NodeCall) else None)
 
 
-class _NodeChain(NamedTuple):
+class _AttemptChain(NamedTuple):
     chain: AsyncCallbackManagerForChainRun
 
 
-class Chains(Hook):
+class Chains(ShowsSubtasks):
     _graph: AsyncCallbackManagerForChainRun | None = None
 
     def __init__(self, given: Any, buffers: Sequence[Buffer]) -> None:
@@ -88,21 +94,38 @@ class Chains(Hook):
     async def _attempt_started(self, attempt: Attempt) -> Attempt:
         assert self._graph is not None
         manager = self._graph.get_child(f"graph:step:{attempt.step.number}")
-        manager.add_metadata(NodeCall(attempt).config["metadata"])
-        chain = await manager.on_chain_start(None, _input_of(attempt), name=attempt.task.node.name)
-        inner = attempt.within(attempt.scope)  # a copy, since its routers belong to the graph's run
-        inner.attach(_NodeChain(chain))
-        inner.attach(Callbacks(chain.get_child()))
-        return inner
+        return await _start(manager, attempt, _input_of(attempt))
 
     async def _attempt_ended(self, event: Ended) -> None:
-        attempt, ending, outcome = event
-        patch = as_patch(attempt.step.run.program.channels, outcome.writes) if outcome else {}
-        started = attempt.find(_NodeChain)
-        if started and outcome:
-            for handler in _event_streams(started.chain):
-                list(handler.tap_output_iter(started.chain.run_id, iter([patch])))
-        await _end(started.chain if started else None, patch, ending)
+        attempt, _, outcome = event
+        channels = attempt.step.run.program.channels
+        await _end_attempt(event, as_patch(channels, outcome.writes) if outcome else {})
+
+    def wrap_subtask(self, perform: Perform) -> Perform:
+        shown = reported(perform, self._subtask_ended, self._subtask_started)
+
+        async def unless_on_record(attempt: Attempt) -> Outcome:
+            return await (perform if _is_on_record(attempt) else shown)(attempt)
+
+        return unless_on_record
+
+    async def _subtask_started(self, attempt: Attempt) -> Attempt:
+        task = attempt.task
+        assert isinstance(task, Subtask)
+        runnable = (callers_config() or {}).get("callbacks")  # such as a tool that calls the task
+        is_in_runnable = isinstance(runnable, BaseCallbackManager)
+        above = runnable if is_in_runnable else config_within(task.owner)["callbacks"]
+        inner = await _start(AsyncCallbackManager.configure(above), attempt, _arguments_of(task))
+        continue_under(NodeCall(inner).config)
+        # A retry is a new attempt, which takes its callbacks from the task's owner again.
+        task.owner = task.owner.within(task.owner.scope)
+        task.owner.attach(inner.find(Callbacks))
+        return inner
+
+    async def _subtask_ended(self, event: Ended) -> None:
+        attempt, _, outcome = event
+        result = outcome.patch(attempt.step.run.program) if outcome else None
+        await _end_attempt(event, copy_value(result)[0])
 
     async def close(self, run: RunState, error: BaseException | None) -> None:
         try:
@@ -111,6 +134,38 @@ class Chains(Hook):
                     await buffer.drained()
         finally:
             await _end(self._graph, output(run), ending_of(error))
+
+
+async def _start(manager: AsyncCallbackManager, attempt: Attempt, given: Any) -> Attempt:
+    manager.add_metadata(NodeCall(attempt).config["metadata"])
+    chain = await manager.on_chain_start(None, given, name=attempt.task.node.name)
+    inner = attempt.within(attempt.scope)  # a copy, since its routers belong to the graph's run
+    inner.attach(_AttemptChain(chain))
+    inner.attach(Callbacks(chain.get_child()))
+    return inner
+
+
+async def _end_attempt(event: Ended, result: Any) -> None:
+    started = event.attempt.find(_AttemptChain)
+    assert started is not None
+    for handler in _event_streams(started.chain) if event.outcome else ():
+        list(handler.tap_output_iter(started.chain.run_id, iter([result])))
+    await _end(started.chain, result, event.ending)
+
+
+def _is_on_record(attempt: Attempt) -> bool:
+    """Whether a task will not run, since it has finished or still waits for its answer."""
+    try:
+        return may_run_again(attempt) and Record(attempt).result() is not MISSING
+    except Pause:
+        return True
+
+
+def _arguments_of(task: Subtask) -> dict[str, Any]:
+    """By name. A task's action is a method of the `TaskFunction` that holds the user's function."""
+    action: Any = task.node.action
+    args, named = task.arg
+    return copy_items(signature(action.fn.__self__.fn).bind_partial(*args, **named).arguments)
 
 
 def _event_streams(chain: AsyncCallbackManagerForChainRun) -> list[Any]:

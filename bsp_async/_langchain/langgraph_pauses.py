@@ -6,12 +6,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 from traceback import walk_stack
 from typing import Any
 
 from langgraph.callbacks import GraphCallbackHandler
 
-from .._features.mixed_engines import module_of
+from .._features.mixed_engines import PausedGraphs, is_in_their_engine
 from .._features.node_call import NodeCall
 from .._types.runtime import CURRENT
 
@@ -23,21 +24,20 @@ class _Pauses(GraphCallbackHandler):
 
     def on_interrupt(self, event: Any) -> None:
         if (found := _unkept_run(event)) is not None:
-            call, saver, name = found
-            call.lost_pauses = {**call.lost_pauses, id(saver): name}
-            call.needs_check = True
+            paused, saver, name = found
+            paused.names[id(saver)] = name
 
     def on_resume(self, event: Any) -> None:
         if (found := _unkept_run(event)) is not None:
-            call, saver, _ = found
-            call.lost_pauses = {k: name for k, name in call.lost_pauses.items() if k != id(saver)}
+            paused, saver, _ = found
+            paused.names.pop(id(saver), None)
 
 
 PAUSES = _Pauses()
 
 
-def _unkept_run(event: Any) -> tuple[NodeCall, Any, str] | None:
-    """The node, and the graph's saver and name. None if it is saved on a thread of its own."""
+def _unkept_run(event: Any) -> tuple[PausedGraphs, Any, str] | None:
+    """The node's list, and the graph's saver and name. None if it has a thread of its own."""
     call = CURRENT.get()
     if event.checkpoint_ns or not isinstance(call, NodeCall):  # a subgraph's pause rises
         return None
@@ -46,7 +46,8 @@ def _unkept_run(event: Any) -> tuple[NodeCall, Any, str] | None:
     thread_id = _thread_in(config) or _thread_in(getattr(graph, "config", None))
     if not isinstance(saver, bool | None) and thread_id not in (None, _thread_in(call.config)):
         return None
-    return call, saver, getattr(graph, "name", "LangGraph")
+    paused = call.dependent(PausedGraphs, partial(PausedGraphs, call.attempt.task.node.label))
+    return paused, saver, getattr(graph, "name", "LangGraph")
 
 
 def _streaming_graph() -> tuple[Any, Any]:
@@ -56,7 +57,7 @@ def _streaming_graph() -> tuple[Any, Any]:
     """
     for frame, _ in walk_stack(None):
         is_stream = frame.f_code.co_name in ("stream", "astream")
-        if is_stream and module_of(frame).startswith("langgraph.pregel"):
+        if is_stream and is_in_their_engine(frame):
             return frame.f_locals.get("self"), frame.f_locals.get("config")
     return None, None
 

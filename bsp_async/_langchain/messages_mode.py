@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from .._engine.run import Attempt, Hook, Perform, RunState
+from .._engine.run import Attempt, Perform, RunState
+from .._features.attempts import Subtask
 from .._features.gate import EffectGate, closed_gate, gate_of
 from .._features.node_call import NodeCall
-from .._features.reporting import Ended, reported
+from .._features.reporting import Ended, ShowsSubtasks, reported
 from .._features.subgraphs.parent_writes import ParentWrites
 from .._state.messages import holds_dicts, id_of, is_message_object, is_shorthand
+from .._state.schema import ROOT
 from .._state.views import fields_of
 from .._types.control import Overwrite
 
@@ -18,7 +20,7 @@ NO_STREAM = frozenset({"nostream", "langsmith:nostream"})
 _HIDDEN = "langsmith:hidden"
 
 
-class MessagesMode(Hook):
+class MessagesMode(ShowsSubtasks):
     """One serves a run and all its subgraphs, so that no level repeats another."""
 
     tokens: Any = None  # the callback handler, once there is a LangChain to call it
@@ -54,6 +56,8 @@ class MessagesMode(Hook):
     def wrap_task(self, perform: Perform) -> Perform:
         return reported(perform, self._show_new)
 
+    wrap_subtask = wrap_task
+
     async def _show_new(self, event: Ended) -> None:
         attempt, _, outcome = event
         run = attempt.step.run
@@ -83,17 +87,27 @@ def with_tags(metadata: dict[str, Any], tags: list[str]) -> dict[str, Any]:
 
 
 def _given(attempt: Attempt) -> Iterator[Any]:
-    run, task = attempt.step.run, attempt.task
-    sent = [*fields_of(task.arg).items(), ("", task.arg)] if task.origin else []
-    for name, value in [*attempt.step.values.items(), *sent]:
-        yield from _messages_in(run, name, value)
+    step, task = attempt.step, attempt.task
+    # An entrypoint's input is only in its view.
+    given = [*step.values.items(), (ROOT, task.node.view.select(step.values).get(ROOT))]
+    if isinstance(task, Subtask):
+        yield from _given(task.owner)
+        args, named = task.arg or ((), {})  # a tool's call has none
+        given = [("", value) for value in (*args, *named.values())]
+    elif task.origin:
+        given += [*fields_of(task.arg).items(), ("", task.arg)]
+    for name, value in given:
+        yield from _messages_in(step.run, name, value)
 
 
 def _messages_in(run: RunState, name: str, value: Any) -> list[Any]:
     """Message objects in any field, and dicts in a conversation that is made of them."""
     if type(value) is Overwrite:
         value = value.value
-    items = value if isinstance(value, list | tuple) else (value,)
+    values = [value]
+    if name in ("", ROOT) and isinstance(value, dict):  # a whole state, or a task's result
+        values += value.values()
+    items = [item for v in values for item in (v if isinstance(v, list | tuple) else (v,))]
     field = run.program.channels.fields.get(name)
     takes_dicts = bool(field and field.reducer and holds_dicts(field.reducer.fn))
     return [m for m in items if is_message_object(m) or (takes_dicts and isinstance(m, dict))]

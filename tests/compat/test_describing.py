@@ -112,6 +112,12 @@ def test_a_node_finds_its_place_in_its_config():
     assert single(OURS, node).invoke({})["log"][1] is None
 
 
+def test_so_does_a_runnable_that_it_calls(e):
+    where = RunnableLambda(lambda _, config: {"log": [config["configurable"]["checkpoint_ns"]]})
+    graph = saved(e, "S>a", a=lambda state: where.invoke(state))
+    assert graph.invoke({}, T)["log"][0].startswith("a:")
+
+
 def test_a_node_may_save_its_configurable():
     graph = saved(OURS, "S>a", a=lambda state, config: {"x": config["configurable"]})
     graph.invoke({}, T)
@@ -137,13 +143,26 @@ def test_a_nodes_config_names_no_checkpoint_to_another_graph(e, thread, wrap):
     assert not {"checkpoint_ns", "checkpoint_id"} & snapshot.metadata.keys()
 
 
+def test_nor_to_a_graph_that_runs_inside_a_saved_one(e):
+    other = saved(e, "S>c")
+
+    def node(state, config):
+        config = config.copy() | {"configurable": config["configurable"].copy()}
+        config["configurable"]["thread_id"] = "own"
+        other.invoke({}, config)
+        other.invoke({}, config)
+        return other.get_state(config).values
+
+    assert saved(OURS, "S>a", a=node).invoke({}, T) == {"log": ["c", "c"]}
+
+
 async def test_nor_to_a_runner_or_to_its_own_graph():
     other = saved(OURS, "S>c")
     async with Runner() as runner:
 
         async def node(state, config):
             assert (await graph.aget_state(config)).next == ("a",)
-            return await (await runner.start(other, {}, config)).result()
+            return await runner.start(other, {}, config).result()
 
         graph = saved(OURS, "S>a", a=node)
         assert await graph.ainvoke({}, T) == {"log": ["c"]}

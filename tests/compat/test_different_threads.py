@@ -132,9 +132,8 @@ def test_history_entries(e):
     assert next(graph.get_state_history(T)).next == either(e, ("a",), ("a", "b"))
     graph.invoke(e.Command(resume=1, update={"x": 1}), T)
     older = list(graph.get_state_history(T))[1]
-    assert (len(older.interrupts), older.tasks[1].result) == either(
-        e, (0, None), (1, {"log": ["b"]})
-    )
+    assert len(older.interrupts) == 1
+    assert older.tasks[1].result == either(e, None, {"log": ["b"]})
 
     graph = saved(e, "S>a", b=asks(e))
     graph.invoke({}, T)

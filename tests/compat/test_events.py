@@ -138,7 +138,7 @@ async def test_closing_early_leaves_no_task_alive():
 
     async def waits(state):
         try:
-            await adispatch_custom_event("started", 1)
+            await adispatch_custom_event("started", {})
             await asyncio.Event().wait()
         finally:
             await asyncio.sleep(0)

@@ -1,5 +1,6 @@
 """A node that still uses LangGraph's engine fails wherever work would be lost or repeated."""
 
+import langgraph.func
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware
@@ -10,6 +11,7 @@ from langchain_core.tools import tool
 
 from benchmarks.differential.engines import OURS, THEIRS
 from bsp_async import NotSupportedError, RetryPolicy
+from bsp_async.prebuilt import ToolNode
 from tests.compat.kit import T, asks, questions, saved, single, wired
 from tests.compat.test_runnables import Recorder
 
@@ -113,6 +115,66 @@ def test_no_retry_or_handler_hides_the_error(misuse):
     with pytest.raises(NotSupportedError, match=SWITCH):
         graph.invoke({}, T)
     assert calls == [1]
+
+
+def misuses():
+    paused = single(THEIRS, asks(THEIRS))
+    return {
+        "their interrupt": lambda: THEIRS.interrupt("?"),
+        "their interrupt, in a rebuilt config": lambda: (
+            RunnableLambda(THEIRS.interrupt).with_config(configurable={"k": 1}).invoke("?")
+        ),
+        "their pause": lambda: paused.invoke({}),
+        "their pause, with other callbacks": lambda: paused.invoke({}, {"callbacks": [Recorder()]}),
+        "their pause, in a batch": lambda: paused.batch([{}, {}]),
+        "their entrypoint": lambda: langgraph.func.entrypoint()(asks(THEIRS)).invoke({}),
+        "our pause": lambda: single(THEIRS, asks(OURS)).invoke({}),
+        "our subgraph's pause": lambda: single(
+            THEIRS, lambda state: single(OURS, asks(OURS)).invoke({})
+        ).invoke({}),
+        "our task's pause": lambda: single(
+            THEIRS, lambda state: OURS.task(asks(OURS))(state).result()
+        ).invoke({}),
+    }
+
+
+@pytest.mark.parametrize("name", misuses())
+@pytest.mark.parametrize("place", ["tool", "task", "router"])
+def test_tools_tasks_and_routers_are_held_to_the_same(name, place):
+    misuse = misuses()[name]
+
+    def pay() -> str:
+        """Pays."""
+        return str(misuse())
+
+    call = AIMessage("", tool_calls=[{"name": "pay", "args": {}, "id": "1"}])
+    nodes = {
+        "tool": ToolNode([pay], handle_tool_errors="rebuilt" not in name),
+        "task": lambda state: OURS.task(pay)().result() and None,
+        "router": lambda state: None,
+    }
+    builder = wired(OURS, "S>a", OURS.MessagesState, a=nodes[place])
+    if place == "router":
+        builder.add_conditional_edges("a", lambda state: pay() and OURS.END)
+    with pytest.raises(NotSupportedError, match=SWITCH):
+        builder.compile(OURS.InMemorySaver()).invoke({"messages": [call]}, T)
+
+
+def test_a_library_may_look_for_langgraphs_writer_and_do_without():
+    def node(state):
+        try:
+            THEIRS.get_stream_writer()
+        except KeyError:
+            return {"x": 1}
+
+    assert single(OURS, node).invoke({})["x"] == 1
+
+
+def test_a_failure_inside_their_graph_stays_as_it_is():
+    inner = single(THEIRS, lambda state: state["absent"])
+    with pytest.raises(KeyError) as raised:
+        single(OURS, calling(inner, "invoke", {"x": 1})).invoke({})
+    assert type(raised.value) is KeyError
 
 
 @WAYS

@@ -10,12 +10,22 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 BUILD = """
-from bsp_async import START, MessagesState, StateGraph
+import os, sys
+
+def only_the_mock(event, args):
+    if event in ("socket.getaddrinfo", "socket.connect"):
+        host, port = (args if event == "socket.getaddrinfo" else args[1])[:2]
+        if f"http://{host}:{port}" != os.environ["LANGSMITH_ENDPOINT"]:
+            print(f"Stopped before reaching {host}:{port}", file=sys.stderr, flush=True)
+            os._exit(1)  # LangSmith's thread would catch an error, and try again
+
+sys.addaudithook(only_the_mock)
+
+from bsp_async import START, MessagesState, StateGraph, entrypoint, task
 
 def graph_of(node, name, schema=dict):
-    return StateGraph(schema).add_node(f"{name}_node", node).add_edge(START, f"{name}_node").compile(
-        name=name
-    )
+    builder = StateGraph(schema).add_node(f"{name}_node", node)
+    return builder.add_edge(START, f"{name}_node").compile(name=name)
 """
 
 
@@ -42,7 +52,7 @@ class LangSmith(BaseHTTPRequestHandler):
 
 
 @pytest.fixture
-def trace():
+def trace(tmp_path):
     """Runs a program. Gives each traced run as the names that lead to it, and the warnings."""
     server = ThreadingHTTPServer(("127.0.0.1", 0), LangSmith)
     server.runs = []
@@ -50,13 +60,16 @@ def trace():
     thread.start()
 
     def run(program, tracing="true"):
-        env = {k: v for k, v in os.environ.items() if not k.startswith(("LANGSMITH", "LANGCHAIN"))}
-        env |= {
+        env = {  # nothing else, so no proxy, second endpoint or saved profile applies
+            **{
+                name: os.environ[name]
+                for name in ("PYTHONPATH", "SYSTEMROOT")
+                if name in os.environ
+            },
+            "HOME": str(tmp_path),
             "LANGSMITH_TRACING": tracing,
             "LANGSMITH_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
             "LANGSMITH_API_KEY": "none",
-            "NO_PROXY": "127.0.0.1",
-            "no_proxy": "127.0.0.1",
         }
         command = [sys.executable, "-c", BUILD + program]
         done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=60)
@@ -88,10 +101,18 @@ child = graph_of(lambda state: {"x": helper()}, "child")
 list(graph_of(child, "top").stream({}, stream_mode="messages"))
 pipe = RunnableLambda(dict, name="head") | graph_of(lambda state: {"x": 1}, "piped")
 list(pipe.stream({}, {"run_name": "pipe", "configurable": {"user": "u"}}))
+step = task(name="step")(lambda: helper())
+
+@entrypoint()
+def flow(given):
+    return step().result()
+
+flow.invoke(1)
 wait_for_all_tracers()
 """)
     leaves = [
         "first/first_node",
+        "flow/flow/step/helper/model",
         "pipe/head",
         "pipe/piped/piped_node",
         "top/top_node/child/child_node/helper/model",

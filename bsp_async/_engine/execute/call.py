@@ -45,7 +45,6 @@ class Call(Running):
     pause: Pause | None = None  # that ended it
     raised: Sequence[Pause] = ()  # into the function, which may have caught them
     dependents: dict[object, Any] = {}  # shared, so `dependent` replaces it before it adds one
-    needs_check = False  # even if it does not pause
 
     def __init__(self, attempt: Attempt, role: str = "") -> None:
         self.attempt = attempt
@@ -69,11 +68,8 @@ class Call(Running):
     def outlived_by(self, job: Job) -> None:
         """The call was cancelled, and its thread runs on."""
 
-    def explain(self, error: BaseException) -> None:
-        """The function raised this. May raise a clearer error."""
-
-    def check(self) -> None:
-        """The call is over. May raise, if it must not end as it did."""
+    def explain(self, ending: BaseException) -> None:
+        """The call ends by raising this. May raise a clearer error in its place."""
 
 
 NewCall = Callable[[Attempt, str], Call]
@@ -120,17 +116,14 @@ async def invoke(call: Call, action: Action, state: Any, *, on_loop: bool = Fals
     except Pause as pause:
         call.pause = pause
         raise
-    except (Exception, ParentCommand) as error:
+    except (Exception, ParentCommand):
         if not call.raised or attempt.scope.cancelled:
-            call.explain(error)
             raise
         raise _caught(call) from None  # the function went on without its answer
     finally:
         call.is_over = True
-        if call.dependents:
+        if call.dependents or not has_returned:
             await _settle(call, None if has_returned else sys.exception())
-        if (call.pause or call.needs_check) and not attempt.scope.cancelled:
-            call.check()
 
 
 async def _settle(call: Call, ending: BaseException | None) -> None:
@@ -140,6 +133,8 @@ async def _settle(call: Call, ending: BaseException | None) -> None:
             await dependents.settle(last)
         except BaseException as other:
             last = other
+    if last is not None and not call.attempt.scope.cancelled:
+        call.explain(last)
     if last is not None and last is not ending:
         raise last
 
