@@ -1,5 +1,6 @@
 import asyncio
 import gc
+import os
 import sys
 
 import pytest
@@ -9,6 +10,10 @@ from tests import loops
 pytest_plugins = ["tests.postgres"]
 
 _BOTH_LOOPS = ("engine", "tail")
+
+# With a developer's own settings, each graph that a test runs would be traced to their account.
+for name in [name for name in os.environ if name.startswith(("LANGSMITH_", "LANGCHAIN_"))]:
+    del os.environ[name]
 
 
 def pytest_collection_finish():

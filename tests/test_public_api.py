@@ -57,7 +57,12 @@ MEMBERS = {
     "CompiledStateGraph": """
         name checkpointer with_config get_graph invoke ainvoke stream astream batch abatch
         batch_as_completed abatch_as_completed get_state aget_state get_state_history
-        aget_state_history update_state aupdate_state
+        aget_state_history update_state aupdate_state bulk_update_state abulk_update_state
+        store builder copy cache clear_cache aclear_cache get_subgraphs aget_subgraphs
+        InputType OutputType input_schema output_schema get_input_schema get_output_schema
+        get_input_jsonschema get_output_jsonschema get_context_jsonschema get_config_jsonschema
+        config_specs get_name astream_events as_tool pipe pick assign bind map transform atransform
+        with_retry with_fallbacks with_listeners with_alisteners with_types
     """,
     "AsyncStream": "aclose",
     "Runtime": """

@@ -14,7 +14,7 @@ from .._engine.execute.routing import route
 from .._engine.outcome import Outcome, Source
 from .._engine.run import Attempt, Perform
 from .._types.control import NodeError
-from .._types.errors import GraphWarning, LeaseLostError
+from .._types.errors import GraphWarning, LeaseLostError, MixedEnginesError
 from .._types.policies import RetryPolicy
 from .._types.runtime import Action
 from .._types.transient import retry_after
@@ -22,8 +22,9 @@ from .attempts import next_attempt, share_numbering
 from .limits import under_run_limit
 from .node_call import NodeCall
 
-# No retry, handler or quorum can mend these: a warning that `strict` raised, and a lost thread.
-FINAL = (GraphWarning, LeaseLostError)
+# No retry, handler or quorum can mend these: a warning that `strict` raised, a lost thread, and a
+# misuse of LangGraph's engine.
+FINAL = (GraphWarning, LeaseLostError, MixedEnginesError)
 _jitter = random.SystemRandom().uniform  # a seeded `random` would put replicas in step
 
 

@@ -1,12 +1,6 @@
-import os
-
 import pytest
 
 from benchmarks.differential.engines import OURS, THEIRS
-
-# With a developer's own settings, each graph that a test runs would be traced to their account.
-for name in [name for name in os.environ if name.startswith(("LANGSMITH_", "LANGCHAIN_"))]:
-    del os.environ[name]
 
 
 @pytest.fixture(params=[OURS, THEIRS], ids=["bsp_async", "langgraph"])

@@ -124,6 +124,12 @@ def test_a_node_may_save_its_configurable():
     assert graph.get_state(T).values["x"] == {"thread_id": "t"}
 
 
+def test_or_put_it_inside_another_value():
+    graph = saved(OURS, "S>a", a=lambda state, config: {"log": [config["configurable"].copy()]})
+    graph.invoke({}, T)
+    assert graph.get_state(T).values["log"] == [{"thread_id": "t"}]
+
+
 @pytest.mark.parametrize("thread", [{}, {"thread_id": "own"}])
 @pytest.mark.parametrize("wrap", [lambda call: call, lambda call: RunnableLambda(call).invoke])
 def test_a_nodes_config_names_no_checkpoint_to_another_graph(e, thread, wrap):

@@ -126,6 +126,8 @@ def take_apart(value: Any) -> Parts | None:
     if split := _SPLITTERS.get(kind):
         return split(value)
     name, package = kind.__name__, kind.__module__.partition(".")[0]
+    if (package, name) == ("bsp_async", "Configurable"):  # of a node's config, saved as any dict
+        return _SPLITTERS[dict](value)
     if _TEXTUAL.get(name) == package and _exported(package, name) is kind:
         return Tag.TEXTUAL, (name, str(value))
     if package == "pydantic" and name in _SECRETS:
