@@ -27,10 +27,15 @@ WARNINGS = """
 PUBLIC = {
     "bsp_async": f"""
         StateGraph CompiledStateGraph AsyncStream GraphOutput START END Send Command Overwrite
-        interrupt Interrupt StateSnapshot PregelTask
+        interrupt Interrupt StateSnapshot StateUpdate PregelTask
+        entrypoint task get_store CachePolicy EphemeralValue UntrackedValue
         Runtime ExecutionInfo StreamWriter get_runtime get_config get_stream_writer
         RemainingSteps IsLastStep RetryPolicy TimeoutPolicy HedgePolicy Quorum NodeError
         Runner Run RunEvent MessagesState add_messages REMOVE_ALL_MESSAGES {ERRORS} {WARNINGS}
+    """,
+    "bsp_async.cache": "BaseCache InMemoryCache",
+    "bsp_async.prebuilt": """
+        ToolNode tools_condition ToolInvocationError InjectedState InjectedStore ToolRuntime
     """,
     "bsp_async.checkpoint": """
         BaseCheckpointSaver InMemorySaver SqliteSaver PostgresSaver SaverConformance Converter
@@ -52,10 +57,17 @@ MEMBERS = {
     "CompiledStateGraph": """
         name checkpointer with_config get_graph invoke ainvoke stream astream batch abatch
         batch_as_completed abatch_as_completed get_state aget_state get_state_history
-        aget_state_history update_state aupdate_state
+        aget_state_history update_state aupdate_state bulk_update_state abulk_update_state
+        store builder copy cache clear_cache aclear_cache get_subgraphs aget_subgraphs
+        InputType OutputType input_schema output_schema get_input_schema get_output_schema
+        get_input_jsonschema get_output_jsonschema get_context_jsonschema get_config_jsonschema
+        config_specs get_name astream_events as_tool pipe pick assign bind map transform atransform
+        with_retry with_fallbacks with_listeners with_alisteners with_types
     """,
     "AsyncStream": "aclose",
-    "Runtime": "context stream_writer execution_info idempotency_key heartbeat once once_sync",
+    "Runtime": """
+        context store previous stream_writer execution_info idempotency_key heartbeat once once_sync
+    """,
     "StreamWriter": "send",
 }
 

@@ -46,7 +46,7 @@ class Definition:
     def __post_init__(self) -> None:
         self.saver = _read_saver(self.checkpointer)
         if self.cache is not None:
-            _check_cache(self.cache)
+            check_cache(self.cache)
         self.nesting = max((child.nesting + 1 for child in self.subgraphs.values()), default=0)
         if self.nesting > DEEPEST_NESTING:
             raise InvalidGraphError(
@@ -64,6 +64,11 @@ class Definition:
     @property
     def name(self) -> str:
         return self.program.name
+
+    @property
+    def keeps_state(self) -> bool:
+        """As a subgraph: whether it, or one inside it, remembers its earlier calls."""
+        return self.checkpointer is True or any(c.keeps_state for c in self.subgraphs.values())
 
     def limit_under(self, config: Mapping[str, Any], inherited: int = DEFAULT_LIMIT) -> int:
         return config.get("recursion_limit") or self.limit or inherited
@@ -119,15 +124,17 @@ def read_graph_name(name: object) -> str:
     return name or "graph"
 
 
-def _check_cache(cache: object) -> None:
+def check_cache(cache: object) -> None:
     from ..cache import BaseCache
 
     if not isinstance(cache, BaseCache):
         kind = cache if isinstance(cache, type) else type(cache)
         given = "the class" if kind is cache else "an instance of"
+        is_theirs = any(base.__module__.startswith("langgraph.") for base in kind.__mro__)
         raise ArgumentTypeError(
             "cache must be InMemoryCache() or another BaseCache from bsp_async.cache, not "
-            f"{given} {kind.__module__}.{kind.__name__}. LangGraph's caches cannot be used."
+            f"{given} {kind.__module__}.{kind.__name__}."
+            + (" LangGraph's caches cannot be used." if is_theirs else "")
         )
 
 

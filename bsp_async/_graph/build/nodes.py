@@ -68,6 +68,8 @@ def read_node(
         if defer:
             raise InvalidGraphError(f"{label} has both defer=True and join={join!r}. Choose one.")
     graph = definition_of(fn) if isinstance(fn, Defined) else None
+    if graph is not None and graph.builder is None:  # an entrypoint, whose result is the patch
+        graph = None
     action = None if graph else read_action(fn, label)
     source = input_schema or (action and action.schema)
     gotos = _read_destinations(label, destinations)
@@ -169,7 +171,7 @@ def check_combination(
         why = f"a hedge after {after:g} s, which its timeout of {limit:g} s never lets start"
     elif is_stateful and (hedge or policies.speculative):
         why = "a subgraph with checkpointer=True, whose one state cannot serve a second attempt"
-    elif is_stateful and policies.cache:
+    elif policies.cache and spec.graph is not None and spec.graph.keeps_state:
         why = "a cache_policy and a subgraph with checkpointer=True, whose state a hit would skip"
     else:
         return
