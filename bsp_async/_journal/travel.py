@@ -39,7 +39,7 @@ class _Caller(NamedTuple):
 
     key: str
     role: str
-    index: int
+    place: int
 
 
 class Way(NamedTuple):
@@ -69,11 +69,11 @@ class Way(NamedTuple):
                 ns, newest_id = "|".join(filter(None, [ns, f"{name}:{task}", suffix])), None
                 body["caller"] = [run_id, lap]
             if marks := body.get(fmt.KNOWN_BY):  # see `children.py`
-                index = codec.encode(caller.index, "a record")
+                index = codec.encode(caller.place, "a record")
                 prefix = f"{fmt.EFFECT}{task}>{caller.role}>"
-                names = [*marks, caller.index]
+                names = [*marks, caller.place]
                 rows += [RecordRow("", fork_id, f"{prefix}{mark}", index) for mark in names]
-            run_id = _run_id(task, caller.role, caller.index, 0)
+            run_id = _run_id(task, caller.role, caller.place, 0)
             body |= {"run": run_id, "step": body["step"] + 1, "parents": dict(parents)}
             body.pop(fmt.SINCE, None)
             rows += (copy := copy_of(stop.chain, ns, newest_id, body, passed))

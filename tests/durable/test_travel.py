@@ -287,7 +287,7 @@ def test_a_bad_input_or_a_pruned_memory_rewinds_nothing(saver, config, thread):
         graph.invoke({"log": 5}, before(graph, config, "turn", 1).config)
     assert stored(saver, thread) == old
     saver.prune(thread, keep=2)
-    with pytest.raises(ValueError, match="subgraph 'turn.*has been pruned"):
+    with pytest.raises(ValueError, match=r"subgraph 'turn.*has been pruned"):
         graph.invoke(None, before(graph, config, "turn").config)
 
 
