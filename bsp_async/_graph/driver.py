@@ -27,7 +27,7 @@ from .._features.saving import saving_of
 from .._features.streaming.subscription import Subscription
 from .._features.subgraphs.children import children_of
 from .._langchain.ambient import callers_config, sharing_config
-from .._langchain.tracing import is_traced
+from .._langchain.langsmith_switch import is_traced
 from .._types.control import GraphOutput, ParentCommand, Pause
 from .._types.errors import InvalidUpdateError, RunCancelledError
 from .config import merge_configs

@@ -9,8 +9,8 @@ from typing import Any
 from .._engine.run import Hook, RunState
 from .._features.streaming.modes import Streaming
 from .._types.errors import ArgumentTypeError
+from .langsmith_switch import is_traced
 from .messages_mode import MessagesMode
-from .tracing import is_traced
 
 
 def bridge(
