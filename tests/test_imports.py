@@ -15,6 +15,7 @@ PACKAGE = Path(__file__).parent.parent / "bsp_async"
 # From the top down. A module may import from its own row and from those below it.
 LAYERS = [
     {"__init__", "__main__", "_cli", "_observer"},
+    {"compat"},
     {"web", "tracing", "prebuilt", "_functional"},
     {"_runner"},
     {"_graph"},

@@ -41,6 +41,7 @@ PUBLIC = {
         BaseCheckpointSaver InMemorySaver SqliteSaver PostgresSaver SaverConformance Converter
         CheckpointRow Lease RecordRow Stored ThreadInfo ThreadRow ThreadStatus
     """,
+    "bsp_async.compat": "install",
     "bsp_async.executors": "Executor ProcessExecutor DaskExecutor WorkerLostError",
     "bsp_async.tracing": """
         Observer Timeline OpenTelemetryObserver Event Trigger RunInfo StepInfo TaskInfo AttemptInfo

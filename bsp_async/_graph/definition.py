@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -37,6 +37,9 @@ class Definition:
     store: Any
     cache: BaseCache | None
     builder: Any  # the `StateGraph` that it was compiled from
+    # For a graph that another library declared. It takes a call's graph, input and `Options`, may
+    # edit the last, and gives the graph and the input to run.
+    adapt: Callable[[Definition, Any, Any], tuple[Definition, Any]] | None = None
     saver: BaseCheckpointSaver | None = field(init=False)
     nesting: int = field(init=False)  # how many levels of subgraphs its nodes are
     has_inner_breakpoints: bool = field(init=False)

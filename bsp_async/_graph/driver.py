@@ -45,6 +45,8 @@ class Driver:
         subscription: Subscription | None = None,
     ) -> None:
         self.options = options
+        if graph.adapt is not None:
+            graph, given = graph.adapt(graph, given, options)
         if inherited := callers_config():
             options.config = merge_configs(merge_configs(inherited, graph.config), options.config)
         call = self._call = calling_node(graph, options)

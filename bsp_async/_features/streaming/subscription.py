@@ -13,9 +13,6 @@ from ..attempts import Subtask, outwards
 from ..gate import EffectGate, closed_gate, gate_of, until_adopted
 from .buffer import Buffer, Chunk
 
-# What a subgraph's nodes say on purpose reaches the reader even without `subgraphs=True`.
-_NESTED_MODES = frozenset({"custom", "messages"})
-
 
 class StreamFormat(NamedTuple):
     modes: frozenset[str]
@@ -24,6 +21,11 @@ class StreamFormat(NamedTuple):
     is_v2: bool = False
     keys: OutputKeys = None
     shows_subtasks: bool = True
+
+    @property
+    def nested_modes(self) -> frozenset[str]:
+        """What a subgraph's nodes say on purpose reaches the reader even without `subgraphs`."""
+        return self.modes & {"custom", "messages"}
 
     def shape(self, chunk: Chunk) -> Any:
         """As `astream` gives it."""
@@ -44,7 +46,7 @@ class Subscription:
 
     def for_child(self) -> Subscription | None:
         child = copy.copy(self)
-        child.modes = self.modes if self.format.subgraphs else self.modes & _NESTED_MODES
+        child.modes = self.modes if self.format.subgraphs else self.format.nested_modes
         child.has_sent = False
         return child if child.modes else None
 

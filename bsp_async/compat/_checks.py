@@ -1,0 +1,59 @@
+"""Whether the switch can be turned on. Nothing of LangGraph is imported until that is known."""
+
+from __future__ import annotations
+
+import gc
+import re
+import sys
+import threading
+from importlib.metadata import PackageNotFoundError, version
+
+from .._types.errors import NotSupportedError
+
+TESTED = (1, 2), (1, 3)  # the oldest and the newest series
+
+_lock = threading.RLock()
+_is_installed = False
+
+
+def install_once() -> None:
+    global _is_installed
+    with _lock:
+        if not _is_installed:
+            _check_version()
+            _check_nothing_is_compiled()
+            from ._switch import switch
+
+            switch(setattr)
+            _is_installed = True
+
+
+def _check_version() -> None:
+    try:
+        found = version("langgraph")
+    except PackageNotFoundError:
+        raise ImportError(
+            "The switch needs LangGraph. It comes with bsp-async's `compat` extra: "
+            "pip install '.[compat]' in a clone."
+        ) from None
+    (major, oldest), (_, newest) = TESTED
+    if not TESTED[0] <= tuple(map(int, re.findall(r"\d+", found)[:2])) <= TESTED[1]:
+        raise NotSupportedError(
+            f"The switch is tested with LangGraph {major}.{oldest} to {major}.{newest}, but "
+            f"{found} is installed. Use pip install 'langgraph>={major}.{oldest},"
+            f"<{major}.{newest + 1}', or a newer bsp-async."
+        )
+
+
+def _check_nothing_is_compiled() -> None:
+    """LangGraph keeps no list of its graphs, so the collector's is searched."""
+    if (theirs := getattr(sys.modules.get("langgraph.pregel"), "Pregel", None)) is None:
+        return
+    gc.collect()
+    for found in gc.get_objects():
+        if theirs in type(found).__mro__:
+            raise NotSupportedError(
+                f"bsp_async.compat.install() came too late: the graph {found.name!r} has been "
+                "compiled already, for LangGraph's engine. Call install() before the imports "
+                "that make graphs, or start the program with `python -m bsp_async.compat app.py`."
+            )

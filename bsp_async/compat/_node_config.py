@@ -1,0 +1,117 @@
+"""The config of a node or router, with the private keys that LangGraph's own parts look for."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from langchain_core.callbacks import CallbackManager
+from langchain_core.runnables.config import var_child_runnable_config
+from langgraph.runtime import ExecutionInfo, Runtime
+
+from .._engine.barrier import merge
+from .._engine.execute.call import Call
+from .._engine.execute.node import read_patch
+from .._engine.outcome import Outcome, WriteBuffer
+from .._engine.run import Hook
+from .._features.node_call import NodeCall
+from .._langchain.node_run import NO_RUN
+from .._state.patches import Write
+from .._types.runtime import CURRENT
+from ._values import own_writes
+
+RUNTIME, TASK_ID = "__pregel_runtime", "__pregel_task_id"
+
+
+class CallersSettings(Hook):
+    """What one call of a graph has chosen for all its nodes."""
+
+    is_sync = False  # a runnable may have a sync and an async function that differ
+    runtime: Runtime[Any] = Runtime()  # with what only LangGraph's has, such as `control`
+    checkpointer: Any = None  # the user's own object
+
+
+_UNSET = CallersSettings()  # for a graph that is a node of one of ours
+
+
+def settings_of(call: Call) -> CallersSettings:
+    return call.attempt.step.run.find(CallersSettings) or _UNSET
+
+
+def is_in_switched_node() -> bool:
+    config = var_child_runnable_config.get()
+    if type(config) is not dict or not isinstance(call := CURRENT.get(), Call):
+        return False
+    return bool(config.get("configurable", {}).get(TASK_ID) == call.attempt.task_id)
+
+
+def enter(call: NodeCall, sent: list[Write], **keys: Any) -> Any:
+    """Make the config, and let `get_config` find it. What the function sends is added to `sent`."""
+    own, info, settings = call.config, call.info, settings_of(call)
+    run = call.attempt.step.run
+    runtime = settings.runtime.override(
+        context=call.context,
+        store=call.store,
+        stream_writer=call.write,
+        heartbeat=call.heartbeat,
+        previous=call.previous,
+        execution_info=ExecutionInfo(
+            checkpoint_id=info.checkpoint_id or run.id,
+            checkpoint_ns=info.checkpoint_ns,
+            task_id=info.task_id,
+            thread_id=info.thread_id,
+            run_id=info.run_id,
+            node_attempt=info.node_attempt,
+            node_first_attempt_time=info.node_first_attempt_time,
+        ),
+    )
+    configurable = {
+        **own["configurable"],
+        "checkpoint_ns": info.checkpoint_ns,
+        "checkpoint_id": None,
+        "checkpoint_map": {"|".join(run.ns): info.checkpoint_id or run.id},
+        RUNTIME: runtime,
+        TASK_ID: info.task_id,
+        "__pregel_checkpointer": settings.checkpointer,
+        "__pregel_send": sent.extend,
+        # A `ToolNode` may take the fields' names from the second argument.
+        "__pregel_read": partial(_read, call, run.program.channels.fields, sent),
+        "__pregel_read_state": partial(_read_state, call, sent),
+        **keys,
+    }
+    # `dispatch_custom_event` refuses to work outside a run, even where nobody is listening.
+    callbacks = own["callbacks"] or CallbackManager([], parent_run_id=NO_RUN)
+    config: Any = {**own, "callbacks": callbacks, "configurable": configurable}
+    var_child_runnable_config.set(config)
+    return config
+
+
+def _with_sent(call: Call, sent: list[Write]) -> dict[str, Any]:
+    step, task = call.attempt.step, call.attempt.task
+    if not sent:
+        return step.values
+    program = step.run.program
+    pairs = own_writes(program, list(sent), program.channels.names)
+    outcome = Outcome(task, read_patch(step.run, pairs, task.node.label, pairs=True))
+    return merge(program.channels, step.values, WriteBuffer([outcome]), step.number)
+
+
+def _read(
+    call: Call,
+    fields: Mapping[str, Any],
+    sent: list[Write],
+    select: str | Sequence[str],
+    fresh: bool = False,
+) -> Any:
+    values = _with_sent(call, sent) if fresh else call.attempt.step.values
+    if not isinstance(select, str):
+        return {name: values[name] for name in select if name in values}
+    if select not in fields:
+        raise KeyError(select)
+    return values.get(select)
+
+
+def _read_state(call: Call, sent: list[Write]) -> Any:
+    node = call.attempt.task.node
+    return node.view.copy_for_node(_with_sent(call, sent), call.attempt.step.remaining, "")[0]

@@ -1,0 +1,84 @@
+"""Pauses and handovers, which pass through a library's code as LangGraph's exceptions.
+
+Ours are no `Exception`, but libraries catch LangGraph's, to tell callbacks or let them by. A call
+notes each pause as it is raised, so the task pauses whatever becomes of the exception.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, Never
+
+from langgraph import errors, types
+
+from .._engine.execute.call import Call
+from .._engine.run import digest
+from .._features.replay_log import replay_log
+from .._types import runtime
+from .._types.control import Command, Interrupt, ParentCommand, Pause
+from ._values import as_list, own_send
+
+
+def their_interrupt(question: Interrupt) -> types.Interrupt:
+    if question.response_schema is None:
+        return types.Interrupt(question.value, question.id)
+    return types.Interrupt(question.value, question.id, response_schema=question.response_schema)
+
+
+def their_interrupts(questions: Iterable[Interrupt]) -> tuple[types.Interrupt, ...]:
+    return tuple(map(their_interrupt, questions))
+
+
+def their_pause(pause: Pause) -> errors.GraphInterrupt:
+    return errors.GraphInterrupt(their_interrupts(pause.interrupts))
+
+
+def interrupt(value: Any, response_schema: Any) -> Any:
+    call = runtime.CURRENT.get()
+    try:
+        if isinstance(call, Call) and replay_log(call.attempt.step.run).saving is None:
+            _stop_unsaved(call, value)
+        return runtime.interrupt(value, response_schema=response_schema)
+    except Pause as pause:
+        raise their_pause(pause) from None
+
+
+def _stop_unsaved(call: Call, value: Any) -> Never:
+    """With no saver LangGraph still ends the run and shows the question."""
+    question_id = digest(f"{call.attempt.task_id}|{call.role}|?{len(call.raised) + 1}")
+    raise call.note_pause(Pause((Interrupt(value, question_id),)))
+
+
+def pause_for(call: Call, raised: errors.GraphInterrupt) -> Never:
+    """For one that user code made itself. It takes no answer, so it asks until none is left."""
+    questions = raised.args[0] if raised.args and raised.args[0] else [types.Interrupt(None)]
+    while True:
+        for question in questions:
+            interrupt(question.value, None)
+
+
+class Handover(errors.ParentCommand):
+    """On its way from a subgraph to the node that called it, which takes these as its result."""
+
+    def __init__(self, commands: list[Command[Any]], namespace: str) -> None:
+        first = commands[0]
+        goto = [
+            target if isinstance(target, str) else types.Send(target.node, target.arg)
+            for target in as_list(first.goto)
+        ]
+        is_one = isinstance(first.goto, str)
+        super().__init__(
+            types.Command(graph=namespace, update=first.update, goto=goto[0] if is_one else goto)
+        )
+        self.commands = commands
+
+
+def hand_over(call: Call, commands: list[Any]) -> Never:
+    """Their updates stay as they are, for the parent to read."""
+    if call.attempt.step.run.caller is None:
+        raise errors.ParentCommand(commands[0])
+    raise ParentCommand([Command(update=one.update, goto=_own_goto(one.goto)) for one in commands])
+
+
+def _own_goto(goto: Any) -> Any:
+    return goto if isinstance(goto, str) else [own_send(target) for target in as_list(goto or ())]

@@ -1,0 +1,132 @@
+"""Starts a switched graph's run as LangGraph would: its config, its place and its step budget."""
+
+from __future__ import annotations
+
+import asyncio
+from dataclasses import replace
+from typing import Any
+
+from langgraph._internal._config import DEFAULT_RECURSION_LIMIT
+from langgraph.errors import GraphDrained
+
+from .._engine.execute.call import Call
+from .._engine.outcome import WriteBuffer
+from .._engine.program import Plan
+from .._engine.run import RunState, Step
+from .._features.breakpoints import Breakpoints
+from .._features.saving import saving_of
+from .._graph.config import CONFIG_KEYS, thread_of
+from .._graph.definition import Definition
+from .._graph.hooks import breakpoints_of
+from .._graph.options import Options
+from .._types.errors import GraphRecursionError
+from .._types.policies import positive_int
+from .._types.runtime import CURRENT
+from ._node_config import TASK_ID, CallersSettings
+from ._values import own_input
+
+_PLACE = ("checkpoint_ns", "checkpoint_id", "checkpoint_map")
+
+
+def own_config(config: Any) -> dict[str, Any]:
+    """From one that LangGraph's `ensure_config` has made. A node's place names no checkpoint."""
+    given = config["configurable"]
+    left_out = _PLACE if TASK_ID in given else _PLACE[2:]
+    own = {key: value for key, value in config.items() if key in CONFIG_KEYS and value}
+    own["configurable"] = {
+        key: value
+        for key, value in given.items()
+        if key not in left_out and not str(key).startswith("__pregel_")
+    }
+    if "metadata" in own:
+        own["metadata"] = dict(own["metadata"])
+    if config["recursion_limit"] == DEFAULT_RECURSION_LIMIT:
+        del own["recursion_limit"]
+    else:
+        positive_int("recursion_limit", config["recursion_limit"])
+    return own
+
+
+class Rules(CallersSettings):
+    """LangGraph's rules for a run's steps."""
+
+    is_nested = False  # it was given the config of a node, by hand or through the context
+    step_timeout: float | None = None
+    _timer: asyncio.TimerHandle | None = None
+
+    async def open(self, run: RunState) -> None:
+        self._limit = run.limit
+        saving = saving_of(run)
+        run.limit = run.remaining = self._limit + (2 if saving and saving.resumed else 0)
+
+    async def before(self, step: Step) -> None:
+        control = self.runtime.control
+        if control is not None and control.drain_requested and not step.is_input:
+            raise GraphDrained(control.drain_reason or "shutdown")
+        if self.step_timeout is not None:
+            late = TimeoutError(f"Step {step.number} took over {self.step_timeout:g} s.")
+            self._timer = step.run.family.loop.call_later(self.step_timeout, step.run.stop, late)
+
+    async def after(self, step: Step, buffer: WriteBuffer) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        run = step.run
+        if not run.plan.tasks:
+            run.plan = Plan()  # a list edge that is still waiting gives no warning
+        if not run.remaining:  # even with nothing left to do, so N steps need a limit of N + 1
+            raise GraphRecursionError(
+                f"Recursion limit of {self._limit} reached by graph {run.program.name!r}. If it "
+                'needs more steps, pass a larger config["recursion_limit"]. Otherwise check the '
+                "condition that ends the loop."
+            )
+
+    async def close(self, run: RunState, error: BaseException | None) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+
+
+def adapt(graph: Definition, given: Any, options: Options) -> tuple[Definition, Any]:
+    """For every run, whether the graph's own methods start it, or a Runner or the command line."""
+    rules = next((hook for hook in options.hooks if isinstance(hook, Rules)), None)
+    if rules is None:
+        options.hooks = (*options.hooks, rules := Rules())
+    if graph.saver is not None:
+        graph = _placed(graph, options, rules)
+    if graph.saver is None and not _saved_caller():
+        graph = _with_unsaved_breakpoints(graph, options)
+    if graph.store is None and rules.runtime.store is not None:
+        graph = replace(graph, store=rules.runtime.store)
+    if options.context is None:
+        options.context = rules.runtime.context
+    return graph, own_input(graph.program, given)
+
+
+def _caller() -> RunState | None:
+    call = CURRENT.get()
+    return call.attempt.step.run if isinstance(call, Call) and not call.is_over else None
+
+
+def _saved_caller() -> RunState | None:
+    return run if (run := _caller()) and saving_of(run) else None
+
+
+def _placed(graph: Definition, options: Options, rules: Rules) -> Definition:
+    """A subgraph is saved with its parent, and its own saver is left unused.
+
+    Under a node of our own API, which has no such rule, it keeps its state between calls.
+    """
+    if rules.is_nested and _caller() is not None:
+        return replace(graph, checkpointer=None)
+    if (above := _saved_caller()) is None or thread_of(options.config) != above.thread_id:
+        return graph
+    return replace(graph, checkpointer=True)
+
+
+def _with_unsaved_breakpoints(graph: Definition, options: Options) -> Definition:
+    """Such a run stops and cannot go on. Our own API refuses to start it."""
+    breakpoints: Breakpoints | None = breakpoints_of(graph, options)
+    if breakpoints is None and not graph.has_inner_breakpoints:
+        return graph
+    options.interrupt_before = options.interrupt_after = ()
+    options.hooks = (*options.hooks, *filter(None, [breakpoints]))
+    return replace(graph, subgraphs={})

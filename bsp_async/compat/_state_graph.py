@@ -1,0 +1,123 @@
+"""What LangGraph's `StateGraph` compiles to under the switch, and its translation to a program."""
+
+from __future__ import annotations
+
+import copy
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from langgraph.graph import state
+
+from .._engine.execute.node import call_start
+from .._engine.program import Program
+from .._engine.run import Perform
+from .._features.layers import Layers
+from .._graph.build.compiler import Blueprint, RouterSpec, build_program
+from .._graph.build.nodes import NodeSpec, read_policies
+from .._graph.compiled import AnyGraph
+from .._graph.compiled import CompiledStateGraph as OurGraph
+from .._state.schema import Field
+from .._types.runtime import Action
+from .._types.topology import START, ListEdge
+from ._channels import expires, part_of_state, read_field, whole_state
+from ._graph import Switched
+from ._nodes import Function, SharedView, call_node, read_handled, router_action
+from ._policies import own_retries
+from ._values import own_timeout
+
+# Their routers only look at the state, so they are spared the trip to a thread.
+_QUICK_ROUTERS = ("langchain.agents.", "langgraph.prebuilt.")
+
+
+class CompiledStateGraph(Switched, state.CompiledStateGraph, OurGraph):  # type: ignore[misc,type-arg]
+    """It has the name of LangGraph's class, which programs may print."""
+
+    builder: Any = None
+    _declared: Any  # the builder as it was compiled, since later edits must not reach the graph
+
+    def translate(self) -> tuple[Program, Layers]:
+        return _Translation(self, self._declared).result()
+
+
+def switched(compiled: Any) -> AnyGraph:
+    graph = CompiledStateGraph.__new__(CompiledStateGraph)
+    declared = copy.copy(compiled.builder)
+    for name in ("nodes", "edges", "waiting_edges", "schemas", "channels"):
+        setattr(declared, name, copy.copy(getattr(declared, name)))
+    declared.branches = {source: dict(routers) for source, routers in declared.branches.items()}
+    graph.take_over(compiled, _declared=declared)
+    return graph
+
+
+class _Translation:
+    def __init__(self, graph: Any, builder: Any) -> None:
+        self.graph, self.builder = graph, builder
+        self.fields: dict[str, Field] = {
+            name: read_field(name, channel) for name, channel in builder.channels.items()
+        }
+        self.functions = {
+            name: Function(graph.nodes[name].bound, name)
+            for name, spec in builder.nodes.items()
+            if not spec.is_error_handler
+        }
+
+    def result(self) -> tuple[Program, Layers]:
+        builder = self.builder
+        program, _ = build_program(self._blueprint(), self.graph.name, by_name=True, strict=False)
+        program.channels.ephemeral += tuple(n for n, c in builder.channels.items() if expires(c))
+        for name, node in (*program.nodes.items(), (START, program.start)):
+            schema = builder.state_schema if name == START else builder.nodes[name].input_schema
+            node.view = self._view(program, schema)
+            branches = builder.branches.get(name, {}).values()
+            for router, branch in zip(node.routers, branches, strict=True):
+                router.view = self._view(program, branch.input_schema or schema)
+                module = getattr(getattr(branch.path, "func", None), "__module__", None)
+                router.is_slow = not str(module).startswith(_QUICK_ROUTERS)
+        calls: dict[str, Perform] = {n: partial(call_node, f) for n, f in self.functions.items()}
+        return program, Layers({START: call_start, **calls})
+
+    def _blueprint(self) -> Blueprint:
+        builder = self.builder
+        given, shown = (
+            part_of_state(schema, builder.schemas[schema], self.fields)
+            for schema in (builder.input_schema, builder.output_schema)
+        )
+        blueprint = Blueprint(whole_state(self.fields), given, shown)
+        blueprint.nodes = {name: self._node(name) for name in self.functions}
+        blueprint.edges = dict.fromkeys(sorted(builder.edges))
+        for sources, target in sorted(builder.waiting_edges):
+            blueprint.edges[ListEdge(tuple(dict.fromkeys(sources)), target)] = None
+        for source, branches in builder.branches.items():
+            blueprint.routers[source] = [
+                RouterSpec(
+                    router_action(branch, name, f"Router {name!r} of {source!r}"),
+                    None,
+                )
+                for name, branch in branches.items()
+            ]
+        return blueprint
+
+    def _node(self, name: str) -> NodeSpec:
+        spec, node = self.builder.nodes[name], self.graph.nodes[name]
+        retries = own_retries(node.retry_policy or self.graph.retry_policy)
+        policies = read_policies(name, retries, own_timeout(node.timeout), None, None)
+        if handler := node.error_handler_node:
+            action = Function(self.graph.nodes[handler].bound, handler).as_action(read_handled)
+            policies = replace(policies, handler=action, handler_name=handler)
+        gotos = (
+            dict(spec.ends) if isinstance(spec.ends, dict) else dict.fromkeys(spec.ends or (), "")
+        )
+        # For those who show the node's function. `call_node` picks the method to call.
+        shown = Action(getattr(node.bound, "func", None) or node.bound.invoke, name, False)
+        waiting: Any = "defer" if spec.defer else "any"  # which gives no warning of an uneven join
+        return NodeSpec(shown, None, None, waiting, gotos, node.metadata, policies)
+
+    def _view(self, program: Program, schema: Any) -> SharedView:
+        declared = self.builder.schemas[schema]
+        return SharedView(
+            part_of_state(schema, declared, self.fields),
+            program.channels,
+            {name: kind for name, kind in declared.items() if name not in self.fields},
+            self.graph.schema_to_mapper.get(schema),
+        )

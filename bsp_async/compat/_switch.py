@@ -1,0 +1,50 @@
+"""All that the switch changes in LangGraph.
+
+Its builder, its checks and its compiled objects stay, so a graph keeps every attribute that
+programs read or set. Only the methods that run a graph or read its threads become ours.
+
+Programs import functions such as `interrupt` by name, perhaps before the switch is on. So a
+function is changed in place, by giving it other code.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, Never
+
+import langgraph.types
+from langgraph.graph import StateGraph
+from langgraph.pregel import Pregel
+
+from .._types.errors import NotSupportedError
+from ._state_graph import switched
+
+Replace = Callable[[Any, str, Any], None]  # `setattr`, or one that can be undone
+
+
+def switch(replace: Replace) -> None:
+    theirs = StateGraph.compile
+
+    @wraps(theirs)
+    def compile(self: Any, /, *args: Any, **options: Any) -> Any:
+        return switched(theirs(self, *args, **options))
+
+    replace(StateGraph, "compile", compile)
+    for name in ("stream", "astream"):  # every other way to run goes through these
+        replace(Pregel, name, _refuse)
+    replace(langgraph.types.interrupt, "__code__", _interrupt.__code__)
+
+
+def _refuse(graph: Any, /, *args: Any, **options: Any) -> Never:
+    raise NotSupportedError(
+        f"The graph {graph.name!r} would run on LangGraph's engine, which is switched off. Build "
+        "it with StateGraph or @entrypoint, not with Pregel(...), and after install()."
+    )
+
+
+def _interrupt(value: Any, *, response_schema: Any = None) -> Any:
+    """It runs among the globals of LangGraph's module."""
+    from bsp_async.compat._pauses import interrupt
+
+    return interrupt(value, response_schema)
