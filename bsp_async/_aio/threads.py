@@ -1,8 +1,8 @@
 """The worker threads of sync nodes.
 
 They are our own, and not anyio's or the host's, for two reasons. Sync nodes must neither wait for
-the host's pool nor fill it. And a worker that waits on a child graph must give up its place under
-the limit, or nested graphs could deadlock.
+the host's pool nor fill it. And a worker that waits on a child graph, or has tasks pending, must
+give up its place under the limit, or nested work could deadlock.
 
 A thread that is blocked in `invoke` takes the place of a worker for the nodes that run alone, so
 that what is bound to it works there: a `sqlite3` connection, a thread-local.
@@ -17,6 +17,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar, copy_context
+from functools import partial
 from queue import Empty, SimpleQueue
 from time import perf_counter
 from typing import Any
@@ -66,10 +67,12 @@ class Job:
             since = perf_counter()
             self._on_start = lambda: watcher(cause, since, perf_counter())
 
-    def run(self) -> None:
+    def run(self, place: _Place | None = None) -> None:
         if self._claim.acquire(blocking=False):
             if self._on_start is not None:
                 self._on_start()
+            if place is not None:
+                self._context.run(_PLACE.set, place)
             _this_thread.jobs += 1
             try:
                 self._value = self._context.run(self._fn)
@@ -168,7 +171,22 @@ def has_stack_for_a_job() -> bool:
     return _this_thread.jobs < _DEEPEST
 
 
+class _Place:
+    """One job's place under the limit. It is taken while the job has no reason to do without."""
+
+    __slots__ = ("pool", "reasons")
+
+    def __init__(self, pool: _Pool) -> None:
+        self.pool, self.reasons = pool, 0
+
+
+# For the threads that a job starts itself, and waits for.
+_PLACE: ContextVar[_Place | None] = ContextVar("bsp_async.place", default=None)
+
+
 class _Worker(threading.Thread):
+    place: _Place
+
     def __init__(self, pool: _Pool, job: Job) -> None:
         super().__init__(name="bsp_async worker", daemon=True)
         self.pool = pool
@@ -180,7 +198,8 @@ class _Worker(threading.Thread):
         self.pool.started()
         while self.job is not None:
             job, self.job = self.job, None
-            job.run()
+            self.place = _Place(self.pool)
+            job.run(self.place)
             self.pool.finished(self)  # before the report, so that the next node finds us idle
             job.report()
             del job
@@ -214,7 +233,8 @@ class _Pool:
 
     def finished(self, worker: _Worker) -> None:
         with self._lock:
-            self._busy -= 1
+            self._busy -= not worker.place.reasons
+            worker.place.reasons += 1  # for good: its tasks may end later
             self._idle.append(worker)
             self._dispatch()
 
@@ -224,9 +244,10 @@ class _Pool:
                 self._idle.remove(worker)
             return is_idle
 
-    def count(self, change: int) -> None:
+    def add_reasons(self, place: _Place, change: int) -> None:
         with self._lock:
-            self._busy += change
+            self._busy += (not place.reasons + change) - (not place.reasons)
+            place.reasons += change
             self._dispatch()
 
     def _dispatch(self) -> None:
@@ -254,18 +275,23 @@ def is_in_a_job() -> bool:
     return _this_thread.jobs > 0
 
 
+def free_place() -> Callable[[], None]:
+    """Free this job's place for work that it may wait on. The result takes it back."""
+    worker = threading.current_thread()
+    place = worker.place if isinstance(worker, _Worker) else _PLACE.get()
+    if place is None or place.pool is not _pool:  # or it is from before a fork
+        return lambda: None
+    place.pool.add_reasons(place, +1)
+    return partial(place.pool.add_reasons, place, -1)
+
+
 @contextmanager
 def not_counted() -> Iterator[None]:
-    """Free a worker's place while it waits on other work, which may need a thread itself."""
-    worker = threading.current_thread()
-    if not isinstance(worker, _Worker):
-        yield
-        return
-    worker.pool.count(-1)
+    take_back = free_place()
     try:
         yield
     finally:
-        worker.pool.count(+1)
+        take_back()
 
 
 def _reset() -> None:

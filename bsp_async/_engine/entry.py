@@ -66,18 +66,32 @@ def _from_model(run: RunState, given: dict[str, Any]) -> dict[str, Any]:
     return {**given, **{name: getattr(checked, name) for name in known}}
 
 
-def seed(run: RunState, given: Any) -> Entry:
-    """A subgraph's input from its parent: values to start from, which no reducer sees."""
+def seed(run: RunState, given: Any, *, is_persistent: bool) -> Entry:
+    """A subgraph's input from its parent: values to start from, which no reducer sees.
+
+    One that keeps its state merges its conversations, where ids keep a message from coming twice.
+    """
     channels = run.program.channels
     if channels.is_root:
+        if is_persistent and given is not None and _is_merged(run, ROOT):
+            return Entry([(ROOT, channels.prepared[ROOT](given))], {}, None)
         return Entry([(ROOT, Overwrite(given))], {}, None)
     entry = read_input(run, {} if given is None else given)
     writes = entry.writes or []
     for place, (name, value) in enumerate(writes):
         if (reducer := channels.fields[name].reducer) and type(value) is not Overwrite:
-            whole = Overwrite(value)
+            whole = value if is_persistent and _is_merged(run, name) else Overwrite(value)
             writes[place] = name, reducer.prepare(whole) if reducer.prepare else whole
     return entry
+
+
+def _is_merged(child: RunState, name: str) -> bool:
+    """Not if the parent gathers the field with another reducer, which gives its messages no ids."""
+    assert child.caller is not None
+    parent = child.caller.step.run.program.channels
+    return name in child.program.channels.prepared and bool(
+        child.caller.task.origin or name in parent.prepared or not parent.reducers.get(name)
+    )
 
 
 def begin(run: RunState, entry: Entry, values: dict[str, Any]) -> None:

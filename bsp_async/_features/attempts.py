@@ -14,11 +14,12 @@ from .replay_log import replay_log
 class Subtask(Task):
     """A task that a running function started. See `subtasks/calls.py`."""
 
-    __slots__ = ("owner",)
+    __slots__ = ("name", "owner")
 
-    def __init__(self, node: Node, arg: Any, origin: str, owner: Attempt) -> None:
+    def __init__(self, node: Node, arg: Any, origin: str, owner: Attempt, name: str) -> None:
         super().__init__(node, arg, origin)
         self.owner = owner
+        self.name = name  # of the task or the tool. A tool's `node` has its owner's name.
 
 
 def outwards(attempt: Attempt | None) -> Iterator[Attempt]:

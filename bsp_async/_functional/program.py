@@ -18,6 +18,7 @@ from .._engine.program import Program
 from .._engine.run import Attempt
 from .._features.layers import Layers
 from .._features.node_call import NodeCall
+from .._features.subtasks.records import CONTROL_TYPES
 from .._graph.build.compiler import Blueprint, build_program
 from .._graph.build.nodes import NodeSpec, check_name
 from .._state.isolation import copy_nested, shallow_copy
@@ -66,7 +67,7 @@ def function_program(
         program,
         public=View(channels.state, channels),
         output=_Result(blueprint.output, channels),
-        types=[*program.types, hints[-1]],
+        types=[*program.types, hints[-1], *CONTROL_TYPES],
     )
     return program, Layers({START: _take_input, name: partial(_call, action)})
 

@@ -109,7 +109,7 @@ def child_run(
     run.is_persistent = graph.checkpointer is True
     parents_journal = _journal_of(above) if is_attached and above.hooks else None
     labels = {} if call is None else _place(run, call, given, options, parents_journal)
-    entry = seed(run, given) if call is None else read_input(run, given)
+    entry = read_input(run, given) if call else seed(run, given, is_persistent=run.is_persistent)
     if entry.writes is None:
         raise InvalidArgumentError(
             f"{attempt.task.node.label} gave subgraph {graph.name!r} None or a Command. Pass the "

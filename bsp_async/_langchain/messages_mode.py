@@ -46,9 +46,12 @@ class MessagesMode(ShowsSubtasks):
     def note(self, message: Any, attempt: Attempt) -> None:
         key = id_of(message)
         self._shown[key or id(message)] = gate_of(attempt), None if key else message
+        if not key and isinstance(attempt.task, Subtask):
+            self._shown[_origin(message)] = gate_of(attempt), message
 
     def is_shown(self, message: Any) -> bool:
-        if (entry := self._shown.get(id_of(message) or id(message))) is None:
+        entry = self._shown.get(id_of(message) or id(message)) or self._shown.get(_origin(message))
+        if entry is None:
             return False
         early = closed_gate(entry[0], early=True)
         return early is None or not early.is_discarded
@@ -79,6 +82,11 @@ class MessagesMode(ShowsSubtasks):
                 metadata = with_tags(call.config["metadata"], call.config["tags"])
                 shown = message.copy() if isinstance(message, dict) else message
                 await call.send((shown, metadata), "messages")
+
+
+def _origin(message: Any) -> int:
+    """The address of a part that a message shares with the copy that gives it an id."""
+    return id(getattr(message, "additional_kwargs", message))
 
 
 def with_tags(metadata: dict[str, Any], tags: list[str]) -> dict[str, Any]:

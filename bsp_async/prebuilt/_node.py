@@ -28,7 +28,7 @@ from ._conversation import (
 )
 from ._errors import ErrorPolicy, bad_arguments
 from ._injection import Surroundings, injected_values
-from ._results import checked, joined, pack, unpack
+from ._results import checked, joined
 from ._running import run_calls
 from ._tools import Function, Tool
 
@@ -93,8 +93,8 @@ class ToolNode:
             given = Surroundings(call.id, state, self._config_for(call, config), runtime, tools)
             # A call that is edited during a pause is another call, and runs anew.
             identity = digest(json.dumps(call, sort_keys=True, default=repr), 16)
-            parts.append(Part(identity, self._work(call, given)))
-        items = [item for result in await run_calls(parts) for item in unpack(result)]
+            parts.append(Part(call.name, identity, self._work(call, given)))
+        items = [item for result in await run_calls(parts) for item in result]
         as_list = isinstance(input, list) and not is_bare
         return joined(items, key, as_dicts=as_dicts, as_list=as_list)
 
@@ -104,11 +104,11 @@ class ToolNode:
         return {**config, "tags": tags, "metadata": metadata}
 
     def _work(self, call: ToolCall, given: Surroundings) -> Callable[[], Any]:
-        """A function that makes the call and packs its result. It is async if the tool is."""
+        """A function that makes the call. It is async if the tool is."""
         if (source := self.tools_by_name.get(call.name)) is None:
             names = ", ".join(self.tools_by_name)
             text = f"Error: {call.name} is not a valid tool, try one of [{names}]."
-            return lambda: pack([answer(call, text, is_error=True)])
+            return lambda: [answer(call, text, is_error=True)]
         known = self._tools.get(call.name)
         # Programs add to `tools_by_name` later, and tests replace what is in it.
         tool = known if known and known.source is source else _read_tool(source)
@@ -121,15 +121,15 @@ class ToolNode:
 
         def work() -> Any:
             try:
-                return pack(checked(call, start(), self.messages_key))
+                return checked(call, start(), self.messages_key)
             except (Exception, ParentCommand) as error:
-                return pack(self._instead_of(error, call))
+                return self._instead_of(error, call)
 
         async def work_async() -> Any:
             try:
-                return pack(checked(call, await start(), self.messages_key))
+                return checked(call, await start(), self.messages_key)
             except (Exception, ParentCommand) as error:
-                return pack(self._instead_of(error, call))
+                return self._instead_of(error, call)
 
         return work_async if tool.is_async else work
 

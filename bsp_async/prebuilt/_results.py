@@ -1,20 +1,16 @@
-"""What tools return: how it is checked, saved, and joined into the node's result."""
+"""What tools return: how it is checked, and joined into the node's result."""
 
 from __future__ import annotations
 
-from dataclasses import fields
 from typing import Any
 
 from .._state.messages import REMOVE_ALL_MESSAGES, is_message_object
-from .._types.control import MISSING, Command, Overwrite, Send
+from .._types.control import MISSING, Command, Overwrite
 from .._types.errors import InvalidUpdateError
 from .._types.not_offered import refuse_langgraph
-from .._types.policies import TimeoutPolicy
 from ._conversation import ToolCall, in_format, read
 
 Result = list[Any]  # of one call: tool messages and Commands
-
-_CONTROL: dict[str, Any] = {k.__name__: k for k in (Command, Send, Overwrite, TimeoutPolicy)}
 
 
 def is_result(value: Any) -> bool:
@@ -81,26 +77,3 @@ def joined(items: list[Any], key: str, *, as_dicts: bool, as_list: bool) -> Any:
     # answer. Those follow the handoffs, which may be what brings the model's message there.
     others = [p.update if isinstance(p, Command) else p for p in parts if not _is_handoff(p)]
     return handoffs + [Command(graph=Command.PARENT, update=other) for other in others if other]
-
-
-def pack(value: Any) -> list[Any]:
-    """A result as plain data, since a saver's codec knows none of the control values."""
-    kind = type(value)
-    if kind in _CONTROL.values():
-        given = {field.name: getattr(value, field.name) for field in fields(value)}
-        return [kind.__name__, {n: pack(v) for n, v in given.items() if v is not MISSING}]
-    if kind is dict:
-        return ["dict", {name: pack(item) for name, item in value.items()}]
-    if kind in (list, tuple):
-        return [kind.__name__, [pack(item) for item in value]]
-    return ["value", value]
-
-
-def unpack(packed: list[Any]) -> Any:
-    kind, held = packed
-    if kind == "value":
-        return held
-    if kind in ("list", "tuple"):
-        return (list if kind == "list" else tuple)(map(unpack, held))
-    items = {name: unpack(item) for name, item in held.items()}
-    return items if kind == "dict" else _CONTROL[kind](**items)

@@ -81,6 +81,42 @@ def test_a_task_whose_arguments_changed(e):
     assert flow.invoke(None, T) == {"echoed": either(e, 1, 0)}
 
 
+@row("Tasks under a caller's retry_policy")
+def test_tasks_under_a_callers_retry_policy(e):
+    api, replies = functional(e), itertools.count()
+    policy = e.RetryPolicy(initial_interval=0, jitter=False, retry_on=ValueError)
+
+    @api.task
+    def ask():
+        return next(replies)
+
+    @api.entrypoint(retry_policy=policy)
+    def flow(given):
+        if ask().result() == 0:
+            raise ValueError
+        return "accepted"
+
+    assert attempt(flow.invoke, 1) == either(e, "ValueError", "accepted")
+
+
+@row("Sub-agents with checkpointer=True in tools")
+def test_sub_agents_in_tools(e):
+    def tool(name):
+        builder = e.StateGraph(e.MessagesState).add_node("a", lambda state: None)
+        agent = builder.add_edge(e.START, "a").compile(True)
+
+        def ask():
+            """Counts what its agent has heard."""
+            return len(agent.invoke({"messages": [name]})["messages"])
+
+        ask.__name__ = name
+        return ask
+
+    graph = tool_graph(e, tool("fruit"), tool("veg"))
+    heard = [graph.invoke(calling(name, {}), T)["messages"][-1].text for name in ("fruit", "veg")]
+    assert heard == ["1", either(e, "1", "2")]
+
+
 @row("A task's failure that nobody looks at")
 def test_a_failure_that_nobody_looks_at(e):
     api = functional(e)

@@ -12,6 +12,7 @@ from bsp_async import (
     InvalidResumeError,
     RetryPolicy,
     Send,
+    add_messages,
     interrupt,
 )
 from bsp_async.checkpoint import InMemorySaver
@@ -233,3 +234,24 @@ def test_pruning_keeps_a_paused_child_and_sheds_finished_ones(saver, config, thr
     assert calls["l1"] == calls["side"] == 1
     saver.prune(thread)
     assert asyncio.run(saver.list_namespaces(thread)) == [""]
+
+
+@pytest.mark.parametrize("reducer", [add_messages(format="dict"), operator.add])
+def test_a_lasting_subgraph_node_gets_nothing_twice_from_its_parent(saver, config, reducer):
+    class Inner(TypedDict):
+        messages: Annotated[list, add_messages(format="dict")]
+
+    class Outer(TypedDict):
+        messages: Annotated[list, reducer]
+
+    seen = []
+
+    def reply(state):
+        seen.append("".join(message["content"] for message in state["messages"]))
+        return {"messages": [{"role": "assistant", "content": "r"}]}
+
+    child = sketch("START a", state=Inner, a=reply).compile(True)
+    graph = sketch("START child", state=Outer, child=child).compile(saver)
+    for text in "12":
+        graph.invoke({"messages": [{"role": "user", "content": text}]}, config)
+    assert seen == ["1", "1r2"]

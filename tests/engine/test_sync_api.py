@@ -341,3 +341,34 @@ async def test_a_cancel_count_that_one_call_left_does_not_reach_the_next():
         .ainvoke({})
     )
     assert counts == [0] * 4
+
+
+def test_a_thread_with_tasks_pending_does_not_count_however_it_waits():
+    script = """
+    from concurrent.futures import ThreadPoolExecutor, as_completed
+    from contextvars import copy_context
+    from bsp_async import task
+
+    leaf, inside, most = task(lambda: 1), [], []
+
+    def waits(state):
+        return {"total": sum(future.result() for future in as_completed([leaf(), leaf()]))}
+
+    def through_own_thread(state):
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(copy_context().run, waits, state).result()
+
+    def leaves(state):
+        leaf()
+
+    def counted(state):
+        inside.append(1)
+        most.append(len(inside))
+        threading.Event().wait(0.01)
+        inside.pop()
+
+    for node in (waits, through_own_thread, leaves, counted):
+        print(fan_out(node, 3).invoke({}).get("total", 0))
+    print(max(most))
+    """
+    assert output_of(script, BSP_ASYNC_MAX_THREADS="1") == ["6", "6", "0", "0", "1"]

@@ -4,7 +4,15 @@ import asyncio
 
 import pytest
 
-from bsp_async import ArgumentTypeError, CachePolicy, Command, entrypoint, interrupt, task
+from bsp_async import (
+    ArgumentTypeError,
+    CachePolicy,
+    Command,
+    entrypoint,
+    get_runtime,
+    interrupt,
+    task,
+)
 from bsp_async.cache import InMemoryCache
 from bsp_async.checkpoint import InMemorySaver
 
@@ -76,3 +84,28 @@ def test_an_entrypoints_previous_value_is_in_its_key():
     total.clear_cache()
     total.invoke(1, {"thread_id": "three"})
     assert calls == [None, 1, 2, None]
+
+
+@pytest.mark.parametrize("cached", ["entrypoint", "task"])
+@pytest.mark.parametrize("recorded", ["task", "once"])
+def test_a_result_made_of_an_earlier_runs_records_is_not_kept(cached, recorded):
+    divisors = iter([0, 1, 1])
+
+    def user():
+        return get_runtime().context["user"]
+
+    def greet(given):
+        name = task(user)().result() if recorded == "task" else get_runtime().once_sync("u", user)
+        return name * (1 // next(divisors))
+
+    options = {"checkpointer": InMemorySaver(), "cache": InMemoryCache()}
+    if cached == "task":
+        inner = task(cache_policy=CachePolicy())(greet)
+        flow = entrypoint(**options)(lambda given: inner(given).result())
+    else:
+        flow = entrypoint(**options, cache_policy=CachePolicy())(greet)
+    first, second = ({"configurable": {"thread_id": name}} for name in "12")
+    with pytest.raises(ZeroDivisionError):
+        flow.invoke(1, first, context={"user": "ann"})
+    assert flow.invoke(None, first, context={"user": "bob"}) == "ann"
+    assert flow.invoke(1, second, context={"user": "bob"}) == "bob"

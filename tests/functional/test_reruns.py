@@ -4,6 +4,7 @@ import asyncio
 import copy
 import itertools
 import threading
+from contextlib import suppress
 from dataclasses import dataclass
 
 import pytest
@@ -14,7 +15,10 @@ from bsp_async import (
     GraphError,
     GraphWarning,
     HedgePolicy,
+    MessagesState,
+    Overwrite,
     RetryPolicy,
+    Send,
     SerializationError,
     entrypoint,
     get_runtime,
@@ -283,3 +287,65 @@ async def test_only_the_attempt_that_wins_a_hedge_leaves_results(saver, config):
     graph = sketch("START a", options=options, a=node).compile(saver)
     await graph.ainvoke({}, config)
     assert (await graph.ainvoke(Command(resume="yes"), config))["log"] == [1, "yes"]
+
+
+@pytest.mark.parametrize("decorator", [task, entrypoint()], ids=["task", "entrypoint"])
+def test_a_command_is_a_result_that_can_be_saved(saver, config, decorator):
+    calls = []
+
+    @decorator
+    def decide(given):
+        calls.append(given)
+        return Command(update={"log": Overwrite(["new"])}, goto=[Send("b", {}, timeout=20)])
+
+    def node(state):
+        command = decide(1).result() if decorator is task else decide.invoke(1)
+        interrupt("ok?")
+        return command
+
+    options = {"a": {"destinations": ("b",)}}
+    graph = sketch("START a", options=options, a=node, b=None).compile(saver)
+    graph.invoke({"log": ["old"]}, config)
+    assert (graph.invoke(Command(resume=1), config)["log"], calls) == (["new", "b"], [1])
+
+
+def test_a_tasks_message_with_no_id_is_streamed_once():
+    say = task(lambda: HumanMessage("hi", id=None))
+    builder = sketch("START a", state=MessagesState, a=lambda state: {"messages": [say().result()]})
+    graph = sketch("START child", state=MessagesState, child=builder.compile()).compile()
+    chunks = graph.stream({"messages": []}, stream_mode="messages")
+    assert [message.content for message, _ in chunks] == ["hi"]
+
+
+def test_a_retry_by_hand_is_not_repeated_on_resume(saver, config):
+    tries = []
+
+    @task
+    def pay():
+        tries.append(1)
+        if len(tries) < 3:
+            raise ConnectionError
+
+    @entrypoint(saver)
+    def flow(given):
+        while pay().exception():
+            pass
+        return interrupt("ok?")
+
+    flow.invoke(1, config)
+    assert (flow.invoke(Command(resume=2), config), len(tries)) == (2, 3)
+
+
+def test_a_retry_by_hand_asks_again_and_runs_out_of_tries(saver, config):
+    ask = task(lambda: int(interrupt("PIN?")))
+
+    @entrypoint(saver)
+    def flow(tries):
+        for _ in range(tries):
+            with suppress(ValueError):
+                return ask().result()
+        return "locked"
+
+    flow.invoke(2, config)
+    assert list(questions(flow.invoke(Command(resume="x"), config))) == ["PIN?"]
+    assert flow.invoke(Command(resume="y"), config) == "locked"

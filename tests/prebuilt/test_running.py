@@ -248,3 +248,70 @@ async def test_streams_and_callbacks_reach_inside_a_tool(name):
     assert [message.content for message, _ in chunks[1:]] == ["two", " ", "words", "two words"]
     assert {metadata["langgraph_node"] for _, metadata in chunks[1:]} == {"tools"}
     assert events == [(True, True, {}), True]
+
+
+def test_with_retry_repeats_no_finished_call_and_keeps_the_answer():
+    paid, has_paid, failures = [], threading.Event(), [ConnectionError()]
+
+    def pay():
+        """Pay."""
+        paid.append(1)
+        has_paid.set()
+
+    def ask():
+        """Fail once, and then ask."""
+        has_paid.wait(20)
+        if failures:
+            raise failures.pop()
+        return interrupt("ok?")
+
+    node = ToolNode([pay, ask]).with_retry(wait_exponential_jitter=False)
+    graph = graph_of(node, checkpointer=InMemorySaver())
+    graph.invoke(calling("pay", "ask"), T)
+    assert (texts(graph.invoke(Command(resume="yes"), T))[-1], paid) == ("yes", [1])
+
+
+@pytest.mark.parametrize("is_wrapped", [False, True])
+def test_each_tool_has_a_lasting_sub_agent_of_its_own(is_wrapped):
+    def recite(state):
+        return {"messages": [("ai", "".join(m.text for m in state["messages"] if m.type != "ai"))]}
+
+    def tool(name):
+        agent = graph_of(recite, checkpointer=True)
+        agent = graph_of(agent) if is_wrapped else agent
+
+        def ask(question: str):
+            """Ask."""
+            return agent.invoke({"messages": [question]})["messages"][-1].text
+
+        ask.__name__ = name
+        return ask
+
+    graph = graph_of(ToolNode([tool("shop:a"), tool("shop:b")]), checkpointer=InMemorySaver())
+    graph.invoke(calling(("shop:a", {"question": "1"}), ("shop:b", {"question": "2"})), T)
+    again = calling(("shop:b", {"question": "3"}), ("shop:a", {"question": "4"}))
+    assert texts(graph.invoke(again, T)) == ["1", "2", "23", "14"]
+
+
+@pytest.mark.parametrize("is_saved", [False, True])
+def test_with_retry_goes_on_with_a_saved_sub_agent_and_spares_other_calls(is_saved):
+    ran, has_paid, divisors = [], threading.Event(), iter([0, 1])
+    builder = StateGraph(MessagesState).add_node("a", lambda state: ran.append("a"))
+    builder.add_node("b", lambda state: has_paid.wait(20) and 1 / next(divisors) and None)
+    agent = builder.add_edge(START, "a").add_edge("a", "b").compile()
+
+    def pay():
+        """Pay."""
+        ran.append("pay")
+        has_paid.set()
+        return "paid"
+
+    def delegate():
+        """Fail once."""
+        agent.invoke({"messages": []})
+        return "done"
+
+    node = ToolNode([pay, delegate]).with_retry(wait_exponential_jitter=False)
+    graph = graph_of(node, checkpointer=InMemorySaver() if is_saved else None)
+    assert texts(graph.invoke(calling("pay", "delegate"), T)) == ["paid", "done"]
+    assert (ran.count("pay"), ran.count("a")) == (1, 1 if is_saved else 2)

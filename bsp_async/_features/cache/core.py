@@ -23,6 +23,7 @@ from ..._types.errors import ArgumentTypeError
 from ..._types.policies import CachePolicy
 from ..._types.runtime import CURRENT
 from ...cache import BaseCache
+from ..attempts import outwards
 from ..node_call import NodeCall
 from ..replay_log import replay_log
 from ..saving import resumption_of, saving_of
@@ -100,6 +101,13 @@ def is_resumed(attempt: Attempt) -> bool:
     while saving_of(run := attempt.step.run) is None and run.caller is not None:
         attempt = run.caller
     return resumption_of(attempt.step) is not None
+
+
+def may_find_records(attempt: Attempt) -> bool:
+    """Whether its tasks or `once` may give what they recorded under another context or config."""
+    return bool(replay_log(attempt.step.run).effects) and (
+        is_resumed(attempt) or any(outer.number > 1 for outer in outwards(attempt.step.run.caller))
+    )
 
 
 async def _carry_out(

@@ -71,7 +71,7 @@ def _encode(value: Any, aliases: Aliases) -> bytes:
         return _joined(b"e", [_encode((kind, getattr(value, "__dict__", None)), aliases), *items])
     if isinstance(value, type | FunctionType):
         return _framed(b"n", _name_of(value).encode())
-    return b"o" + _encode(_parts(value), aliases)
+    return b"o" + _encode(parts_of(value), aliases)
 
 
 def _framed(tag: bytes, data: bytes) -> bytes:
@@ -91,7 +91,7 @@ def _name_of(value: Any) -> str:
     return identity_of(value)
 
 
-def _parts(value: Any) -> tuple[Any, ...]:
+def parts_of(value: Any) -> tuple[Any, ...]:
     """Simpler values that tell an object from all others."""
     kind: Any = type(value)
     if isinstance(value, Enum):

@@ -5,6 +5,7 @@ and validators run again for a hit. It is not kept if the node did more than it 
 
 - It edited a field deep inside, and handed that back in place of a write.
 - It went on with a subgraph that an earlier run began, whose state may have been updated since.
+- It may have been given what its tasks or `once` recorded in an earlier run, under another key.
 - It wrote or sent an untracked field, which a hit could not make again.
 - It names a message of its input, and a `key_func` hides whether another input has that message.
 """
@@ -26,7 +27,7 @@ from ..._types.control import MISSING, Send
 from ..._types.policies import CachePolicy
 from ..._types.runtime import Managed
 from ..replay_log import replay_log
-from .core import KeyInput, cached, is_resumed
+from .core import KeyInput, cached, is_resumed, may_find_records
 from .hook import Caching, Hit
 from .keys import Unkeyable, key_of
 from .live import untracked_names
@@ -62,10 +63,11 @@ def with_cache(policy: CachePolicy, owner: str, perform: Perform) -> Perform:
 
         async def compute() -> Any:
             nonlocal outcome
-            before = _reducer_keys(attempt)
+            before, is_rerun = _reducer_keys(attempt), may_find_records(attempt)
             outcome = await perform(attempt)
             if (
                 _was_edited(attempt, outcome.handed_back, before)
+                or is_rerun
                 or _went_on(attempt)
                 or _gives_untracked(attempt, outcome)
             ):

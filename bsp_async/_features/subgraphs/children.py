@@ -19,7 +19,9 @@ from ..._engine.execute.call import Call
 from ..._engine.run import GIVE_WARNING, Attempt, RunState, digest
 from ..._types.control import Pause
 from ..._types.errors import GraphWarning
+from ..attempts import Subtask
 
+_ESCAPES = {ord(sign): f"%{ord(sign):X}" for sign in "%/:|"}  # a tool's name may have any
 _NOT_KNOWN_AGAIN = (
     "A node called a graph from one of its own tasks or threads, with another input than before "
     "it paused. So that graph has started afresh, and may ask again. Keep clocks and random values "
@@ -41,15 +43,30 @@ class ChildRun(RunState):
 
     @cached_property
     def ns(self) -> tuple[str, ...]:
+        if self.is_persistent:
+            return _lasting_namespace(self)
         name, above = self.caller.task.node.name, _namespace_of(self.caller.step.run)
-        suffix = (f"{self.role}{self.index}",) if self.index or self.role else ()
-        if self.is_persistent:  # no task id at any level, so that the next call finds it
-            return (*(part.partition(":")[0] for part in above), name, *suffix)
-        return (*above, f"{name}:{in_generation(self.caller.task_id, self.generation)}", *suffix)
+        own = f"{name}:{in_generation(self.caller.task_id, self.generation)}"
+        return (*above, own, *_suffix(self))
 
 
 def in_generation(name: str, generation: int) -> str:
     return f"{name}~{generation}" if generation else name
+
+
+def _suffix(run: ChildRun) -> tuple[str, ...]:
+    return (f"{run.role}{run.index}",) if run.index or run.role else ()
+
+
+def _lasting_namespace(run: RunState) -> tuple[str, ...]:
+    """It has no task id at any level, so that the next call finds it. A subtask adds its name."""
+    parts: tuple[str, ...] = ()
+    while isinstance(run, ChildRun):
+        task, path = run.caller.task, ""
+        while isinstance(task, Subtask):
+            path, task = f"/{task.name.translate(_ESCAPES)}{path}", task.owner.task
+        parts, run = (task.node.name + path, *_suffix(run), *parts), run.caller.step.run
+    return (*(part.partition(":")[0] for part in run.ns), *parts)
 
 
 def _namespace_of(run: RunState) -> tuple[str, ...]:

@@ -8,6 +8,7 @@ and are found again.
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -91,16 +92,18 @@ def recorded(perform: Perform, *, must_keep: bool) -> Perform:
     return once
 
 
-def new_subtask(call: Call, node: Node, arg: Any, slot: str) -> Subtask:
+def new_subtask(call: Call, node: Node, arg: Any, slot: str, name: str = "") -> Subtask:
     owner = call.attempt
-    return Subtask(node, arg, digest(f"{owner.task.key}|{call.role}|{slot}"), owner)
+    return Subtask(
+        node, arg, digest(f"{owner.task.key}|{call.role}|{slot}"), owner, name or node.name
+    )
 
 
-async def run_subtask(task: Subtask, perform: Perform, scope: Scope) -> Any:
+async def run_subtask(task: Subtask, perform: Perform, scope: Scope, earlier_tries: int = 0) -> Any:
     owner = task.owner
     attempt = Attempt(owner.step, task, scope)
     # It counts on from its owner's attempt: only a first one is known to have left nothing behind.
-    attempt.number = share_numbering(attempt).highest = owner.number
+    attempt.number = share_numbering(attempt).highest = owner.number + earlier_tries
     if (grant := owner.find(Grant)) is not None:
         grant.suspend()  # or its subtasks could wait for that very permit
     try:
@@ -111,6 +114,7 @@ async def run_subtask(task: Subtask, perform: Perform, scope: Scope) -> Any:
 
 
 class Part(NamedTuple):
+    name: str
     identity: str  # the same whenever the function runs again
     work: Callable[[], Any]  # a sync one runs on a thread
 
@@ -119,22 +123,35 @@ _perform_part = recorded(lambda attempt: under_run_limit(attempt, call_subtask),
 
 
 async def run_together(call: Call, parts: Sequence[Part]) -> list[Any]:
-    """Their results, in order. They run in their node's name, and nothing else shows them."""
-    own, seen, key = call.attempt.task.node, subtasks_of(call).identities, object()
-    group, futures = call.dependent(key, partial(Subtasks, call)), []
-    for identity, work in parts:
+    """Their results, in order. They run in their node's name, and nothing else shows them.
+
+    After a failure the function may give the same parts again, which go on where they were.
+    """
+    own, so_far, key = call.attempt.task.node, subtasks_of(call), object()
+    group, futures = call.dependent(key, partial(Subtasks, call)), {}
+    for name, identity, work in parts:
         action = Action(partial(_call, work), own.name, iscoroutinefunction(work))
         node = Node(own.name, own.label, own.view, action, _NO_POLICIES, metadata=own.metadata)
-        seen[identity] += 1
-        task = new_subtask(call, node, None, f"{identity}#{seen[identity]}")
-        futures.append(group.start(partial(run_subtask, task, _perform_part)))
+        so_far.identities[identity] += 1
+        slot = f"{identity}#{so_far.identities[identity]}"
+        task = new_subtask(call, node, None, slot, name)
+        futures[slot] = so_far.spared.pop(slot, None) or group.start(
+            partial(run_subtask, task, _perform_part, earlier_tries=so_far.tries[slot])
+        )
     try:
         await group.settle(None)
     except Pause as pause:
         raise call.note_pause(pause) from None
+    except (Exception, asyncio.CancelledError):
+        so_far.identities.subtract(part.identity for part in parts)
+        so_far.tries.update(futures.keys())
+        for slot, future in futures.items():
+            if future.done() and not future.cancelled() and future.exception() is None:
+                so_far.spared[slot] = future
+        raise
     finally:
         del call.dependents[key]
-    return [future.result() for future in futures]
+    return [future.result() for future in futures.values()]
 
 
 def _call(work: Callable[[], Any], arg: None) -> Any:

@@ -20,6 +20,7 @@ from typing import Any
 
 from ..._aio.portal import running_loop
 from ..._aio.scope import Scope, call_on
+from ..._aio.threads import free_place
 from ..._engine.execute.call import Call
 from ..._types.control import Pause
 from .futures import LoopFuture, SubtaskFuture, ThreadFuture
@@ -30,6 +31,8 @@ Work = Callable[[Scope], Coroutine[Any, Any, Any]]
 class Subtasks:
     def __init__(self, call: Call) -> None:
         self.identities: Counter[str] = Counter()  # how often each has been given
+        self.tries: Counter[str] = Counter()  # by slot: the failed batches that it was in
+        self.spared: dict[str, SubtaskFuture] = {}  # those of their parts that finished
         self._above = call.attempt.scope
         self._scopes: dict[SubtaskFuture, Scope] = {}  # of those that run
         self._raised: list[tuple[SubtaskFuture, BaseException]] = []
@@ -44,6 +47,8 @@ class Subtasks:
         if isinstance(future, LoopFuture):
             self._spawn(work, future, copy_context())
         else:
+            take_back = free_place()  # it may wait in ways that we cannot see, as in `as_completed`
+            future.add_done_callback(lambda _: take_back())
             loop.call_soon_threadsafe(self._spawn, work, future, copy_context())
         return future
 

@@ -11,10 +11,18 @@ from typing import Any
 
 from ..._engine.run import Attempt
 from ..._state.isolation import copy_nested
-from ..._types.control import MISSING, Interrupt, Pause
+from ..._types.control import MISSING, Command, Interrupt, Overwrite, Pause, Send
 from ..._types.errors import SerializationError
+from ..._types.policies import TimeoutPolicy
+from ...checkpoint._converter import Converter
 from ..gate import closed_gate, gate_of
 from ..replay_log import ReplayLog, replay_log
+
+# What a codec must know to save a `Command`. Their names are part of the stored format.
+CONTROL_TYPES: tuple[Any, ...] = (
+    *(Command, Send, Overwrite, TimeoutPolicy),
+    Converter(type(MISSING), save=lambda _: None, load=lambda _: MISSING),
+)
 
 
 class Record:
@@ -23,22 +31,38 @@ class Record:
         run, action = attempt.step.run, attempt.task.node.action
         self._log = log = replay_log(run)
         log.forget_before(run.root.step_index)
-        classes = (action and action.returns) or ()
+        classes = (*((action and action.returns) or ()), *CONTROL_TYPES)
         self._codec = log.saving and log.saving.codec_for(run.program, classes)
 
     @property
     def may_have_paused(self) -> bool:
-        return self._codec is None or f"{self._id}?" in self._log.effects
+        return self._codec is None or self.has_paused
+
+    @property
+    def has_paused(self) -> bool:
+        return f"{self._id}?" in self._log.effects
+
+    @property
+    def has_result(self) -> bool:
+        return f"{self._id}=" in self._log.effects
+
+    @property
+    def is_answered(self) -> bool:
+        return any(question.id in self._log.answers for question in self.questions())
+
+    def questions(self) -> tuple[Interrupt, ...]:
+        """That it last paused on."""
+        kept = self._log.effects.get(f"{self._id}?")
+        rows = self._codec.decode(kept) if self._codec and kept else ()
+        return tuple(Interrupt(*fields) for fields in rows)
 
     def result(self) -> Any:
         """MISSING unless it has finished. Raises its pause if that has got no answer."""
         log = self._log
         if (kept := log.effects.get(f"{self._id}=", MISSING)) is not MISSING:
             return self._codec.decode(kept) if self._codec else copy_nested(kept)
-        if self._codec and log.is_answering and (kept := log.effects.get(f"{self._id}?")):
-            asked = tuple(Interrupt(*fields) for fields in self._codec.decode(kept))
-            if not any(question.id in log.answers for question in asked):
-                raise Pause(asked)
+        if log.is_answering and (asked := self.questions()) and not self.is_answered:
+            raise Pause(asked)
         return MISSING
 
     def keep(self, result: Any) -> None:
