@@ -1,9 +1,12 @@
-"""Editing a saved thread: one lease, and one write once every update has been worked out."""
+"""Editing a saved thread: one lease, and one write once every update has been worked out.
+
+An edit of a subgraph stays in that subgraph's history, however old its checkpoint. The graphs above
+it go back only when a run is given the edit's config. See `_journal/travel.py`.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from .._aio.scope import Scope
@@ -12,15 +15,14 @@ from .._features.saving import EditingAt
 from .._features.store import Store
 from .._features.subgraphs.parent_writes import ParentWrites
 from .._journal import format as fmt
-from .._journal.branching import fork, rewound
+from .._journal.branching import rewound
 from .._journal.copies import newest_row
 from .._journal.draft import Draft
 from .._journal.halt import halt_rows
 from .._journal.session import Row, ThreadSession
 from .._journal.snapshots import address
-from .._journal.trail import Trail
-from .._journal.travel import NotReplayableError, find_way, is_open, load_target
-from .._journal.update import Update
+from .._journal.travel import load_target
+from .._journal.update import COPY, Update
 from .._journal.write import Writer
 from .._types.control import StateUpdate, Status
 from .._types.errors import ArgumentTypeError, InvalidArgumentError
@@ -56,6 +58,19 @@ def _read_update(given: Any) -> StateUpdate:
     return StateUpdate(*given)
 
 
+def _spelled_out(supersteps: Sequence[Sequence[StateUpdate]]) -> Iterator[Sequence[StateUpdate]]:
+    """A copy that comes with a list of updates is two steps: the copy, and then those."""
+    for step in supersteps:
+        values, as_node, _ = step[0]
+        if len(step) == 1 and as_node == COPY and type(values) is list and values:
+            if not all(isinstance(one, list | tuple) and len(one) in (2, 3) for one in values):
+                raise ArgumentTypeError(f"as_node={COPY!r} takes None, or [(values, node), ...].")
+            yield [StateUpdate(None, COPY)]
+            yield [StateUpdate(*one) for one in values]
+        else:
+            yield step
+
+
 async def edit(thread: Thread, supersteps: Sequence[Sequence[StateUpdate]]) -> dict[str, Any]:
     """Write a checkpoint for each list of updates, and return the last one's config."""
     if thread.graph is None:
@@ -68,7 +83,7 @@ async def edit(thread: Thread, supersteps: Sequence[Sequence[StateUpdate]]) -> d
         run = _idle_run(thread, thread.graph, thread.ns)
         await session.acquire(run, None if thread.ns else thread.root.name)
         editor = _Editor(thread, thread.graph, session)
-        await editor.work_out(supersteps)
+        await editor.work_out(list(_spelled_out(supersteps)))
         if (status := editor.status) is not None:
             session.expect(status)
         session.put([*editor.draft.rows, *halt_rows(thread.saver, editor.root_id, status)])
@@ -91,40 +106,24 @@ class _Editor:
     async def work_out(self, supersteps: Sequence[Sequence[StateUpdate]]) -> None:
         thread, draft = self.thread, self.draft
         if self.ns:
-            await self._branch_if_past()
+            await load_target(thread.saver, thread.id, self.ns, self._start_at)  # or it raises
         if self.ns and ":" not in self.ns:  # see `_journal/rewind.py`
             newest = await newest_row(thread.saver, thread.id, "")
-            self._since = self.root_id or (newest and newest.id) or None
-        for updates in supersteps:
-            writer = await self._apply(updates)
+            self._since = newest.id if newest else None
+        for updates, following in zip(supersteps, [*supersteps[1:], ()], strict=True):
+            writer = await self._apply(updates, following)
         self.head_id = writer.chain.head_id
         if not self.ns:
             self.root_id = self.head_id
             self.status = "interrupted" if writer.run.plan.tasks else "done"
             return
         draft.add(await self._withdraw(writer.labels.get("parents", ())))
-        if self.status or draft.session.approvals.was_interrupted:
+        if draft.session.approvals.was_interrupted:
             draft.add(await self._show())
 
-    async def _branch_if_past(self) -> None:
-        """An edit of a subgraph's past forks the graphs above it, and is made in the copy."""
-        thread, saver = self.thread, self.thread.saver
-        target = await load_target(saver, thread.id, self.ns, self._start_at)
-        if self._start_at is None or await is_open(saver, thread.id, target.chain[-1]):
-            return
-        if ":" not in self.ns and await newest_row(saver, thread.id, self.ns) == target.chain[-1]:
-            return  # what a `checkpointer=True` subgraph carries over to its next call
-        with suppress(NotReplayableError):  # then it is edited where it is
-            way = await find_way(saver, thread.id, target)
-            writer = Writer(_idle_run(thread, thread.root, ""), self.draft.session, "")
-            saved = await writer.load(way.root_id)
-            assert saved is not None
-            writer.restore(saved)
-            self.draft.add(fork(Trail(writer), writer, saved, way=way)[1])
-            self.ns, self._start_at = self.draft.rows[-1].ns, None
-            self.status, self.root_id = "interrupted", writer.chain.head_id
-
-    async def _apply(self, updates: Sequence[StateUpdate]) -> Writer:
+    async def _apply(
+        self, updates: Sequence[StateUpdate], following: Sequence[StateUpdate]
+    ) -> Writer:
         run = _idle_run(self.thread, self.graph, self.ns)
         writer = Writer(run, self.draft.session, self.ns)
         saved, self._start_at = await writer.load(self._start_at), None
@@ -141,7 +140,7 @@ class _Editor:
         store = self.graph.store if root.store is None else root.store
         run.hooks = [EditingAt(writer.chain.head_id), Store(store)]
         update = Update(writer, saved)
-        self.draft.add(await update.apply(updates))
+        self.draft.add(await update.apply(updates, following))
         self._withdrawn |= update.withdrawn
         return writer
 

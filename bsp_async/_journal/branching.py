@@ -6,12 +6,12 @@ from .._engine.entry import Entry
 from .._types.errors import InvalidArgumentError, InvalidResumeError
 from ..checkpoint._rows import RecordRow
 from . import format as fmt
-from .copies import newest_row, row_at
+from .copies import body_of, copy_of, newest_row, row_at
 from .read import Saved
 from .rewind import just_after, rewind
 from .session import Row, ThreadSession
 from .trail import Trail
-from .travel import Way, find_way, is_open, load_target
+from .travel import Way, find_way, is_of_last_step, is_open, load_target
 from .write import Writer
 
 
@@ -41,8 +41,8 @@ def fork(
     return Saved(copy, records), rows
 
 
-async def way_to_subgraph(session: ThreadSession, entry: Entry) -> Way | None:
-    """None if the thread stands at that checkpoint already."""
+async def way_to_subgraph(session: ThreadSession, entry: Entry) -> tuple[Way | None, list[Row]]:
+    """No way if the thread can go on from that checkpoint. Then the rows make it the newest."""
     saver, thread_id, command = session.saver, session.thread_id, entry.command
     if entry.writes is not None or (command and (command.update is not None or command.goto)):
         raise InvalidArgumentError(
@@ -50,14 +50,20 @@ async def way_to_subgraph(session: ThreadSession, entry: Entry) -> Way | None:
             "To edit the subgraph, use update_state. To start a new run, pass only the thread_id."
         )
     target = await load_target(saver, thread_id, session.start_in, session.start_at)
-    if await is_open(saver, thread_id, target.chain[-1]):
-        return None
+    row = target.chain[-1]
+    newest = await newest_row(saver, thread_id, row.ns) or row
+    is_current = await is_of_last_step(saver, thread_id, row)
+    # After an edit of its past, a subgraph may be waiting at a checkpoint that is not current.
+    if (is_current or (command and row.id == newest.id)) and await is_open(saver, thread_id, row):
+        if row.id == newest.id:
+            return None, []
+        return None, copy_of(target.chain, row.ns, newest.id, body_of(row), target.records)
     if command is not None:
         raise InvalidResumeError(
             f"Thread {thread_id!r} is not waiting at this checkpoint of {session.start_in!r}. To "
             "have its questions asked again, pass None as the input. Then answer them."
         )
-    return await find_way(saver, thread_id, target)
+    return await find_way(saver, thread_id, target), []
 
 
 async def rewound(writer: Writer, saved: Saved, *, keeps_step: bool = False) -> list[Row]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any
 
 from ..checkpoint._base import BaseCheckpointSaver
@@ -11,6 +11,8 @@ from ..checkpoint._codec.codec import Codec, pack_plain, unpack_plain
 from ..checkpoint._rows import CheckpointRow, RecordRow
 from . import format as fmt
 from .session import Row
+
+_PAGE = 32
 
 
 def body_of(row: CheckpointRow) -> dict[str, Any]:
@@ -21,6 +23,16 @@ def body_of(row: CheckpointRow) -> dict[str, Any]:
 
 async def newest_row(saver: BaseCheckpointSaver, thread_id: str, ns: str) -> CheckpointRow | None:
     return next(iter(await saver.list_checkpoints(thread_id, ns, limit=1)), None)
+
+
+async def rows_before(
+    saver: BaseCheckpointSaver, thread_id: str, ns: str, before: str | None = None
+) -> AsyncIterator[CheckpointRow]:
+    """Newest first."""
+    while page := await saver.list_checkpoints(thread_id, ns, before=before, limit=_PAGE):
+        for row in page:
+            yield row
+        before = page[-1].id
 
 
 async def row_at(

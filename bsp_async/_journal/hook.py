@@ -33,6 +33,7 @@ from .._types.errors import CheckpointError, InvalidGraphError, SerializationErr
 from ..checkpoint._codec.codec import Codec
 from ..checkpoint._rows import ThreadStatus
 from . import format as fmt
+from .awaited import check_arrived
 from .body import Outlines, Part, outline_of
 from .changes import note_changes
 from .children import note_failure
@@ -133,6 +134,8 @@ class Journal(Saving):
                 return outcome
             try:
                 outcome = await perform(attempt)
+                if resumed and outcome.source.failure is None:
+                    check_arrived(self._log, attempt)
                 for name in outcome.handed_back:
                     self.writer.changes[name] = None
                 self._undo_command = None

@@ -27,6 +27,7 @@ from .._types.control import MISSING, Command
 from .._types.errors import EmptyInputError, InvalidArgumentError, InvalidResumeError
 from . import format as fmt
 from .answers import match_answers
+from .awaited import note_arrival
 from .branching import fork, rewound, time_now, way_to_subgraph
 from .continuing import check_can_continue
 from .early import correct_on_adoption
@@ -50,8 +51,9 @@ async def enter_root(writer: Writer, trail: Trail, log: ReplayLog, entry: Entry)
     """Set the run's values and plan. None for a new input."""
     session, command = writer.session, entry.command or Command()
     start_at, way = session.start_at, None
+    rows: list[Row] = []
     if session.start_in:
-        way = await way_to_subgraph(session, entry)
+        way, rows = await way_to_subgraph(session, entry)
         start_at = way.root_id if way else None
     saved = await writer.load(start_at) if session.previous or start_at else None
     trail.take_up(saved)
@@ -73,7 +75,6 @@ async def enter_root(writer: Writer, trail: Trail, log: ReplayLog, entry: Entry)
         session.approvals.was_interrupted |= halted == "interrupted"
     writer.restore(saved)
     answers = match_answers(writer, saved, command.resume) if is_answer else {}
-    rows: list[Row] = []
     refitted = saved if saved.is_refitted and (is_answer or (writer.is_head and not way)) else None
     if way is not None:
         saved, rows = fork(trail, writer, saved, way=way)
@@ -152,6 +153,7 @@ async def enter_child(
         _start_over(writer, saved, Entry(run.plan.tasks[0].arg, {}, None))
         return None
     writer.restore(saved)
+    note_arrival(log, run.caller.task_id, writer.ns)
     resumed, passed = _resumption(writer, saved, log)
     # A snapshot of this namespace cannot see the root's answers, so drop the questions they answer.
     still_open = {

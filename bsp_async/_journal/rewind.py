@@ -3,6 +3,8 @@
 - The newest checkpoint of such a namespace always belongs to the thread's newest branch. So a
   branch starts by copying to the front the one that was newest at the point it goes back to, and
   a run that does not go back pays nothing.
+- A subgraph that is itself gone back into gets that copy too, under the checkpoint that it goes on
+  from. A later branch from before its call would otherwise find the branch that was left.
 - No clock is trusted. A subgraph's checkpoint names the checkpoint that each graph above it stood
   on, and ids sort in order of writing, so those names say when it was written.
 - Where the root's was not its newest, `since` says the time in its place.
@@ -21,10 +23,9 @@ from .._types.errors import InvalidArgumentError
 from ..checkpoint._base import BaseCheckpointSaver
 from ..checkpoint._rows import CheckpointRow
 from . import format as fmt
-from .copies import body_of, copy_of, newest_row, row_at
+from .copies import body_of, copy_of, newest_row, row_at, rows_before
 from .session import Row
 
-_PAGE = 32
 _LATER = "~"  # sorts after every id
 _NEVER_CALLED = {"step": -2, "run": "", "lap": 0, "tasks": [], "ran": []}
 
@@ -61,19 +62,27 @@ async def rewind(
 
     They are as before those checkpoints' steps. With `keeps_step`, as the root's step was left.
     """
-    names = await saver.list_namespaces(thread_id)
-    names = [ns for ns in names if ns and ":" not in ns and all(ns != row.ns for row in path)]
+    names = [ns for ns in await saver.list_namespaces(thread_id) if ns and ":" not in ns]
     if names and not keeps_step:
         path = [await _start_of_step(saver, thread_id, row) for row in path]
     rows: list[Row] = []
     for ns in names:
-        *_, above = (row for row in path if not row.ns or ns.startswith(f"{lasting(row.ns)}|"))
+        callers = await _callers_of(saver, thread_id, ns)
+        *_, above = (row for row in path if lasting(row.ns) in callers)
         limit = [just_after(above.id)] if keeps_step else _time_of(above)
         levels = [*sorted(body_of(above).get("parents", ()), key=len), above.ns]
         step = None if keeps_step else [body_of(above)["run"], body_of(above)["lap"]]
         is_earlier = partial(_is_earlier, levels, limit, step)
         rows += await _rewind_one(saver, thread_id, ns, is_earlier, since, keeps_step)
     return rows
+
+
+async def _callers_of(saver: BaseCheckpointSaver, thread_id: str, ns: str) -> set[str]:
+    """The graphs above it. Its name does not tell: "n|1" is node n's second call, beside "n"."""
+    async for row in rows_before(saver, thread_id, ns):
+        if parents := body_of(row).get("parents"):
+            return set(map(lasting, parents))
+    return {""}
 
 
 def _is_earlier(
@@ -103,10 +112,19 @@ async def _start_of_step(
             break
         earlier = body_of(parent)
         is_same = body["source"] == "fork" or body["run"] == earlier["run"]
-        if not (is_same and earlier["tasks"] and earlier["lap"] == body["lap"]):
+        is_same_step = is_same and earlier["tasks"] and earlier["lap"] == body["lap"]
+        if not (is_same_step or await _is_edit_of_past(saver, thread_id, row)):
             break
         row = parent
     return row
+
+
+async def _is_edit_of_past(saver: BaseCheckpointSaver, thread_id: str, row: CheckpointRow) -> bool:
+    """In a subgraph such an edit takes nothing back, so it stands at the time of its parent."""
+    if not row.ns or body_of(row)["source"] != "update":
+        return False
+    [previous] = await saver.list_checkpoints(thread_id, row.ns, before=row.id, limit=1)
+    return previous.id != row.parent_id
 
 
 async def _rewind_one(
@@ -120,13 +138,12 @@ async def _rewind_one(
     if (newest := await newest_row(saver, thread_id, ns)) is None or is_earlier(body_of(newest)):
         return []
     oldest = newest
-    while page := await saver.list_checkpoints(thread_id, ns, before=oldest.id, limit=_PAGE):
-        for oldest in page:
-            if is_earlier(body := body_of(oldest)):
-                stored = await saver.load(thread_id, ns, oldest.id)
-                assert stored is not None  # the thread is held
-                records = stored.records if keeps_step else {}
-                return copy_of(stored.chain, ns, newest.id, body | {fmt.SINCE: since}, records)
+    async for oldest in rows_before(saver, thread_id, ns, newest.id):
+        if is_earlier(body := body_of(oldest)):
+            stored = await saver.load(thread_id, ns, oldest.id)
+            assert stored is not None  # the thread is held
+            records = stored.records if keeps_step else {}
+            return copy_of(stored.chain, ns, newest.id, body | {fmt.SINCE: since}, records)
     body = body_of(oldest)
     # Only in its first call is the count of all its steps that of the call's own.
     if body["run"] and body["step"] != body["lap"] - 1:

@@ -5,11 +5,14 @@
 - Each checkpoint on the way down is copied to where the new task will look for its subgraph. From
   there on it is a run like any other that was left half done, so resuming needs nothing new.
 - The copies are written together with the root's fork, so no crash falls between them.
-- The newest checkpoint of a call that is still open is no way back: the run just goes on.
+- Where a call is still open, its last step and the edits of that step are no way back: the run
+  goes on, from a copy in the same namespace if the checkpoint is not the newest.
+- A function that runs again may not make the same call. That is an error: see `awaited.py`.
 """
 
 from __future__ import annotations
 
+import re
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -21,17 +24,14 @@ from ..checkpoint._base import BaseCheckpointSaver
 from ..checkpoint._codec.codec import Codec
 from ..checkpoint._rows import CheckpointRow, RecordRow, Stored
 from . import format as fmt
+from .awaited import awaited_name
 from .children import marks_of
-from .copies import body_of, copy_of, newest_row
+from .copies import body_of, copy_of, newest_row, rows_before
 from .read import check_address
 from .rewind import just_after, rewind
 from .session import Row, codec_for
 
 _GENERATIONS = 32  # tried for a `checkpointer=True` subgraph, whose namespace does not say its own
-
-
-class NotReplayableError(InvalidArgumentError):
-    """The checkpoint is there, but not the way to it."""
 
 
 class _Caller(NamedTuple):
@@ -49,6 +49,7 @@ class Way(NamedTuple):
     callers: list[_Caller]  # of each but the first
     newest: dict[str, str]  # the newest id in each of their namespaces
     rewound: list[Row]
+    namespaces: list[str]  # all that the thread has
 
     @property
     def root_id(self) -> str:
@@ -68,7 +69,10 @@ class Way(NamedTuple):
             else:
                 ns, newest_id = "|".join(filter(None, [ns, f"{name}:{task}", suffix])), None
                 body["caller"] = [run_id, lap]
-            if marks := body.get(fmt.KNOWN_BY):  # see `children.py`
+            awaited = codec.encode(ns, "a record")
+            rows.append(RecordRow("", fork_id, fmt.EFFECT + awaited_name(task), awaited))
+            # See `children.py`. A function's only call is found by its place, whatever its input.
+            if (marks := body.get(fmt.KNOWN_BY)) and not self._is_only_call(old.ns, caller):
                 index = codec.encode(caller.place, "a record")
                 prefix = f"{fmt.EFFECT}{task}>{caller.role}>"
                 names = [*marks, caller.place]
@@ -80,6 +84,12 @@ class Way(NamedTuple):
             assert isinstance(copy[0], CheckpointRow)
             parents[ns] = copy[0].id
         return rows
+
+    def _is_only_call(self, ns: str, caller: _Caller) -> bool:
+        task = ns.removesuffix(f"|{caller.role}0")
+        task = re.escape(re.sub(r"~\d+$", "", task))  # in any generation
+        later = re.compile(rf"{task}(~\d+)?\|{re.escape(caller.role)}[1-9]\d*")
+        return not (caller.place or any(map(later.fullmatch, self.namespaces)))
 
 
 def known_by(child: ChildRun, call: Call, given: Any, saver: BaseCheckpointSaver) -> dict[str, Any]:
@@ -104,11 +114,22 @@ async def load_target(
     return stored
 
 
+async def is_of_last_step(
+    saver: BaseCheckpointSaver, thread_id: str, target: CheckpointRow
+) -> bool:
+    """Whether it is the newest that a run wrote in its namespace, or comes of that by edits."""
+    wanted: str | None = target.id
+    async for row in rows_before(saver, thread_id, target.ns):
+        if body_of(row)["source"] != "update":
+            return row.id == wanted
+        if row.id == wanted:
+            wanted = row.parent_id
+    return True  # only edits have outlasted a prune
+
+
 async def is_open(saver: BaseCheckpointSaver, thread_id: str, target: CheckpointRow) -> bool:
-    """Whether a run with only the thread's id would go on from this checkpoint."""
-    below = await newest_row(saver, thread_id, target.ns)
-    if below is None or below.id != target.id:
-        return False
+    """Whether a run with only the thread's id would go on with this checkpoint's call."""
+    below = target
     for ns in sorted(body_of(target).get("parents", ()), key=len, reverse=True):
         if (stored := await saver.load(thread_id, ns)) is None:
             return False
@@ -127,14 +148,14 @@ async def find_way(saver: BaseCheckpointSaver, thread_id: str, target: Stored) -
     cannot = f"Thread {thread_id!r} cannot go back to checkpoint {last.id!r} of {last.ns!r}"
     parents, stops = body_of(last).get("parents"), []
     if not parents:
-        raise NotReplayableError(
+        raise InvalidArgumentError(
             f"{cannot}: it was not written during a call of that subgraph. Choose one that was, "
             "or a checkpoint of the outermost graph."
         )
     for ns in sorted(parents, key=len):
         stored = parents[ns] and await saver.load(thread_id, ns, parents[ns])
         if not stored:
-            raise NotReplayableError(
+            raise InvalidArgumentError(
                 f"{cannot}: the checkpoint of the step that called it has been pruned, or was "
                 'never saved, as with durability="exit". Choose one of the outermost graph.'
             )
@@ -142,7 +163,7 @@ async def find_way(saver: BaseCheckpointSaver, thread_id: str, target: Stored) -
     stops.append(target)
     callers = [_caller(above, below.chain[-1]) for above, below in pairwise(stops)]
     if None in callers:
-        raise NotReplayableError(
+        raise InvalidArgumentError(
             f"{cannot}: no saved task called that subgraph. A @task, a tool or a router on START "
             'did, or its step ran with durability="exit". Choose a checkpoint of a graph above it.'
         )
@@ -151,7 +172,9 @@ async def find_way(saver: BaseCheckpointSaver, thread_id: str, target: Stored) -
         if ":" not in row.ns:
             newest[row.ns] = (await newest_row(saver, thread_id, row.ns) or row).id
     rewound = await rewind(saver, thread_id, path, just_after(newest[""]))
-    return Way(stops, list(filter(None, callers)), newest, rewound)
+    newest |= {copy.ns: copy.id for copy in rewound if isinstance(copy, CheckpointRow)}
+    namespaces = list(await saver.list_namespaces(thread_id))
+    return Way(stops, list(filter(None, callers)), newest, rewound, namespaces)
 
 
 def _own_part(above: str, ns: str) -> tuple[str, bool, str]:

@@ -34,7 +34,7 @@ from .session import Row
 from .trail import Trail
 from .write import Writer
 
-_INPUT, _COPY = "__input__", "__copy__"
+_INPUT, COPY = "__input__", "__copy__"
 _OF_A_TASK = (fmt.RESULT, fmt.PAUSE, fmt.ERROR)
 
 
@@ -54,7 +54,10 @@ class Update:
             if not key.startswith(fmt.OF_ONE_CHECKPOINT)
         }
 
-    async def apply(self, updates: Sequence[StateUpdate]) -> list[Row]:
+    async def apply(
+        self, updates: Sequence[StateUpdate], following: Sequence[StateUpdate]
+    ) -> list[Row]:
+        """`following` are the updates of the next step, if the same call has one."""
         run, saved = self.run, self.saved
         patch, as_node, task_id = updates[0]
         if saved is None:
@@ -64,15 +67,15 @@ class Update:
         if len(updates) > 1:
             await self._together(updates)
             as_node = None
-        elif as_node in (END, _COPY) and patch is not None:
+        elif as_node in (END, COPY) and patch is not None:
             raise InvalidUpdateError(f"as_node={as_node!r} writes nothing, so pass values=None.")
         elif as_node == END:
             self._commit(saved.finished(run.program) if saved and self.records else [])
             self._begin_step(Plan(), fmt.Cause([END], [], {}))
-        elif as_node == _COPY:
+        elif as_node == COPY:
             self.source = "fork"
         elif as_node == _INPUT:
-            await self._as_input(patch)
+            await self._as_input(patch, is_applied=all(u.as_node != START for u in following))
         elif pending := self._pending(as_node, task_id):
             as_node = pending[0].node.name
             await self._finish(pending, patch)
@@ -108,7 +111,7 @@ class Update:
 
     async def _together(self, updates: Sequence[StateUpdate]) -> None:
         for _, as_node, task_id in updates:
-            if as_node in (END, _COPY, _INPUT) or (as_node is None and task_id is None):
+            if as_node in (END, COPY, _INPUT) or (as_node is None and task_id is None):
                 raise InvalidUpdateError(
                     f"Each of several updates in one step must name a node, but one has as_node="
                     f"{as_node!r}. Name its node, or put it in a list of its own."
@@ -136,15 +139,20 @@ class Update:
                 self.records.pop(kind + task.key, None)
         await self._replan(named, may_revise=not any(pending))
 
-    async def _as_input(self, patch: Any) -> None:
+    async def _as_input(self, patch: Any, *, is_applied: bool) -> None:
+        """Where an update as START follows to write it, the input is only noted, as in a run."""
         run = self.run
         start = run.program.start
         finished = self.saved.finished(run.program) if self.saved and self.records else []
         self._commit(finished)
-        self._commit([given := await self._read(start.task, patch)])
-        # Written again by the input's step, which would otherwise expire them.
-        again = [write for write in given.writes if write[0] in run.program.channels.ephemeral]
-        self._begin_step(Plan([Task(start, again)]), fmt.Cause([], [], {}))
+        writes = (given := await self._read(start.task, patch)).writes
+        if is_applied:
+            self._commit([given])
+            # Written again by the input's step, which would otherwise expire them.
+            writes = [write for write in writes if write[0] in run.program.channels.ephemeral]
+        elif self.saved is None:
+            run.number -= 1
+        self._begin_step(Plan([Task(start, writes)]), fmt.Cause([], [], {}))
         self.source, run.step_index = "input", 0
         self._renew_id()
 

@@ -217,3 +217,25 @@ def test_an_update_as_a_handled_node_runs_its_routers(e):
     graph = builder.compile(e.InMemorySaver())
     graph.invoke({}, T)
     assert graph.get_state(graph.update_state(T, {"x": 1}, "a")).next == ("b",)
+
+
+def test_a_bulk_update_can_write_out_a_runs_history(e):
+    graph, given = saved(e, "S>a a>b"), {"log": [1]}
+    updates = [(given, "__input__"), (given, START), ({"log": [2]}, "a")]
+    graph.bulk_update_state(T, [[e.StateUpdate(*update)] for update in updates])
+    entries = list(graph.get_state_history(T))[::-1]
+    assert [(s.metadata["step"], s.next, s.values["log"]) for s in entries] == [
+        (-1, (START,), []),
+        (0, ("a",), [1]),
+        (1, ("b",), [1, 2]),
+    ]
+    assert graph.invoke(None, entries[0].config) == {"log": [1, "a", "b"]}
+
+
+def test_a_copy_can_come_with_updates(e):
+    graph = saved(e, "S>a a>b")
+    graph.invoke({}, T)
+    [past] = [s.config for s in graph.get_state_history(T) if s.next == ("b",)]
+    fork = graph.update_state(past, [({"log": [1]}, "a")], "__copy__")
+    assert [s.metadata["source"] for s in graph.get_state_history(T, limit=2)] == ["update", "fork"]
+    assert graph.invoke(None, fork) == {"log": ["a", 1, "b"]}

@@ -69,6 +69,7 @@ def test_it_forks_and_reaches_into_subgraphs(saver, config):
         ([says("b"), StateUpdate({})], InvalidUpdateError, "must name a node"),
         ([says("b"), StateUpdate(None, END)], InvalidUpdateError, "must name a node"),
         ([says("b", note=object())], Exception, "Cannot save"),
+        ([StateUpdate([{"log": []}], "__copy__")], TypeError, "takes None, or"),
         ([], ValueError, "empty list"),
         (says("b"), TypeError, "list of lists"),
         ([{"log": []}], TypeError, "Wrap it"),

@@ -80,15 +80,14 @@ def test_a_replay_starts_two_levels_down_and_leaves_the_old_branch(
 
 
 @pytest.mark.parametrize("lasting", [None, True])
-@pytest.mark.parametrize("by_thread", [False, True])
-def test_an_edit_of_a_subgraphs_past_is_a_fork(saver, config, thread, lasting, by_thread):
+def test_an_edit_of_a_subgraphs_past_is_a_fork(saver, config, thread, lasting):
     graph = two_deep(saver, Counter(), lasting=(None, lasting))
     graph.invoke({}, config)
     old = stored(saver, thread)
     fork = graph.update_state(inside(graph, config, "middle", "inner", "y"), {"log": ["edit"]})
-    assert graph.get_state(config).status == "interrupted"
+    assert graph.get_state(config).status == "done"
     assert graph.get_state(fork).next == ("y",)
-    log = graph.invoke(None, config if by_thread else fork)["log"]
+    log = graph.invoke(None, fork)["log"]
     assert log == ["a", "m", "x", "edit", "y", "z", "n", "b"]
     assert old.items() <= stored(saver, thread).items()
 
