@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from .._langchain.ambient import has_default_limit
 from .._langchain.wiring import merge_callbacks
 from .._types.errors import ArgumentTypeError, InvalidArgumentError
 from .._types.policies import positive_int
@@ -13,10 +14,6 @@ Config = Mapping[str, Any]
 
 COUNTS = ("recursion_limit", "max_concurrency", "stream_buffer")
 CONFIG_KEYS = (*COUNTS, "configurable", "metadata", "tags", "callbacks", "run_name", "run_id")
-# LangChain fills in these keys for each runnable of a pipe. Its default limit is no caller's
-# choice, so it must not replace the graph's own.
-_LANGCHAINS_KEYS = {"tags", "metadata", "callbacks", "recursion_limit", "configurable"}
-_LANGCHAINS_LIMIT = 25
 
 
 def read_config(config: Any) -> dict[str, Any]:
@@ -47,8 +44,8 @@ def read_config(config: Any) -> dict[str, Any]:
             read[key] = list(value) if key == "tags" else dict(value)
         else:
             read[key] = value
-    if read.get("recursion_limit") == _LANGCHAINS_LIMIT and config.keys() >= _LANGCHAINS_KEYS:
-        del read["recursion_limit"]
+    if "recursion_limit" in read and has_default_limit(config):
+        del read["recursion_limit"]  # it must not replace the graph's own
     if others:
         read["configurable"] = {**others, **read.get("configurable", {})}
     if misplaced := [key for key in COUNTS if key in read.get("configurable", ())]:

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
 
+from .._features.mixed_engines import package_of
 from .._types.not_offered import ExplainsMissing
 from .._types.topology import END, START, Choice, Topology
 from .definition import Definition
@@ -19,11 +22,27 @@ _UNSAFE = re.compile(r"(?<=direction) |(?<![^\W_])[ _-]|[ _-](?![^\W_])|[^\w -]"
 class GraphDrawing(ExplainsMissing):
     """What `graph.get_graph()` returns."""
 
-    __slots__ = ("_subgraphs", "_topology")
+    __slots__ = ("_box", "_name", "_subgraphs", "_topology")
 
-    def __init__(self, topology: Topology, subgraphs: Mapping[str, GraphDrawing]) -> None:
+    def __init__(
+        self, topology: Topology, subgraphs: Mapping[str, GraphDrawing], name: str = "graph"
+    ) -> None:
         self._topology = topology
         self._subgraphs = subgraphs
+        self._name = name
+        self._box: Any = None
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            """When LangChain draws a pipe, it takes this for a drawing of its own: one box."""
+            if package_of(sys._getframe(1)) != "langchain_core":  # noqa: SLF001
+                return super().__getattr__(name)
+            if self._box is None:
+                from langchain_core.runnables import RunnableLambda
+
+                self._box = RunnableLambda(lambda given: given, name=self._name).get_graph()
+            return getattr(self._box, name)
 
     def draw_mermaid(self) -> str:
         """Mermaid source. Routers are diamonds, and the routes that they choose among are dotted.
@@ -117,4 +136,4 @@ def _encode(character: str) -> str:
 
 def drawing_of(graph: Definition, *, xray: bool = True) -> GraphDrawing:
     inner = {name: drawing_of(child) for name, child in graph.subgraphs.items() if xray}
-    return GraphDrawing(graph.program.topology, inner)
+    return GraphDrawing(graph.program.topology, inner, graph.name)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import aclosing, suppress
 from itertools import count
@@ -26,7 +25,8 @@ from ..checkpoint._codec.chain import read_body
 from ..checkpoint._codec.codec import Codec
 from ..checkpoint._codec.history import history
 from .config import Config, merge_configs, read_config, require_thread
-from .definition import Defined, Definition, definition_of
+from .definition import Definition
+from .subgraph_listing import subgraph_of
 
 
 class Thread:
@@ -197,21 +197,5 @@ def _graph_at(graph: Definition | None, ns: str) -> Definition | None:
     for part in filter(None, ns.split("|")):
         name = part.partition(":")[0]
         if graph is not None and (name in graph.program.nodes or ":" in part):
-            graph = graph.subgraphs.get(name) or _called_by(graph, name)
+            graph = subgraph_of(graph, name)
     return graph
-
-
-def _called_by(graph: Definition, name: str) -> Definition | None:
-    """The graph that a node's function calls, if its body names exactly one.
-
-    A guess: a stored namespace names only the node, and nothing declares what a function calls.
-    It serves only to read or edit that subgraph's state. With none, the state is shown as stored.
-    """
-    node = graph.program.nodes.get(name)
-    with suppress(TypeError, ValueError):
-        if node is not None and node.action is not None:
-            names = inspect.getclosurevars(inspect.unwrap(node.action.fn))
-            seen = [*names.nonlocals.values(), *names.globals.values()]
-            graphs = [definition_of(value) for value in seen if isinstance(value, Defined)]
-            return graphs[0] if len(graphs) == 1 else None
-    return None

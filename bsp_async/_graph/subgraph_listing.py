@@ -2,21 +2,66 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
 
-from .definition import Definition
+from .definition import Defined, Definition, definition_of
 
 
 def subgraphs_of(
     graph: Definition, recurse: bool, above: tuple[Definition, ...] = ()
 ) -> Iterator[tuple[str, Definition]]:
-    from .history import _called_by
-
     above = (*above, graph)
     for name in graph.program.nodes:
-        if (child := graph.subgraphs.get(name) or _called_by(graph, name)) is None:
+        if (child := subgraph_of(graph, name)) is None:
             continue
         yield name, child
         if recurse and child not in above:  # a graph may call itself
             for inner, found in subgraphs_of(child, recurse, above):
                 yield f"{name}|{inner}", found
+
+
+def subgraph_of(graph: Definition, name: str) -> Definition | None:
+    """The graph that a node is. Or the one that its function names, or that its pipe holds.
+
+    Those are guesses: a stored namespace names only the node, and nothing declares what a function
+    calls. They serve only to list, read or edit subgraphs. With none, a state is shown as stored.
+    """
+    node = graph.program.nodes.get(name)
+    if name in graph.subgraphs or node is None or node.action is None:
+        return graph.subgraphs.get(name)
+    owner = getattr(node.action.fn, "__self__", None)
+    named = [owner] if _is_langchains(owner) else _named_by(node.action.fn)
+    found = [value for value in named if isinstance(value, Defined)] or _graphs_in(named, {})
+    graphs = set(map(definition_of, found))
+    return graphs.pop() if len(graphs) == 1 else None
+
+
+def _named_by(fn: Any) -> list[Any]:
+    with suppress(TypeError, ValueError):
+        names = inspect.getclosurevars(inspect.unwrap(fn))
+        return [*names.nonlocals.values(), *names.globals.values()]
+    return []
+
+
+def _is_langchains(value: Any) -> bool:
+    """Whether it is a pipe, or another of the runnables that wrap runnables."""
+    return str(type(value).__module__).startswith("langchain_core.runnables.")
+
+
+def _graphs_in(values: list[Any], seen: dict[int, Any]) -> list[Defined]:
+    found = [value for value in values if isinstance(value, Defined)]
+    for runnable in filter(_is_langchains, values):
+        if id(runnable) not in seen:  # a function may name the pipe that it is in
+            seen[id(runnable)] = runnable
+            found += _graphs_in(_parts(list(getattr(runnable, "__dict__", {}).values())), seen)
+    return found
+
+
+def _parts(value: Any) -> list[Any]:
+    if type(value) in (list, tuple, dict):
+        items = value.values() if type(value) is dict else value
+        return [part for item in items for part in _parts(item)]
+    return _named_by(value) if inspect.isroutine(value) else [value]

@@ -12,11 +12,15 @@ from contextvars import Context, ContextVar, copy_context
 from importlib import import_module
 from typing import Any, TypeVar
 
+from .._types.policies import positive_int
 from .._types.runtime import CURRENT
 
 Result = TypeVar("Result")
 
 _CONFIG_MODULE = "langchain_core.runnables.config"
+# LangChain fills in these keys for each runnable that it calls, with this limit if there is none.
+_FILLED_IN = {"tags", "metadata", "callbacks", "recursion_limit", "configurable"}
+_DEFAULT_LIMIT = 25
 
 
 class _RunningConfig(Mapping[str, Any]):
@@ -72,13 +76,30 @@ def callers_config() -> dict[str, Any] | None:
     if variable is None or type(config := variable.get()) is not dict:
         return None
     inherited = {key: config[key] for key in ("callbacks", "tags", "metadata") if config.get(key)}
-    # A thread is never inherited: a graph with a saver must be told which one to write to.
-    configurable = {
-        key: value
-        for key, value in config.get("configurable", {}).items()
-        if not str(key).startswith(("__", "checkpoint_", "thread_id"))
-    }
+    if (limit := config.get("recursion_limit")) not in (None, _DEFAULT_LIMIT):
+        inherited["recursion_limit"] = positive_int("config['recursion_limit']", limit)
+    given = config.get("configurable", {})
+    # Inside a node, ours or LangGraph's, the thread is that of another run.
+    is_in_node = CURRENT.get() is not None or any(str(k).startswith("__pregel") for k in given)
+    hidden = ("__", "checkpoint_", "thread_id") if is_in_node else ("__", "checkpoint_")
+    configurable = {key: value for key, value in given.items() if not str(key).startswith(hidden)}
     return {**inherited, "configurable": configurable} if configurable else inherited
+
+
+def has_default_limit(config: Mapping[str, Any]) -> bool:
+    """Whether its `recursion_limit` is one that LangChain has filled in, and no caller's choice."""
+    if config["recursion_limit"] != _DEFAULT_LIMIT or not config.keys() >= _FILLED_IN:
+        return False
+    variable = _variable()
+    around = (variable and variable.get()) or {}
+    if "recursion_limit" in around:  # which LangChain would have handed on
+        return bool(around["recursion_limit"] == _DEFAULT_LIMIT and type(around) is dict)
+    # A pipe's batch sets no config around its steps, but it does begin a run.
+    return _run_of(config) not in (None, _run_of(around))
+
+
+def _run_of(config: Mapping[str, Any]) -> Any:
+    return getattr(config.get("callbacks"), "parent_run_id", None)
 
 
 def continue_under(task_config: dict[str, Any]) -> None:

@@ -17,4 +17,6 @@ class EventSource(Runnable[Any, Any]):
         return self._graph.invoke(input, config, **options)
 
     def astream(self, input: Any, config: Any = None, **options: Any) -> Any:
+        # The caller's limit is on the graph already. This one is LangChain's.
+        config = {key: value for key, value in (config or {}).items() if key != "recursion_limit"}
         return self._graph.astream(input, config, **options)

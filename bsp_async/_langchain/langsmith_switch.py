@@ -1,4 +1,4 @@
-"""Whether LangSmith wants a run traced. Every run asks, so a no is quick and imports nothing."""
+"""Whether a tracer wants a run. Every run asks, so a no is quick and imports nothing."""
 
 from __future__ import annotations
 
@@ -23,6 +23,9 @@ _SWITCHES = (
 
 
 def is_traced(program: Program) -> bool:
+    tracers = sys.modules.get("langchain_core.tracers.context")
+    if (collector := getattr(tracers, "run_collector_var", None)) and collector.get():
+        return True  # inside `collect_runs`
     if not (_is_on_in_environment() or _may_be_on()):
         return False
     if sys.modules.get("langchain_core") is None and not _load_langchain(program):

@@ -6,10 +6,13 @@ from typing import TypedDict
 
 import pytest
 from langchain_core.prompts import ChatPromptTemplate
-from langchain_core.runnables import Runnable, RunnableLambda, RunnableParallel
-from pydantic import BaseModel
+from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda, RunnableParallel
+from langchain_core.runnables.config import ensure_config, patch_config
+from langchain_core.tools import tool
+from langchain_core.tracers.context import collect_runs
+from pydantic import BaseModel, create_model
 
-from benchmarks.differential.engines import OURS
+from benchmarks.differential.engines import OURS, THEIRS
 from tests.compat.kit import END, T, asks, fails, fails_once, questions, saved, single, wired
 from tests.compat.test_runnables import Recorder
 
@@ -97,13 +100,93 @@ def test_a_pause_rises_through_a_pipe_that_is_a_node():
     assert graph.invoke(OURS.Command(resume=7), T) == {"log": [], "x": 7}
 
 
-def test_langchains_default_limit_does_not_replace_the_graphs():
-    builder = wired(OURS, "S>a", Number, a=lambda state: {"x": state["x"] + 1})
+def thirty_steps(e, **options):
+    builder = wired(e, "S>a", Number, a=lambda state: {"x": state["x"] + 1})
     builder.add_conditional_edges("a", lambda state: END if state["x"] == 30 else "a")
-    pipe = builder.compile(recursion_limit=30).pick("x")
-    assert pipe.invoke({"x": 0}) == 30
+    return builder.compile(**options)
+
+
+async def test_langchains_default_limit_does_not_replace_the_graphs():
+    graph, given, end = thirty_steps(OURS, recursion_limit=30), {"x": 0}, {"x": 30}
+
+    @tool
+    def hands_on(x: int, config: RunnableConfig):
+        """Counts."""
+        return graph.invoke({"x": x}, config)
+
+    pipe = RunnableLambda(dict) | graph
+    wrapped = [graph.with_retry(), graph.with_fallbacks([adder(OURS)]), graph.bind()]
+    for runnable in (pipe, *wrapped, graph.as_tool(), hands_on, single(OURS, pipe, Number)):
+        assert runnable.invoke(given) == await runnable.ainvoke(given) == end
+        assert runnable.batch([given] * 2) == await runnable.abatch([given] * 2) == [end] * 2
+    assert len(list(pipe.stream(given))) == len([c async for c in pipe.astream(given)]) == 30
+    assert [event async for event in graph.astream_events(given)][-1]["data"]["output"] == end
     with pytest.raises(OURS.GraphRecursionError):
-        pipe.invoke({"x": 0}, {"recursion_limit": 20})
+        pipe.invoke(given, {"recursion_limit": 20})
+
+
+@pytest.mark.parametrize("outer", [{}, {"recursion_limit": 100}, {"callbacks": [Recorder()]}])
+def test_a_limit_of_25_that_the_caller_chose_holds(e, outer):
+    graph = thirty_steps(e).with_config(recursion_limit=50)
+
+    def node(state, config):
+        return graph.invoke(state, patch_config(config, recursion_limit=25))
+
+    with pytest.raises(e.GraphRecursionError):
+        single(e, node, Number).invoke({"x": 0}, outer)
+    with pytest.raises(e.GraphRecursionError):
+        graph.invoke({"x": 0}, ensure_config({**outer, "recursion_limit": 25}))
+
+
+def test_a_graph_inherits_the_limit_and_the_thread_of_a_runnable(e):
+    graph = thirty_steps(e, checkpointer=e.InMemorySaver())
+    arguments = create_model("Arguments", x=int)
+    callers = [
+        graph.as_tool(arguments, description="+30"),
+        RunnableLambda(lambda x: graph.invoke(x)),
+    ]
+    for name, caller in enumerate(callers):
+        config = {"recursion_limit": 40, "configurable": {"thread_id": str(name)}}
+        assert caller.invoke({"x": 0}, config) == graph.get_state(config).values == {"x": 30}
+
+
+def test_the_thread_of_a_langgraph_run_is_not_inherited():
+    graph = saved(OURS, "S>a")
+    with pytest.raises(ValueError, match="needs a thread"):
+        saved(THEIRS, "S>a", a=lambda state: graph.invoke({})).invoke({}, T)
+
+
+def test_a_pipe_draws_a_graph_as_one_box():
+    graph = adder(OURS).copy({"name": "add"})
+    drawn = (graph | RunnableLambda(dict, name="middle") | graph.with_retry()).get_graph()
+    edges = [(drawn.nodes[edge.source].name, drawn.nodes[edge.target].name) for edge in drawn.edges]
+    assert {("add", "middle"), ("middle", "add")} <= set(edges)
+    assert "add" in RunnableParallel(one=graph, two=graph).get_graph().draw_mermaid()
+
+
+def test_a_graph_in_a_nodes_pipe_is_a_subgraph(e):
+    graph = adder(e)
+    pipe = RunnableLambda(dict) | graph
+    for node in (pipe, pipe | (lambda state: state), lambda state: pipe.invoke(state)):
+        assert list(single(e, node, Number).get_subgraphs()) == [("a", graph)]
+
+
+def test_collect_runs_gets_the_graphs_run(e):
+    with collect_runs() as collected:
+        adder(e).invoke({"x": 0})
+    assert [run.outputs for run in collected.traced_runs] == [{"x": 1}]
+
+
+def test_a_wrapped_tool_finds_its_place_in_the_metadata():
+    @tool
+    def locate(config: RunnableConfig):
+        """Says where it is."""
+        return config["metadata"]["langgraph_checkpoint_ns"]
+
+    def node(state, config):
+        return {"x": locate.with_retry().invoke({}) == config["configurable"]["checkpoint_ns"]}
+
+    assert single(OURS, node, Number).invoke({}) == {"x": True}
 
 
 def test_langchain_may_be_missing_or_be_imported_last():
