@@ -27,12 +27,12 @@ from .shapes import mark_of, marks_in, shape_of
 from .standard import Parts, Tag, Unsupported
 
 _SCRIPTS = ("__main__", "__mp_main__")
-_GUEST = "?"  # before its name
+GUEST = "?"  # before its name
 _PARTS_BEFORE_STAMP = {Tag.NAMED_TUPLE: 2, Tag.DATACLASS: 2, Tag.MODEL: 5}
 _guests: WeakValueDictionary[str, type] = WeakValueDictionary()  # those that this process saved
 
 
-class _Fields(dict[str, Any]):
+class Fields(dict[str, Any]):
     """Stands in for an instance of an unknown class, also as a key or in a set."""
 
     def __hash__(self) -> int:  # type: ignore[override]
@@ -52,7 +52,7 @@ class Classes:
             self._add(cls)
 
     def _add(self, cls: type) -> None:
-        tag, name = tag_of(cls), _name_of(cls)
+        tag, name = tag_of(cls), name_of(cls)
         if tag is not None and self._by_name.setdefault(name, cls) is cls:
             if is_library_name(name):
                 self.hosts.add(cls)
@@ -69,20 +69,20 @@ class Classes:
     def convert(self, value: Any) -> Parts:
         cls = type(value)
         try:
-            return Tag.CONVERTED, (_name_of(cls), self.converters[cls].save(value))
+            return Tag.CONVERTED, (name_of(cls), self.converters[cls].save(value))
         except Exception as error:
             problem = f"the Converter of {cls.__qualname__} raised {type(error).__name__}."
             raise Unsupported(problem) from error
 
     def take_apart(self, value: Any, in_host: bool, stamps: bool) -> Parts:
         cls = type(value)
-        if cls not in self._known and library_class(_name_of(cls)) is cls:
+        if cls not in self._known and library_class(name_of(cls)) is cls:
             self._add(cls)
         if cls in self._known:
             tag, name = self._known[cls]
         elif in_host and (kind := tag_of(cls)) in (Tag.ENUM, *_PARTS_BEFORE_STAMP):
-            _guests[_name_of(cls)] = cls
-            tag, name = kind, _GUEST + _name_of(cls)
+            _guests[name_of(cls)] = cls
+            tag, name = kind, GUEST + name_of(cls)
         else:
             raise Unsupported(self._why_not(cls))
         parts = (name, *SPLITTERS[tag](value))
@@ -99,7 +99,7 @@ class Classes:
                 f"types=[Converter({cls.__name__}, save=..., load=...)]. "
                 "Pass clients and other live objects through context=."
             )
-        if _name_of(cls) in self._by_name:
+        if name_of(cls) in self._by_name:
             return (
                 f"{holds}, but the graph knows another class of that name. If it was defined "
                 "again, build the graph and the saver again; otherwise rename one of the two."
@@ -112,12 +112,13 @@ class Classes:
     def build(self, tag: Tag, name: str, *parts: Any) -> Any:
         if tag is Tag.CONVERTED:
             return self._convert_back(name, *parts)
-        is_guest, name = name.startswith(_GUEST), name.removeprefix(_GUEST)
+        is_guest, name = name.startswith(GUEST), name.removeprefix(GUEST)
         cls = self._by_name.get(name) or (None if is_guest else self._find(name))
         if cls is None and self._opaque:
-            return _as_data(tag, parts, _Fields)
+            return as_data(tag, parts, Fields)
         if cls is None and is_guest:
-            return _build_guest(tag, _loaded(name) or _moved(name, list(self._known)), parts)
+            guest = imported(name) or _guests.get(name) or _moved(name, list(self._known))
+            return _build_guest(tag, guest, parts)
         if cls is None:
             raise self._unknown(name)
         if self._known[cls][0] is not tag:
@@ -136,7 +137,7 @@ class Classes:
 
     def _unknown(self, name: str) -> SerializationError:
         holds, qualname = f"This thread holds a value of class {name!r}", name.partition(":")[2]
-        if alike := [_name_of(cls) for cls in list(self._known) if cls.__qualname__ == qualname]:
+        if alike := [name_of(cls) for cls in list(self._known) if cls.__qualname__ == qualname]:
             return SerializationError(
                 f"{holds}, which may now be any of {', '.join(alike)}. List a class with the "
                 "saved module and name on the saver, with types=[...]."
@@ -159,7 +160,7 @@ class Classes:
         return cls
 
     def _convert_back(self, name: str, data: Any) -> Any:
-        named = (cls for cls in self.converters if _name_of(cls) == name)
+        named = (cls for cls in self.converters if name_of(cls) == name)
         if (cls := next(named, None) or _moved(name, self.converters)) is None:
             if self._opaque:
                 return data
@@ -176,7 +177,7 @@ class Classes:
             ) from error
 
 
-def _name_of(cls: type) -> str:
+def name_of(cls: type) -> str:
     return f"{cls.__module__}:{cls.__qualname__}"
 
 
@@ -188,7 +189,7 @@ def _moved(name: str, classes: Iterable[type]) -> type | None:
     """A class that has changed module: above all a script's, once the script is imported."""
     qualname = name.partition(":")[2]
     matches = [cls for cls in classes if cls.__qualname__ == qualname]
-    matches = [cls for cls in matches if not is_library_name(_name_of(cls))]
+    matches = [cls for cls in matches if not is_library_name(name_of(cls))]
     if len(matches) > 1:
         matches = [cls for cls in matches if cls.__module__ in _SCRIPTS]
     return matches[0] if len(matches) == 1 else None
@@ -221,18 +222,19 @@ def _refitted(tag: Tag, cls: type, parts: list[Any], stamp: bytes | None) -> lis
     return [refit(shape, saved, marks_in(stamp)), given, extra, *rest]
 
 
-def _as_data(tag: Tag, parts: tuple[Any, ...], record: type[dict[str, Any]]) -> Any:
+def as_data(tag: Tag, parts: tuple[Any, ...], record: type[dict[str, Any]]) -> Any:
     if tag is Tag.MODEL:
         return record(parts[0], **(parts[2] or {}))
     return parts[0] if tag in (Tag.ENUM, Tag.SUBCLASS) else record(parts[0])
 
 
-def _loaded(name: str) -> Any:
+def imported(name: str) -> Any:
+    """What a module that is already loaded has under this name, or `None`."""
     module, _, qualname = name.partition(":")
     cls: Any = sys.modules.get(module)
     for part in qualname.split("."):
         cls = getattr(cls, "__dict__", {}).get(part)  # `getattr` could set off a lazy import
-    return cls or _guests.get(name)
+    return cls
 
 
 def _build_guest(tag: Tag, cls: Any, parts: tuple[Any, ...]) -> Any:
@@ -241,4 +243,4 @@ def _build_guest(tag: Tag, cls: Any, parts: tuple[Any, ...]) -> Any:
             return members[parts[1]]
         if tag in _PARTS_BEFORE_STAMP and parts[-1] == shape_of(cls).stamp:
             return BUILDERS[tag](cls, *parts[:-1])
-    return _as_data(tag, parts, dict)
+    return as_data(tag, parts, dict)
