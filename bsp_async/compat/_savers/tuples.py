@@ -10,8 +10,9 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 from uuid import UUID
 
+import langgraph.types
 from langgraph.checkpoint.base import CheckpointTuple
-from langgraph.types import Interrupt, Overwrite, Send
+from langgraph.types import Interrupt, Send
 
 from ..._journal.read import Saved, read
 from ..._journal.snapshots import metadata_of, snapshot, with_trail
@@ -173,7 +174,8 @@ def _planned(saved: Saved) -> dict[str, Any]:
 
 
 def _patch(rows: list[list[Any]]) -> list[tuple[str, Any]]:
-    return [(name, Overwrite(value) if replaces else value) for name, value, *replaces in rows]
+    overwrite = getattr(langgraph.types, "Overwrite", lambda value: value)  # 1.0.0 has none
+    return [(name, overwrite(value) if replaces else value) for name, value, *replaces in rows]
 
 
 def _writes(task: PregelTask, result: dict[str, Any] | None) -> list[tuple[str, Any]]:
