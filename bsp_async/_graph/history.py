@@ -22,6 +22,7 @@ from .._types.errors import (
     SerializationError,
 )
 from .._types.policies import positive_int
+from ..checkpoint._base import codec_class
 from ..checkpoint._codec.chain import read_body
 from ..checkpoint._codec.codec import Codec
 from ..checkpoint._codec.history import history
@@ -45,7 +46,9 @@ class Thread:
         self.checkpoint_id = _text(self.config, "checkpoint_id")
         self.graph = _graph_at(root, self.ns)
         if self.graph is None:
-            self.codec = Codec([*root.program.types, *self.saver.types], opaque=True)
+            self.codec = codec_class(self.saver)(
+                [*root.program.types, *self.saver.types], opaque=True
+            )
         else:
             self.codec = codec_for(self.graph.program, self.saver)
 

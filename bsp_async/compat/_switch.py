@@ -18,6 +18,7 @@ from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
 
 from .._types.errors import NotSupportedError
+from ._savers import switch_savers
 from ._state_graph import switched
 
 Replace = Callable[[Any, str, Any], None]  # `setattr`, or one that can be undone
@@ -33,6 +34,7 @@ def switch(replace: Replace) -> None:
     replace(StateGraph, "compile", compile)
     for name in ("stream", "astream"):  # every other way to run goes through these
         replace(Pregel, name, _refuse)
+    switch_savers(replace)
     replace(langgraph.types.interrupt, "__code__", _interrupt.__code__)
 
 

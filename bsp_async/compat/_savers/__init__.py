@@ -1,7 +1,7 @@
-from typing import Any
+"""LangGraph's savers under the switch. The user keeps theirs, and ours works behind it."""
 
-from ...checkpoint import InMemorySaver
+from .stores import ours_for
+from .switch import switch_savers
+from .theirs import as_stored_by_langgraph
 
-
-def ours_for(saver: Any) -> Any:
-    return vars(saver).setdefault("_ours", InMemorySaver())
+__all__ = ["as_stored_by_langgraph", "ours_for", "switch_savers"]
