@@ -43,7 +43,8 @@ def _both(ours: type[Exception]) -> type[Exception]:
 def make_theirs(error: Raised) -> Raised:
     """In place, so that it keeps its traceback and its notes."""
     if isinstance(error, errors.GraphError):
-        error.__class__ = _both(type(error))  # type: ignore[assignment]
+        kind: Any = type(error)
+        error.__class__ = _both(kind)  # type: ignore[assignment]
     return error
 
 
