@@ -135,9 +135,8 @@ async def run_together(call: Call, parts: Sequence[Part]) -> list[Any]:
         so_far.identities[identity] += 1
         slot = f"{identity}#{so_far.identities[identity]}"
         task = new_subtask(call, node, None, slot, name)
-        futures[slot] = so_far.spared.pop(slot, None) or group.start(
-            partial(run_subtask, task, _perform_part, earlier_tries=so_far.tries[slot])
-        )
+        start = partial(run_subtask, task, _perform_part, earlier_tries=so_far.tries[slot])
+        futures[slot] = so_far.spared.pop(slot) if slot in so_far.spared else group.start(start)
     try:
         await group.settle(None)
     except Pause as pause:
