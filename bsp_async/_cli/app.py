@@ -142,6 +142,39 @@ def cancel(
     return cancel(graph, db, thread)
 
 
+@app.command("import-threads")
+def import_threads(
+    graph: Annotated[
+        str, Argument(metavar="GRAPH", help="file.py:name or module:name, of the LangGraph graph.")
+    ],
+    from_db: Annotated[
+        str | None,
+        Option(metavar="PATH|URL", help="LangGraph's database, in place of the graph's saver."),
+    ] = None,
+    into: Annotated[
+        str | None,
+        Option(metavar="GRAPH", help="The same graph on bsp_async's API. Not for the switch."),
+    ] = None,
+    db: Db = None,
+    thread: Annotated[
+        list[str] | None, Option(metavar="ID", help="Only this one. May be repeated.")
+    ] = None,
+    owner_key: Annotated[
+        str | None, Option(metavar="KEY", help="The metadata entry that names a thread's owner.")
+    ] = None,
+    replace: Annotated[
+        bool, Option("--replace", help="Drop what bsp_async has of each --thread first.")
+    ] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Check each thread, and write none.")] = False,
+) -> int:
+    """Import the threads that LangGraph stored. Exits 1 if any is refused."""
+    from .importing import Request, import_threads
+
+    return import_threads(
+        Request(graph, from_db, into, db, thread or [], owner_key, replace, dry_run)
+    )
+
+
 @app.command()
 def serve(
     graph: Graph,

@@ -11,6 +11,7 @@ import anyio
 from .._graph.definition import Definition
 from .._types.errors import nearest
 from ..checkpoint import BaseCheckpointSaver, InMemorySaver, ThreadInfo
+from ..checkpoint._base import behind
 from .problems import Problem
 from .target import load_graph
 
@@ -44,7 +45,7 @@ def open_saver(db: str, graph: Definition | None, *, create: bool) -> BaseCheckp
 
 
 def outlives_process(saver: BaseCheckpointSaver | None) -> bool:
-    return saver is not None and not isinstance(saver, InMemorySaver)
+    return saver is not None and not isinstance(behind(saver), InMemorySaver)
 
 
 def saver_to_read(

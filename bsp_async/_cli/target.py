@@ -23,7 +23,8 @@ from .problems import Problem
 _KINDS = (CompiledStateGraph, StateGraph)
 
 
-def load_graph(target: str) -> Definition:
+def load_module(target: str) -> tuple[ModuleType, str, str]:
+    """With its place as given, and the name that follows the colon."""
     if "://" in target or "password=" in target:  # so it is not shown
         raise Problem("GRAPH takes file.py:name or module:name. A database goes after --db.")
     place, colon, name = target.rpartition(":")
@@ -33,7 +34,12 @@ def load_graph(target: str) -> Definition:
         sys.path.insert(0, os.getcwd())
     with redirect_stdout(sys.stderr):  # what a module prints is no part of the result
         is_file = place.endswith(".py") or "/" in place or os.sep in place
-        module = _import_file(place) if is_file else _import_module(place)
+        return _import_file(place) if is_file else _import_module(place), place, name
+
+
+def load_graph(target: str) -> Definition:
+    module, place, name = load_module(target)
+    with redirect_stdout(sys.stderr):
         found = _named(module, place, name) if name else _only_graph(module, place)
         return definition_of(found.compile() if isinstance(found, StateGraph) else found)
 
@@ -97,7 +103,7 @@ def _named(module: ModuleType, place: str, name: str) -> Any:
             raise Problem(f"{place} has no {name!r}. {advice}")
         found = getattr(found, part)
     subject = f"{place}:{name} is"
-    if _needs_no_arguments(found):
+    if needs_no_arguments(found):
         found, subject = found(), f"{place}:{name} returned"
     if not isinstance(found, _KINDS):
         kind = type(found)
@@ -109,7 +115,7 @@ def _named(module: ModuleType, place: str, name: str) -> Any:
     return found
 
 
-def _needs_no_arguments(found: Any) -> bool:
+def needs_no_arguments(found: Any) -> bool:
     """Whether it is a plain function that may build a graph. A node needs its state."""
     if not inspect.isfunction(inspect.unwrap(found)) or inspect.iscoroutinefunction(found):
         return False

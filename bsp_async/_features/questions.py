@@ -23,6 +23,7 @@ from .._state.isolation import copy_nested
 from .._state.json_answers import as_given
 from .._types.control import MISSING, BadAnswer, Interrupt, Pause
 from .._types.errors import NoCheckpointerError
+from .inherited_ids import inherited_id
 from .replay_log import replay_log
 from .response_schemas import publish
 from .saving import Saving, resumption_of, saving_of
@@ -51,6 +52,8 @@ class Questions:
         if self._unanswered is not None and type(position) is int:
             raise Pause((self._unanswered,))  # it was caught, and this question comes after it
         question_id = digest(f"{attempt.task_id}|{call.role}|?{position}")
+        if log.effects:
+            question_id = inherited_id(log, _innermost_saved(attempt), question_id)
         if (answer := log.answers.get(question_id, MISSING)) is not MISSING:
             log.last_answer[_innermost_saved(attempt).task_id] = question_id
             answer = copy_nested(answer)

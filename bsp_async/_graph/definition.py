@@ -99,7 +99,11 @@ class Definition:
         return replace(self, **changes).checked()
 
     def check_saved_by(self, parents: object) -> None:
-        if self.saver is not None and self.saver is not parents:
+        if self.saver is None:
+            return
+        from ..checkpoint._base import behind
+
+        if behind(self.saver) is not behind(parents):
             raise InvalidGraphError(
                 f"Subgraph {self.name!r} has a saver of its own, but a subgraph is saved with its "
                 "parent. Compile it with no checkpointer (or True, to keep its state between "

@@ -44,7 +44,7 @@ class Thread:
         self.id = require_thread(self.config)
         self.ns = _text(self.config, "checkpoint_ns") or ""
         self.checkpoint_id = _text(self.config, "checkpoint_id")
-        self.graph = _graph_at(root, self.ns)
+        self.graph = graph_at(root, self.ns)
         if self.graph is None:
             self.codec = codec_class(self.saver)(
                 [*root.program.types, *self.saver.types], opaque=True
@@ -196,7 +196,7 @@ def _text(config: Config, key: str) -> str | None:
     return check_address(key, config.get("configurable", {}).get(key))
 
 
-def _graph_at(graph: Definition | None, ns: str) -> Definition | None:
+def graph_at(graph: Definition | None, ns: str) -> Definition | None:
     for part in filter(None, ns.split("|")):
         name = part.partition(":")[0]
         if graph is not None and (name in graph.program.nodes or ":" in part):

@@ -23,6 +23,7 @@ from .._features.gate import EffectGate, closed_gate
 from .._types.errors import LeaseLostError, RunCancelledError
 from ..checkpoint._base import (
     BaseCheckpointSaver,
+    behind,
     codec_class,
     keeps_resting_status,
     owe_cancel,
@@ -104,7 +105,7 @@ class ThreadSession:
 
     async def acquire(self, run: RunState, graph: str | None) -> None:
         """The thread takes the name `graph` with the first write."""
-        key = id(self.saver), self.thread_id
+        key = id(behind(self.saver)), self.thread_id
         holder = _holders.get(key)
         if holder is not None and not self._wait:
             await asyncio.sleep(0)  # a stream that was just dropped is cancelled in the next turn
@@ -132,7 +133,7 @@ class ThreadSession:
             self._run.stopped_by = error  # whatever else was ending it, this is what it raises
             raise
         finally:
-            if _holders.get(key := (id(self.saver), self.thread_id)) is self:
+            if _holders.get(key := (id(behind(self.saver)), self.thread_id)) is self:
                 del _holders[key]
 
     async def _write_and_release(self, lease: Lease, status: ThreadStatus | None) -> None:

@@ -333,6 +333,11 @@ class BaseCheckpointSaver(ABC):
         await self.aclose()
 
 
+def behind(saver: T) -> T:
+    """The saver that this one only stands in front of, or else itself. For telling two apart."""
+    return cast(T, getattr(saver, "_behind", saver))
+
+
 def codec_class(saver: BaseCheckpointSaver) -> type[Codec]:
     """The kind of codec with which this saver's rows are written and read."""
     return saver._codec_class  # noqa: SLF001

@@ -33,6 +33,8 @@ from ._pauses import their_interrupts
 from ._runs import Rules, adapt, own_config
 from ._savers import ours_for
 from ._shapes import TheirFormat, TheirStream, their_snapshot
+from ._threads.past import older_state, with_older
+from ._threads.saver import importing
 from ._values import own_patch
 
 _IN_THE_PROGRAM = ("nodes", "retry_policy", "cache_policy")
@@ -74,7 +76,7 @@ class Switched(Defined):
     def _definition(self) -> Definition:  # type: ignore[override]
         if self._defined is None:
             translated = self._translated or self.translate()
-            vars(self).update(_translated=translated, _defined=self._define(*translated))
+            vars(self).update(_translated=translated, _defined=importing(self, self._define(*translated)))
         assert self._defined is not None
         return self._defined
 
@@ -191,7 +193,8 @@ class Switched(Defined):
 
     async def aget_state(self, config: Any, *, subgraphs: bool = False) -> types.StateSnapshot:
         graph, own = self._at(config)
-        return their_snapshot(await graph.aget_state(own, subgraphs=subgraphs))
+        older = await older_state(self._definition.saver, own, subgraphs)
+        return older or their_snapshot(await graph.aget_state(own, subgraphs=subgraphs))
 
     def get_state(self, config: Any, *, subgraphs: bool = False) -> types.StateSnapshot:
         return wait_for(lambda: self.aget_state(config, subgraphs=subgraphs))
@@ -199,9 +202,10 @@ class Switched(Defined):
     async def aget_state_history(self, config: Any, **options: Any) -> AsyncIterator[Any]:
         graph, own = self._at(config)
         history: Any = graph.aget_state_history(own, **options)
-        async with aclosing(history):
-            async for snapshot in history:
-                yield their_snapshot(snapshot)
+        whole: Any = with_older(self._definition.saver, own, history, options)
+        async with aclosing(whole):
+            async for snapshot in whole:
+                yield snapshot
 
     def get_state_history(self, config: Any, **options: Any) -> Iterator[Any]:
         with closing(read_in_sync(self.aget_state_history(config, **options))) as history:

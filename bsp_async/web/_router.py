@@ -20,6 +20,7 @@ from .._runner.pool import RunPool
 from .._types.errors import ArgumentTypeError, InvalidArgumentError
 from .._types.policies import positive_int, seconds
 from ..checkpoint import ThreadInfo
+from ..checkpoint._base import behind
 from ._body import RequestReader
 from ._endpoints import CONTEXT, OWNER, Endpoints
 from ._exposure import Expose, Exposure
@@ -120,7 +121,7 @@ def _claim_name(graph: AnyGraph) -> None:
         return
     shape = ours.program.nodes.keys(), ours.program.channels.names
     for other in map(definition_of, _served):
-        is_namesake = other.saver is ours.saver and other.name == graph.name
+        is_namesake = behind(other.saver) is behind(ours.saver) and other.name == graph.name
         if is_namesake and (other.program.nodes.keys(), other.program.channels.names) != shape:
             raise InvalidArgumentError(
                 f"Two different graphs named {graph.name!r} are served from one saver, so each "

@@ -63,13 +63,13 @@ async def listing(
     until = before and before["configurable"].get("checkpoint_id")
     found: list[Any] = []
     if not (config and spaces):
-        cut = {"configurable": {"checkpoint_id": _as_their_id(until)}} if until else None
+        cut = {"configurable": {"checkpoint_id": as_their_id(until)}} if until else None
         found += await _theirs(saver, config, spaces, limit, filter=filter, before=cut)
     for thread, names in spaces.items():
         for ns in names:
             if where.get("checkpoint_ns") in (None, ns):
                 place = Address(thread, ns, where.get("checkpoint_id") or None)
-                found += await _matching(ours, place, filter, until and _as_our_id(until), limit)
+                found += await _matching(ours, place, filter, until and as_our_id(until), limit)
     if kind_of(saver) != "memory":  # which goes thread by thread
         found.sort(key=_age, reverse=True)
     return found[:limit]
@@ -108,14 +108,14 @@ async def _matching(
 # Both kinds of id start with the time, so a page of a listing can follow one of the other kind.
 
 
-def _as_our_id(checkpoint_id: str) -> str:
+def as_our_id(checkpoint_id: str) -> str:
     if checkpoint_id.count("-") != 4:
         return checkpoint_id
     digits = UUID(checkpoint_id).hex
     return f"{max(int(digits[:12] + digits[13:16], 16) // 10 - _UUID_EPOCH, 0):014x}"
 
 
-def _as_their_id(checkpoint_id: str) -> str:
+def as_their_id(checkpoint_id: str) -> str:
     if "-" in checkpoint_id:
         return checkpoint_id
     ticks = f"{(int(checkpoint_id[:14], 16) + _UUID_EPOCH) * 10:015x}"
@@ -123,7 +123,7 @@ def _as_their_id(checkpoint_id: str) -> str:
 
 
 def _age(item: Any) -> str:
-    return _as_our_id(
+    return as_our_id(
         item.checkpoint["id"] if type(item) is not Address else str(item.checkpoint_id)
     )
 
