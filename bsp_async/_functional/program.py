@@ -58,7 +58,9 @@ def function_program(
     for hidden in (_INPUT, _SAVED):
         channels.fields[hidden], channels.reducers[hidden] = _field(hidden, list), None
     channels.names = frozenset(channels.fields)
-    view = _Input if {"previous", "runtime"}.isdisjoint(signature.parameters) else _InputAndPrevious
+    view = (
+        InputView if {"previous", "runtime"}.isdisjoint(signature.parameters) else _InputAndPrevious
+    )
     node.view, node.label = view(channels.state, channels), f"Entrypoint {name!r}"
     if "previous" in signature.parameters:
         program.types.append(signature.hint("previous"))
@@ -87,13 +89,13 @@ def _extras(signature: Signature, name: str) -> tuple[tuple[str, str], ...]:
     return tuple((parameter, parameter) for parameter in supplied)
 
 
-class _Input(View):
+class InputView(View):
     def select(self, values: Values) -> Values:
         given = values.get(_INPUT)
         return {ROOT: given[0]} if given else {}
 
 
-class _InputAndPrevious(_Input):
+class _InputAndPrevious(InputView):
     """The function is handed the input alone, but a cache must tell its calls apart by both."""
 
     def select(self, values: Values) -> Values:

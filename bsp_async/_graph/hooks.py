@@ -42,7 +42,7 @@ def add_hooks(
         readers.append(Streaming(Subscription(Printer(), StreamFormat(options.print_modes))))
     chains = messages = observing = quorums = lookahead = None
     if readers or inherited or "callbacks" in run.config:
-        chains, messages = bridge(run, given, readers)
+        chains, messages = bridge(run, given, readers, is_adapted=graph.adapt is not None)
     if graph.observers or options.observers or (above and above.hooks and above.find(Watching)):
         from .._features.observing.hook import Observing
 

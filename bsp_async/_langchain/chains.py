@@ -33,17 +33,28 @@ from .node_run import NO_RUN, watchers
 from .tokens import Tokens
 
 
-def has_listener(callbacks: Any) -> bool:
+def handlers_in(callbacks: Any) -> list[Any]:
+    """All but our own."""
     handlers = callbacks.handlers if isinstance(callbacks, BaseCallbackManager) else callbacks
     ours = watchers()
-    handlers = [h for h in handlers if type(h) is not Tokens and h not in ours]
-    for handler in handlers:
-        if any(base.__name__ == "GraphCallbackHandler" for base in type(handler).__mro__):
+    return [h for h in handlers or () if type(h) is not Tokens and h not in ours]
+
+
+def has_listener(callbacks: Any) -> bool:
+    return any(isinstance(h, BaseCallbackHandler) for h in handlers_in(callbacks))
+
+
+def refuse_graph_handlers(run: RunState, callbacks: Any) -> None:
+    """Unless the calling graph has them, which makes it one under the switch."""
+    attempt = _calling_attempt(run)
+    inherited = handlers_in(attempt.step.run.config.get("callbacks")) if attempt else ()
+    for handler in handlers_in(callbacks):
+        names = (base.__name__ for base in type(handler).__mro__)
+        if "GraphCallbackHandler" in names and handler not in inherited:
             raise NotSupportedError(
                 "bsp_async does not offer GraphCallbackHandler. Use an observer from "
                 'bsp_async.tracing, or read "__interrupt__" from the result.'
             )
-    return any(isinstance(h, BaseCallbackHandler) for h in handlers)
 
 
 def callbacks_of(run: RunState) -> Any:
@@ -94,11 +105,14 @@ class Chains(ShowsSubtasks):
     async def _attempt_started(self, attempt: Attempt) -> Attempt:
         assert self._graph is not None
         manager = self._graph.get_child(f"graph:step:{attempt.step.number}")
-        return await _start(manager, attempt, _input_of(attempt))
+        traced = attempt.task.node.policies.traced
+        return await _start(manager, attempt, ((traced and traced.input) or _input_of)(attempt))
 
     async def _attempt_ended(self, event: Ended) -> None:
         attempt, _, outcome = event
-        channels = attempt.step.run.program.channels
+        channels, traced = attempt.step.run.program.channels, attempt.task.node.policies.traced
+        if outcome and traced and traced.output:
+            return await _end_attempt(event, traced.output(outcome))
         await _end_attempt(event, as_patch(channels, outcome.writes) if outcome else {})
 
     def wrap_subtask(self, perform: Perform) -> Perform:

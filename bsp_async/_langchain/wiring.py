@@ -14,7 +14,7 @@ from .messages_mode import MessagesMode
 
 
 def bridge(
-    run: RunState, given: Any, streams: Sequence[Streaming]
+    run: RunState, given: Any, streams: Sequence[Streaming], *, is_adapted: bool
 ) -> tuple[Hook | None, MessagesMode | None]:
     """The hooks for the config's callbacks and for the `messages` mode, which adds one."""
     has_langchain = sys.modules.get("langchain_core") is not None
@@ -23,11 +23,13 @@ def bridge(
         mode = MessagesMode(run)
     if not has_langchain or (mode is None and run.config.get("callbacks") is None):
         return None, mode
-    from .chains import Chains, callbacks_of, has_listener
+    from .chains import Chains, callbacks_of, has_listener, refuse_graph_handlers
     from .node_run import as_a_run, watchers
     from .tokens import Tokens
 
     callbacks = merge_callbacks(callbacks_of(run) or [], watchers())
+    if not is_adapted:
+        refuse_graph_handlers(run, callbacks)
     if mode:
         mode.tokens = mode.tokens or Tokens(mode)
         callbacks = merge_callbacks(callbacks, [mode.tokens])

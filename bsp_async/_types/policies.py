@@ -189,6 +189,13 @@ def one_of(what: str, value: Any, valid: Sequence[str]) -> str:
     return str(value)
 
 
+class Traced(NamedTuple):
+    """What callback handlers get in place of a node's input and output. None changes nothing."""
+
+    input: Callable[[Any], Any] | None  # of the attempt
+    output: Callable[[Any], Any] | None  # of its outcome
+
+
 @dataclass(frozen=True, slots=True)
 class NodePolicies:
     """A node's options as declared. Features read them, and the engine never does."""
@@ -204,6 +211,7 @@ class NodePolicies:
     executor: Any = None
     cache: CachePolicy | None = None
     cache_owner: str = ""  # the namespace of its entries, once it is compiled with a policy
+    traced: Traced | None = None
     checkpointer: Any = False  # of a node that is a subgraph
 
     def over(self, defaults: NodePolicies) -> NodePolicies:

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import runpy
 import sys
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
+from pkgutil import get_importer
+from types import ModuleType
 
 from .._types.errors import GraphError
 from . import install
@@ -22,16 +25,26 @@ def _main(arguments: list[str]) -> None:
     target = sys.argv[0]
     if not (is_module or Path(target).exists()):
         sys.exit(f"There is no file {target!r}.\n{_USAGE}")
+    is_script = not is_module and get_importer(target) is None  # nor a folder or a zip file
+    if not is_module:
+        path = Path(target).resolve()
+        if not sys.flags.safe_path:
+            del sys.path[0]  # the working folder, which Python put there for our own `-m`
+        if not (is_script and sys.flags.safe_path):
+            sys.path.insert(0, str(path.parent if is_script else path))
     try:
         install()
     except (GraphError, ImportError) as error:
         sys.exit(str(error))
-    if is_module:
-        runpy.run_module(target, run_name="__main__", alter_sys=True)
+    # `runpy.run_path` would take it away again, while threads and exit handlers still need it.
+    main = sys.modules["__main__"] = ModuleType("__main__")
+    if is_script:
+        main.__file__ = file = str(Path(target).absolute())
+        main.__loader__ = SourceFileLoader("__main__", file)
+        exec(compile(path.read_bytes(), file, "exec", dont_inherit=True), vars(main))
     else:
-        if not sys.flags.safe_path:  # Python put the working folder there, for `-m`
-            sys.path[0] = str(Path(target).resolve().parent)
-        runpy.run_path(target, run_name="__main__")
+        run_as_python_does = vars(runpy)["_run_module_as_main"]
+        run_as_python_does(target if is_module else "__main__", alter_argv=is_module)
 
 
 if __name__ == "__main__":

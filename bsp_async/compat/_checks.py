@@ -22,9 +22,11 @@ def install_once() -> None:
         if not _is_installed:
             _check_version()
             _check_nothing_is_compiled()
+            from ._children import carry_into_children
             from ._switch import switch
 
             switch(setattr)
+            carry_into_children()
             _is_installed = True
 
 

@@ -21,12 +21,14 @@ from .._features.layers import Layers
 from .._graph.compiled import AnyGraph, CompiledStateGraph
 from .._graph.definition import Defined, Definition, definition_of
 from .._graph.driver import Driver
-from .._graph.options import Options, RunOptions, read_modes, read_options
+from .._graph.options import Options, RunOptions, read_options
 from .._graph.stream import ChunkStream
 from .._graph.sync import read_in_sync, wait_for
 from .._state.schema import ROOT
 from .._types.control import INTERRUPT, StateUpdate
 from .._types.errors import NotSupportedError
+from ._caches import own_cache
+from ._callbacks import read_their_modes
 from ._errors import raising_theirs
 from ._node_config import RUNTIME, TASK_ID
 from ._pauses import their_interrupts
@@ -95,7 +97,7 @@ class Switched(Defined):
             debug=graph.debug,
             config=own_config(config),
             store=self.store,
-            cache=None,
+            cache=own_cache(self.cache),
             builder=getattr(self, "builder", None),
             adapt=adapt,
         )
@@ -163,7 +165,7 @@ class Switched(Defined):
         keys = options.output_keys
         if keys is None and not self._definition.program.channels.is_root:
             keys = tuple(self.stream_channels_list)
-        modes, subgraphs = read_modes("stream_mode", mode), bool(given.get("subgraphs"))
+        modes, subgraphs = read_their_modes(mode, options), bool(given.get("subgraphs"))
         format = TheirFormat(modes, isinstance(mode, list), subgraphs, options.is_v2, keys)
         format.mapper = getattr(self, "_output_mapper", None)
         return TheirStream(ChunkStream(self._definition, input, options, format))

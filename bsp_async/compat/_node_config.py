@@ -15,6 +15,7 @@ from .._engine.execute.call import Call
 from .._engine.execute.node import read_patch
 from .._engine.outcome import Outcome, WriteBuffer
 from .._engine.run import Hook
+from .._features.attempts import Subtask
 from .._features.node_call import NodeCall
 from .._langchain.node_run import NO_RUN
 from .._state.patches import Write
@@ -55,7 +56,7 @@ def enter(call: NodeCall, sent: list[Write], **keys: Any) -> Any:
         store=call.store,
         stream_writer=call.write,
         heartbeat=call.heartbeat,
-        previous=call.previous,
+        previous=_previous(call),
         execution_info=ExecutionInfo(
             checkpoint_id=info.checkpoint_id or run.id,
             checkpoint_ns=info.checkpoint_ns,
@@ -85,6 +86,16 @@ def enter(call: NodeCall, sent: list[Write], **keys: Any) -> Any:
     config: Any = {**own, "callbacks": callbacks, "configurable": configurable}
     var_child_runnable_config.set(config)
     return config
+
+
+def _previous(call: NodeCall) -> Any:
+    """A task has that of the function that called it, whose config is still the ambient one."""
+    if (
+        type(call.attempt.task) is Subtask
+        and type(above := var_child_runnable_config.get()) is dict
+    ):
+        return getattr(above.get("configurable", {}).get(RUNTIME), "previous", None)
+    return call.previous
 
 
 def _with_sent(call: Call, sent: list[Write]) -> dict[str, Any]:

@@ -26,7 +26,7 @@ from .._state.isolation import copy_items
 from .._state.patches import Write
 from .._state.schema import ROOT, Schema
 from .._state.views import Values, View, edited, fields_of
-from .._types.control import Command, ParentCommand
+from .._types.control import Command, ParentCommand, Pause
 from .._types.errors import InvalidRouteError
 from .._types.runtime import CURRENT, Action
 from .._types.topology import END, START
@@ -121,6 +121,8 @@ def _error_key(call: NodeCall) -> dict[str, Any]:
 
 
 def _instead_of(call: NodeCall, raised: errors.GraphBubbleUp) -> Any:
+    if isinstance(raised, Pause):  # a task's, which must not be taken for a failure
+        raise Pause(raised.interrupts) from None
     if isinstance(raised, Handover):
         return raised.commands
     if isinstance(raised, errors.ParentCommand):
@@ -143,6 +145,7 @@ class _AsWritten(Outcome):
     """Streams show a patch as its node gave it: a dict is not yet a message, nor is one a list."""
 
     written: list[Write]
+    returned: Any  # by the node
 
     def patch(self, program: Program) -> Any:
         patch = dict(self.written)
@@ -165,6 +168,7 @@ async def call_node(function: Function, attempt: Attempt) -> Outcome:
     outcome = await read_result(attempt, as_command(step.run.program, writes, targets))
     outcome.__class__ = _AsWritten
     cast(_AsWritten, outcome).written = writes
+    cast(_AsWritten, outcome).returned = result
     outcome.handed_back = edited(shared, before, False)
     return outcome
 

@@ -33,6 +33,13 @@ def their_pause(pause: Pause) -> errors.GraphInterrupt:
     return errors.GraphInterrupt(their_interrupts(pause.interrupts))
 
 
+class TaskPause(Pause, errors.GraphInterrupt):
+    """In a task's future. Its holder may catch LangGraph's class, and our subtasks know ours."""
+
+    def __init__(self, pause: Pause) -> None:
+        self.interrupts, self.args = pause.interrupts, (their_interrupts(pause.interrupts),)
+
+
 def interrupt(value: Any, response_schema: Any) -> Any:
     call = runtime.CURRENT.get()
     try:

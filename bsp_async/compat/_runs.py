@@ -22,6 +22,7 @@ from .._graph.options import Options
 from .._types.errors import GraphRecursionError
 from .._types.policies import positive_int
 from .._types.runtime import CURRENT
+from ._callbacks import Lifecycle
 from ._node_config import TASK_ID, CallersSettings
 from ._values import own_input
 
@@ -90,6 +91,8 @@ def adapt(graph: Definition, given: Any, options: Options) -> tuple[Definition, 
     rules = next((hook for hook in options.hooks if isinstance(hook, Rules)), None)
     if rules is None:
         options.hooks = (*options.hooks, rules := Rules())
+    if options.config.get("callbacks") or graph.config.get("callbacks"):
+        options.hooks = (*options.hooks, Lifecycle())
     if graph.saver is not None:
         graph = _placed(graph, options, rules)
     if graph.saver is None and not _saved_caller():

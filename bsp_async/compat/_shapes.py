@@ -44,8 +44,10 @@ class TheirFormat(StreamFormat):
     def shape(self, chunk: Chunk) -> Any:
         mode, data, details = chunk.mode, chunk.data, None
         if mode == "updates":
+            # An entrypoint and its tasks give values, of which an empty dict is one.
+            shown = _their_patch if self.keys is None and not chunk.ns else _their_update
             data = {
-                key: their_interrupts(value) if key == INTERRUPT else _their_update(value)
+                key: their_interrupts(value) if key == INTERRUPT else shown(value)
                 for key, value in data.items()
             }
         elif mode == "values":

@@ -20,6 +20,8 @@ from .._graph.compiled import CompiledStateGraph as OurGraph
 from .._state.schema import Field
 from .._types.runtime import Action
 from .._types.topology import START, ListEdge
+from ._caches import own_cache_policy
+from ._callbacks import own_trace_policy
 from ._channels import expires, part_of_state, read_field, whole_state
 from ._graph import Switched
 from ._nodes import Function, SharedView, call_node, read_handled, router_action
@@ -101,7 +103,9 @@ class _Translation:
     def _node(self, name: str) -> NodeSpec:
         spec, node = self.builder.nodes[name], self.graph.nodes[name]
         retries = own_retries(node.retry_policy or self.graph.retry_policy)
-        policies = read_policies(name, retries, own_timeout(node.timeout), None, None)
+        cache = own_cache_policy(node.cache_policy or self.graph.cache_policy, node, name)
+        policies = read_policies(name, retries, own_timeout(node.timeout), None, cache)
+        policies = replace(policies, traced=own_trace_policy(getattr(node, "trace_policy", None)))
         if handler := node.error_handler_node:
             action = Function(self.graph.nodes[handler].bound, handler).as_action(read_handled)
             policies = replace(policies, handler=action, handler_name=handler)

@@ -14,11 +14,14 @@ from functools import wraps
 from typing import Any, Never
 
 import langgraph.types
+from langgraph.func import entrypoint, task
 from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
 
 from .._types.errors import NotSupportedError
+from ._entrypoints import switched_entrypoint
 from ._state_graph import switched
+from ._tasks import start_task
 
 Replace = Callable[[Any, str, Any], None]  # `setattr`, or one that can be undone
 
@@ -31,6 +34,9 @@ def switch(replace: Replace) -> None:
         return switched(theirs(self, *args, **options))
 
     replace(StateGraph, "compile", compile)
+    decorate = entrypoint.__call__
+    replace(entrypoint, "__call__", lambda self, func: switched_entrypoint(decorate(self, func)))
+    replace(type(task(_refuse)), "__call__", start_task)
     for name in ("stream", "astream"):  # every other way to run goes through these
         replace(Pregel, name, _refuse)
     replace(langgraph.types.interrupt, "__code__", _interrupt.__code__)

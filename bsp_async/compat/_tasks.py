@@ -1,0 +1,79 @@
+"""A call of LangGraph's `@task` starts a subtask of ours, whenever the task was decorated."""
+
+from __future__ import annotations
+
+import re
+from contextvars import ContextVar
+from functools import partial
+from typing import Any
+
+from langgraph._internal._runnable import RunnableCallable
+from langgraph.config import get_config
+
+from .._engine.outcome import Outcome
+from .._engine.run import Attempt, Perform
+from .._features.node_call import NodeCall
+from .._functional.task import TaskFunction
+from .._graph.build.nodes import read_policies
+from .._state.patches import Write
+from .._types.control import Pause
+from .._types.errors import GraphError
+from ._caches import own_cache_policy
+from ._errors import make_theirs
+from ._node_config import is_in_switched_node
+from ._nodes import Function
+from ._pauses import TaskPause
+from ._policies import own_retries
+from ._values import own_timeout
+
+# In a task: the `configurable` of the function that called it, unless that is of our own API.
+_CALLER: ContextVar[Any] = ContextVar("bsp_async.compat.caller", default=None)
+
+
+def start_task(task: Any, /, *args: Any, **kwargs: Any) -> Any:
+    own = vars(task).get("_switched")
+    if own is None or own.fn is not task.func:  # `functools.wraps` copies another's attributes
+        own = vars(task)["_switched"] = _Task(task)
+    return own.start(args, kwargs)
+
+
+class _Task(TaskFunction):
+    def __init__(self, task: Any) -> None:
+        fn = task.func
+        name = getattr(task, "__name__", None) or getattr(fn, "func", type(fn)).__name__
+        retries, cache = own_retries(task.retry_policy), own_cache_policy(task.cache_policy, fn)
+        policies = read_policies(name, retries, own_timeout(task.timeout), None, cache)
+        super().__init__(fn, re.sub("[:|]", " ", name), policies)
+        self.name = name  # which may have signs that a node's may not
+        functions = (None, fn) if self._signature.is_async else (fn, None)
+        runnable = RunnableCallable(*functions, explode_args=True, trace=False, recurse=False)
+        self._call = Function(runnable, name).as_action(_read).fn
+
+    def _apply(self, arg: Any, /, **supplied: Any) -> Any:
+        """LangGraph's runnable supplies `config` and its kin, as objects of its own classes."""
+        return self._call(arg)
+
+    def _layers(self, *args: Any) -> Perform:
+        perform = super()._layers(*args)
+        caller = get_config()["configurable"] if is_in_switched_node() else None
+        return partial(_for_caller, caller, perform)
+
+
+def _read(call: NodeCall, result: Any, sent: list[Write]) -> Any:
+    if sent and (caller := _CALLER.get()) is not None:  # as deepagents writes its files
+        caller["__pregel_send"](sent)
+    return result
+
+
+async def _for_caller(caller: Any, perform: Perform, attempt: Attempt) -> Outcome:
+    """It ends with the exceptions that its caller knows."""
+    _CALLER.set(caller)
+    if caller is None:
+        return await perform(attempt)
+    try:
+        return await perform(attempt)
+    except Pause as pause:
+        raise TaskPause(pause) from None
+    except GraphError as error:
+        make_theirs(error)
+        raise
