@@ -20,6 +20,7 @@ from langgraph.pregel import Pregel
 
 from .._types.errors import NotSupportedError
 from ._entrypoints import switched_entrypoint
+from ._savers import switch_savers
 from ._state_graph import switched
 from ._tasks import start_task
 
@@ -39,6 +40,7 @@ def switch(replace: Replace) -> None:
     replace(type(task(_refuse)), "__call__", start_task)
     for name in ("stream", "astream"):  # every other way to run goes through these
         replace(Pregel, name, _refuse)
+    switch_savers(replace)
     replace(langgraph.types.interrupt, "__code__", _interrupt.__code__)
 
 
