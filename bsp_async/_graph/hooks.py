@@ -65,7 +65,7 @@ def add_hooks(
     # parked tasks, and the journal saves that decision.
     table = (
         store_hook(graph.store, above),
-        cache_hook(graph.cache, run),
+        cache_hook(graph.cache, run, inherits=graph.adapt is None),
         observing and observing.outermost,
         chains,  # it closes late, so it sees a failure to save
         limit,

@@ -72,6 +72,7 @@ def _calling_attempt(run: RunState) -> Attempt | None:
 
 class _AttemptChain(NamedTuple):
     chain: AsyncCallbackManagerForChainRun
+    for_tracers: AsyncCallbackManagerForChainRun | None  # the same run, if the node is `traced`
 
 
 class Chains(ShowsSubtasks):
@@ -105,14 +106,11 @@ class Chains(ShowsSubtasks):
     async def _attempt_started(self, attempt: Attempt) -> Attempt:
         assert self._graph is not None
         manager = self._graph.get_child(f"graph:step:{attempt.step.number}")
-        traced = attempt.task.node.policies.traced
-        return await _start(manager, attempt, ((traced and traced.input) or _input_of)(attempt))
+        return await _start(manager, attempt, _input_of(attempt))
 
     async def _attempt_ended(self, event: Ended) -> None:
         attempt, _, outcome = event
-        channels, traced = attempt.step.run.program.channels, attempt.task.node.policies.traced
-        if outcome and traced and traced.output:
-            return await _end_attempt(event, traced.output(outcome))
+        channels = attempt.step.run.program.channels
         await _end_attempt(event, as_patch(channels, outcome.writes) if outcome else {})
 
     def wrap_subtask(self, perform: Perform) -> Perform:
@@ -152,11 +150,26 @@ class Chains(ShowsSubtasks):
 
 async def _start(manager: AsyncCallbackManager, attempt: Attempt, given: Any) -> Attempt:
     manager.add_metadata(NodeCall(attempt).config["metadata"])
-    chain = await manager.on_chain_start(None, given, name=attempt.task.node.name)
+    name, traced, for_tracers = attempt.task.node.name, attempt.task.node.policies.traced, None
+    tracing = _take_tracers(manager) if traced else None
+    chain = await manager.on_chain_start(None, given, name=name)
+    if traced and tracing:
+        shown = traced.input(attempt) if traced.input else given
+        for_tracers = await tracing.on_chain_start(None, shown, chain.run_id, name=name)
     inner = attempt.within(attempt.scope)  # a copy, since its routers belong to the graph's run
-    inner.attach(_AttemptChain(chain))
+    inner.attach(_AttemptChain(chain, for_tracers))
     inner.attach(Callbacks(chain.get_child()))
     return inner
+
+
+def _take_tracers(manager: AsyncCallbackManager) -> AsyncCallbackManager | None:
+    """Moves them to a manager of their own. Runs below still inherit them from the first."""
+    from langchain_core.tracers.base import AsyncBaseTracer, BaseTracer
+
+    tracing = manager.copy()
+    tracing.handlers = [h for h in manager.handlers if isinstance(h, BaseTracer | AsyncBaseTracer)]
+    manager.handlers = [h for h in manager.handlers if h not in tracing.handlers]
+    return tracing if tracing.handlers else None
 
 
 async def _end_attempt(event: Ended, result: Any) -> None:
@@ -165,6 +178,9 @@ async def _end_attempt(event: Ended, result: Any) -> None:
     for handler in _event_streams(started.chain) if event.outcome else ():
         list(handler.tap_output_iter(started.chain.run_id, iter([result])))
     await _end(started.chain, result, event.ending)
+    if started.for_tracers and (traced := event.attempt.task.node.policies.traced):
+        shown = traced.output(event.outcome) if traced.output and event.outcome else result
+        await _end(started.for_tracers, shown, event.ending)
 
 
 def _is_on_record(attempt: Attempt) -> bool:

@@ -190,7 +190,7 @@ def one_of(what: str, value: Any, valid: Sequence[str]) -> str:
 
 
 class Traced(NamedTuple):
-    """What callback handlers get in place of a node's input and output. None changes nothing."""
+    """What LangChain's tracers get in place of a node's input and output. None changes nothing."""
 
     input: Callable[[Any], Any] | None  # of the attempt
     output: Callable[[Any], Any] | None  # of its outcome

@@ -3,6 +3,7 @@
 - The key is what their `key_func` makes of the input. The context and the config have no part.
 - Entries lie in the namespaces that LangGraph gives a function, so its own `clear_cache` finds
   them, and they serve any graph or process that has a function of that name.
+- A graph uses its own cache or none, never that of the graph that calls it.
 - Our keys are unlike LangGraph's, so neither engine reads the other's entries.
 """
 
@@ -56,7 +57,7 @@ class AdaptedCache(BaseCache):
         return _unpacked(found[place]) if place in found else None
 
     async def aset(self, namespace: str, key: str, value: Any, ttl: float | None) -> None:
-        whole = int(ttl) if ttl is not None and ttl.is_integer() else ttl  # as Redis wants it
+        whole = int(ttl) if ttl is not None and ttl == int(ttl) else ttl  # as Redis wants it
         await self._call("set", {_place(namespace, key): (_packed(value), whole)})
 
     async def aclear(self, namespace: str) -> None:

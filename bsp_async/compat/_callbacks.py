@@ -62,7 +62,7 @@ async def _tell(run: RunState, method: str, make_event: Callable[..., Any]) -> N
             checkpoint_id=checkpoint_id_of(run) or run.id,
             checkpoint_ns=run.ns,
         )
-        await ahandle_event(handlers, method, None, event)
+        await ahandle_event([*handlers], method, None, event)
 
 
 class _ToolEvents(StreamToolCallHandler):

@@ -54,10 +54,12 @@ async def test_key_func_and_the_ways_to_clear():
 
 
 @same_on_both
-def test_a_cache_can_be_set_later_and_reaches_a_subgraph():
+def test_a_cache_can_be_set_later_and_does_not_reach_a_subgraph():
     calls = []
     child = cached(counting(calls), None)
-    graph = StateGraph(Log).add_node("child", child).add_edge(START, "child").compile()
+    builder = StateGraph(Log).add_node("own", counting(calls), cache_policy=CachePolicy())
+    builder.add_node("child", child).add_edge(START, "own").add_edge("own", "child")
+    graph = builder.compile()
     graph.invoke({"x": 1})
     graph.cache = InMemoryCache()
     return [graph.invoke({"x": 1}) for _ in range(2)], calls

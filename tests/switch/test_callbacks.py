@@ -3,8 +3,8 @@
 import pytest
 from langchain.agents import create_agent
 from langchain.tools import ToolRuntime
-from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.tools import tool
+from langchain_core.tracers.run_collector import RunCollectorCallbackHandler
 from langgraph.callbacks import GraphCallbackHandler
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
@@ -115,43 +115,34 @@ def test_our_own_graph_takes_that_handler_only_from_a_switched_caller(switch):
         ours.invoke({}, config)
 
 
-class Tracer(BaseCallbackHandler):
-    def __init__(self):
-        self.runs = {}
-
-    def on_chain_start(self, serialized, inputs, *, run_id, name, **details):
-        if name == "n":
-            self.runs[run_id] = [inputs]
-
-    def on_chain_end(self, outputs, *, run_id, **details):
-        self.runs.get(run_id, []).append(outputs)
-
-
 class Secret(BaseModel):
     text: str
 
 
-def traced(policy):
+async def traced(policy):
     builder = StateGraph(Secret).add_edge(START, "n")
     builder.add_node("n", lambda s: Command(update={"text": s.text * 2}), trace_policy=policy)
-    result = builder.compile().invoke({"text": "secret"}, {"callbacks": [tracer := Tracer()]})
-    return result, list(tracer.runs.values())
+    graph, tracer = builder.compile(), RunCollectorCallbackHandler()
+    events = graph.astream_events({"text": "secret"}, {"callbacks": [tracer]}, version="v2")
+    ends = [e["data"] async for e in events if (e["name"], e["event"]) == ("n", "on_chain_end")]
+    [run] = tracer.traced_runs[0].child_runs
+    return run.inputs, run.outputs, ["secret" in str(data) for data in ends[0].values()]
 
 
 @same_on_both
-def test_a_trace_policy_gets_the_nodes_own_input_and_result():
+async def test_a_trace_policy_changes_what_tracers_get_and_no_event():
     policy = TracePolicy(
         process_inputs=lambda state: {"size": len(state.text)},
         process_outputs=lambda command: {"size": len(command.update["text"])},
     )
-    return traced(policy), traced(
+    return await traced(policy), await traced(
         TracePolicy(process_inputs=omit_payload, process_outputs=omit_payload)
     )
 
 
-def test_a_trace_policy_that_raises_shows_nothing(switch, caplog):
+async def test_a_trace_policy_that_raises_shows_nothing(switch, caplog):
     policy = TracePolicy(process_inputs=lambda state: 1 / 0, process_outputs=lambda result: 1 / 0)
-    assert traced(policy) == ({"text": "secretsecret"}, [[{}, {}]])
+    assert await traced(policy) == ({}, {}, [True, True])
     assert "trace policy raised" in caplog.text
 
 

@@ -23,11 +23,11 @@ class Caching(Hook):
         self.caller = caller  # that waits for this run, even if the run has a thread of its own
 
 
-def cache_hook(own: BaseCache | None, run: RunState) -> Caching | None:
+def cache_hook(own: BaseCache | None, run: RunState, *, inherits: bool) -> Caching | None:
     """The calling graph's cache comes first, as its store does."""
     caller = run.caller
     if caller is None and isinstance(call := CURRENT.get(), Call) and not call.is_over:
         caller = call.attempt
-    if caller is not None and (inherited := caller.step.run.find(Caching)) is not None:
+    if inherits and caller and (inherited := caller.step.run.find(Caching)) is not None:
         return Caching(inherited.cache, caller)
     return None if own is None else Caching(own, caller)
