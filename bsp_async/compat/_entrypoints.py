@@ -19,10 +19,12 @@ from .._graph.compiled import AnyGraph
 from .._graph.compiled import CompiledStateGraph as OurGraph
 from .._state.schema import ROOT
 from .._state.views import Values
+from .._types.control import Command
 from .._types.topology import START
 from ._caches import own_cache_policy
 from ._graph import Switched
 from ._nodes import Function
+from ._pauses import Handover
 from ._policies import own_retries
 from ._values import own_timeout
 
@@ -70,4 +72,6 @@ def switched_entrypoint(theirs: Any) -> AnyGraph:
 def _read(call: NodeCall, result: Any, sent: object) -> Any:
     if isinstance(result, entrypoint.final):
         return Final(value=result.value, save=result.save)
+    if type(result) is list and result and type(result[0]) is Command:  # from a subgraph
+        return Handover(result, call.info.checkpoint_ns).args[0]
     return result

@@ -274,6 +274,16 @@ def test_a_task_can_write_through_its_config():
     return builder.add_edge(START, "a").compile().invoke({})
 
 
+@same_on_both
+def test_a_graphs_command_to_its_parent_is_the_entrypoints_result():
+    builder = StateGraph(Log).add_node(
+        "a", lambda s: Command(graph=Command.PARENT, update={"x": 1})
+    )
+    graph = builder.add_edge(START, "a").compile()
+    result = entrypoint()(lambda x: graph.invoke({})).invoke(1)
+    return type(result), result.update
+
+
 def test_their_task_in_a_node_of_our_own_api(switch):
     log = []
 
