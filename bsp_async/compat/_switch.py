@@ -14,7 +14,7 @@ from functools import wraps
 from typing import Any, Never
 
 import langgraph.types
-from langgraph.func import entrypoint, task
+from langgraph.func import entrypoint
 from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
 
@@ -22,7 +22,7 @@ from .._types.errors import NotSupportedError
 from ._entrypoints import switched_entrypoint
 from ._savers import switch_savers
 from ._state_graph import switched
-from ._tasks import start_task
+from ._tasks import switch_tasks
 
 Replace = Callable[[Any, str, Any], None]  # `setattr`, or one that can be undone
 
@@ -37,7 +37,7 @@ def switch(replace: Replace) -> None:
     replace(StateGraph, "compile", compile)
     decorate = entrypoint.__call__
     replace(entrypoint, "__call__", lambda self, func: switched_entrypoint(decorate(self, func)))
-    replace(type(task(_refuse)), "__call__", start_task)
+    switch_tasks(replace)
     for name in ("stream", "astream"):  # every other way to run goes through these
         replace(Pregel, name, _refuse)
     switch_savers(replace)

@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from contextvars import ContextVar
-from functools import partial
 from typing import Any
 
 from langgraph._internal._runnable import RunnableCallable
 from langgraph.config import get_config
+from langgraph.func import task as their_task
 
-from .._engine.outcome import Outcome
-from .._engine.run import Attempt, Perform
 from .._features.node_call import NodeCall
 from .._functional.task import TaskFunction
 from .._graph.build.nodes import read_policies
 from .._state.patches import Write
 from .._types.control import Pause
 from .._types.errors import GraphError
+from .._types.runtime import CURRENT
 from ._caches import own_cache_policy
 from ._errors import make_theirs
 from ._node_config import is_in_switched_node
@@ -30,7 +30,19 @@ from ._values import own_timeout
 _CALLER: ContextVar[Any] = ContextVar("bsp_async.compat.caller", default=None)
 
 
-def start_task(task: Any, /, *args: Any, **kwargs: Any) -> Any:
+def switch_tasks(replace: Callable[[Any, str, Any], None]) -> None:
+    kind: Any = type(their_task(switch_tasks))
+    theirs = kind.__init__
+
+    def note_where_made(task: Any, /, *args: Any, **options: Any) -> None:
+        theirs(task, *args, **options)
+        vars(task)["_is_made_in_run"] = CURRENT.get() is not None
+
+    replace(kind, "__init__", note_where_made)
+    replace(kind, "__call__", _start)
+
+
+def _start(task: Any, /, *args: Any, **kwargs: Any) -> Any:
     own = vars(task).get("_switched")
     if own is None or own.fn is not task.func:  # `functools.wraps` copies another's attributes
         own = vars(task)["_switched"] = _Task(task)
@@ -45,6 +57,7 @@ class _Task(TaskFunction):
         policies = read_policies(name, retries, own_timeout(task.timeout), None, cache)
         super().__init__(fn, re.sub("[:|]", " ", name), policies)
         self.name = name  # which may have signs that a node's may not
+        self._is_made_in_run = vars(task).get("_is_made_in_run", False)
         functions = (None, fn) if self._signature.is_async else (fn, None)
         runnable = RunnableCallable(*functions, explode_args=True, trace=False, recurse=False)
         self._call = Function(runnable, name).as_action(_read).fn
@@ -53,27 +66,21 @@ class _Task(TaskFunction):
         """LangGraph's runnable supplies `config` and its kin, as objects of its own classes."""
         return self._call(arg)
 
-    def _layers(self, *args: Any) -> Perform:
-        perform = super()._layers(*args)
-        caller = get_config()["configurable"] if is_in_switched_node() else None
-        return partial(_for_caller, caller, perform)
+    async def _run(self, *args: Any) -> Any:
+        """It ends with the exceptions that its caller knows. Its context is a copy of theirs."""
+        _CALLER.set(caller := get_config()["configurable"] if is_in_switched_node() else None)
+        try:
+            return await super()._run(*args)
+        except Pause as pause:
+            if caller is None:
+                raise
+            raise TaskPause(pause) from None
+        except GraphError as error:
+            make_theirs(error)
+            raise
 
 
 def _read(call: NodeCall, result: Any, sent: list[Write]) -> Any:
     if sent and (caller := _CALLER.get()) is not None:  # as deepagents writes its files
         caller["__pregel_send"](sent)
     return result
-
-
-async def _for_caller(caller: Any, perform: Perform, attempt: Attempt) -> Outcome:
-    """It ends with the exceptions that its caller knows."""
-    _CALLER.set(caller)
-    if caller is None:
-        return await perform(attempt)
-    try:
-        return await perform(attempt)
-    except Pause as pause:
-        raise TaskPause(pause) from None
-    except GraphError as error:
-        make_theirs(error)
-        raise

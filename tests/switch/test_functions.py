@@ -284,6 +284,19 @@ def test_a_graphs_command_to_its_parent_is_the_entrypoints_result():
     return type(result), result.update
 
 
+@pytest.mark.filterwarnings("ignore:.*taken for the same call")
+@same_on_both
+def test_a_program_that_is_built_anew_with_another_setting_repeats_no_task():
+    saver = InMemorySaver()
+
+    def build(port):
+        send = task(name="send")(lambda x: port)
+        return entrypoint(saver)(lambda x: [send(x).result(), interrupt("?")])
+
+    build(1).invoke(1, T)
+    return build(2).invoke(Command(resume="yes"), T)
+
+
 def test_their_task_in_a_node_of_our_own_api(switch):
     log = []
 
