@@ -165,7 +165,9 @@ def import_threads(
     replace: Annotated[
         bool, Option("--replace", help="Drop what bsp_async has of each --thread first.")
     ] = False,
-    dry_run: Annotated[bool, Option("--dry-run", help="Check each thread, and write none.")] = False,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Check each thread, and write none.")
+    ] = False,
 ) -> int:
     """Import the threads that LangGraph stored. Exits 1 if any is refused."""
     from .importing import Request, import_threads

@@ -75,7 +75,7 @@ def _their_graph(target: str) -> Any:
     module, place, name = load_module(target)
     graphs = [key for key, value in vars(module).items() if isinstance(value, Pregel)]
     name = name or (graphs[0] if len(graphs) == 1 else "")
-    found = getattr(module, name, None)
+    found: Any = getattr(module, name, None)
     with redirect_stdout(sys.stderr):
         found = found() if needs_no_arguments(found) else found
         found = found.compile() if isinstance(found, StateGraph) else found

@@ -78,7 +78,9 @@ class Switched(Defined):
     def _definition(self) -> Definition:  # type: ignore[override]
         if self._defined is None:
             translated = self._translated or self.translate()
-            vars(self).update(_translated=translated, _defined=importing(self, self._define(*translated)))
+            vars(self).update(
+                _translated=translated, _defined=importing(self, self._define(*translated))
+            )
         assert self._defined is not None
         return self._defined
 

@@ -29,7 +29,8 @@ from ...checkpoint._rows import Stored
 from .._savers import as_stored_by_langgraph
 from .._savers.heads import Head, heads_of
 from .._savers.tuples import as_our_id
-from .rows import IMPORTED, Translation, imported_id, mark_of
+from .places import imported_id
+from .rows import IMPORTED, Translation, mark_of
 from .steps import BRANCH, CannotCarry
 
 Standing = Literal[
@@ -59,25 +60,29 @@ class Importer:
         self.graph, self.saver, self.into, self.ours = graph, saver, into, ours
         self.owner_key: str | None = None  # the entry of a thread's metadata that names its owner
 
-    async def on_use(self, thread_id: str) -> None:
+    async def on_use(self, thread_id: str) -> bool:
+        """Whether LangGraph has the thread. If so we have it now, unless it is being made anew."""
         heads = await heads_of(self.saver, thread_id)
         if "" not in heads:
-            return
+            return False
         settled, mark = vars(self.ours).setdefault(_SETTLED, {}), mark_of(heads)
-        if settled.get(thread_id) == mark and await self.ours.read_thread(thread_id):
-            return
+        if settled.get(thread_id) == mark:
+            row = await self.ours.read_thread(thread_id)
+            if row is not None and row.status is not None:
+                return True
         try:
             standing = await self.bring(thread_id, heads)
         except ThreadBusyError:
             if await self.standing(thread_id, heads) == "new":
                 raise
-            return  # a run is going on from the earlier copy, and the next use will say so
+            return True  # a run is going on from the earlier copy, and the next use will say so
         if standing == "split":
             logging.getLogger("bsp_async").warning(split_text(thread_id))
             warnings.warn(split_text(thread_id), GraphWarning, stacklevel=1)
         if len(settled) >= _REMEMBERED:
             settled.clear()
         settled[thread_id] = mark
+        return True
 
     async def standing(self, thread_id: str, heads: dict[str, Head]) -> Standing:
         if (newest := await self.ours.load(thread_id)) is None:
@@ -117,7 +122,8 @@ class Importer:
                     if await to_completion(work):
                         return standing
                 except ThreadBusyError:  # waiting for the lease could be waiting for a whole run
-                    if standing != "new" or monotonic() > deadline:
+                    is_held = standing != "new" and await self.ours.list_namespaces(thread_id)
+                    if is_held or monotonic() > deadline:
                         raise
                     await asyncio.sleep(_POLL)
 

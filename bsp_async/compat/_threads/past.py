@@ -12,7 +12,7 @@ from .._savers.heads import heads_of
 from .._savers.tuples import as_their_id
 from .._shapes import their_snapshot
 from .importer import Importer
-from .rows import imported_id
+from .places import imported_id
 from .steps import apart, unswitched
 
 _UUID = re.compile("[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")

@@ -10,80 +10,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
-from dataclasses import dataclass, field
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
-
-import langgraph.types
 
 from ..._engine.outcome import Outcome, WriteBuffer
 from ..._engine.program import Program, Task
 from ..._engine.run import digest, task_id
 from ..._features.inherited_ids import inherited_key
 from ..._features.subgraphs.parent_writes import ParentWrites
-from ..._functional.program import _INPUT, _SAVED
 from ..._graph.definition import Definition
 from ..._graph.history import graph_at
 from ..._journal import format as fmt
 from ..._journal.deploy import layout_of
 from ..._journal.read import read
 from ..._journal.session import Row, codec_for
-from ..._state.schema import ROOT
 from ..._types.errors import listed
-from ..._types.topology import END, START
 from ...checkpoint import BaseCheckpointSaver
 from ...checkpoint._codec.chain import Chain, open_row, refill
-from ...checkpoint._codec.codec import Codec
 from ...checkpoint._rows import RecordRow, Stored, ThreadStatus
+from ...prebuilt import ToolNode
 from .._savers.heads import Head
-from .._savers.tuples import as_our_id
-from .._values import pairs_in
+from .places import Place, body_of, has_finished, result_of, task_rows, values_of, write_rows
 from .steps import (
-    BRANCH,
-    JOIN,
-    PREVIOUS,
-    SENDS,
     CannotCarry,
-    TheirStep,
     TheirTask,
-    is_field,
     read_child,
     read_step,
 )
 
 IMPORTED = "imported"  # a key of the root's body: marks of what LangGraph held, and of our records
-_OWN_METADATA = ("source", "step", "parents", "counters_since_delta_snapshot")
-
-
-def imported_id(their_id: str) -> str:
-    """Of the checkpoint that one of LangGraph's becomes. It has the same time."""
-    return as_our_id(their_id) + digest(their_id, 9)
 
 
 def mark_of(items: Mapping[str, Any]) -> str:
     return digest(repr(sorted(items.items())))
-
-
-@dataclass
-class _Place:
-    """One of our namespaces, and what it is to hold."""
-
-    ns: str
-    step: TheirStep
-    run_id: str
-    program: Program | None  # None for a graph that a function calls, if we cannot tell which
-    labels: dict[str, Any] = field(default_factory=dict)
-    records: dict[str, Any] = field(default_factory=dict)
-    parent_writes: list[Any] | None = None
-    questions: list[list[Any]] = field(default_factory=list)  # open, also in its subgraphs
-
-    def __post_init__(self) -> None:
-        self.id = imported_id(self.step.stored.checkpoint["id"])
-        self.their_ns: str = self.step.stored.config["configurable"]["checkpoint_ns"]
-        self.is_entrypoint = PREVIOUS in self.step.graph.channels
-        self.lap = 0 if any(task.name == START for task in self.step.tasks) else 1
 
 
 class Translation:
@@ -94,19 +54,19 @@ class Translation:
     ) -> None:
         self._view, self._theirs, self._ours = view, theirs, ours
         self._thread_id, self._heads = thread_id, heads
-        self._places: dict[str, _Place] = {}  # by LangGraph's namespace
+        self._places: dict[str, Place] = {}  # by LangGraph's namespace
         self._log: dict[str, Any] = {}  # the root's records about tasks at any level
 
     async def read(self) -> None:
         step = await read_step(self._view, await self._load(""), self._theirs)
-        self.root = _Place("", step, digest(step.stored.checkpoint["id"], 8), self._ours.program)
+        self.root = Place("", step, digest(step.stored.checkpoint["id"], 8), self._ours.program)
         await self._take(self.root)
         for ns in self._heads:
             if ":" not in ns and ns not in self._places:  # it keeps its state between calls
                 stored = await self._load(ns)
                 kept = await read_child(self._view, stored, self._held_at(ns), with_tasks=False)
-                labels = {"parents": {"": self.root.id}}
-                self._places[ns] = _Place(ns, kept, digest(ns, 8), self._program_at(ns), labels)
+                own, labels = self._lasting_namespace(ns), {"parents": {"": self.root.id}}
+                self._places[ns] = Place(own, kept, digest(ns, 8), self._program_at(ns), labels)
         self.root.records |= self._log
         if step.tasks:
             self.root.records[fmt.SHOWN] = sorted(place.id for place in self._places.values())
@@ -132,15 +92,35 @@ class Translation:
             graphs = [child for node in nodes for child in node.subgraphs]
         return graphs
 
-    def _program_at(self, ns: str) -> Program | None:
-        return (found := graph_at(self._ours, ns)) and found.program
+    def _lasting_namespace(self, ns: str) -> str:
+        """Of a graph that an entrypoint's `@task` calls, LangGraph names the task as a level."""
+        self._check_caller(ns)
+        first, _, rest = ns.partition("|")
+        is_in_task = self.root.is_entrypoint and rest and not rest.partition("|")[0].isdigit()
+        is_in_graph = any(rest.partition("|")[0] in graph.nodes for graph in self._held_at(first))
+        return f"{first}/{rest}" if is_in_task and not is_in_graph else ns
 
-    async def _take(self, place: _Place) -> None:
+    def _check_caller(self, ns: str) -> None:
+        """Our own `ToolNode` saves a graph under its tool's call, which LangGraph does not name."""
+        parts = [part.partition(":")[0] for part in ns.split("|")]
+        for depth, name in enumerate(parts):
+            program = self._program_at("|".join(parts[:depth]))
+            node = program.nodes.get(name) if program else None
+            called = node and node.action and node.action.fn
+            if isinstance(getattr(called, "__self__", called), ToolNode):
+                raise CannotCarry(
+                    f"a tool of {name!r} has a subgraph, which only the switch can find"
+                )
+
+    def _program_at(self, ns: str) -> Program | None:
+        return found.program if (found := graph_at(self._ours, ns)) else None
+
+    async def _take(self, place: Place) -> None:
         self._places[place.their_ns] = place
-        for task, row in zip(place.step.tasks, _task_rows(place), strict=True):
+        for task, row in zip(place.step.tasks, task_rows(place), strict=True):
             key = fmt.key_of(row)
-            if _has_finished(place, task):
-                place.records[fmt.RESULT + key] = _result(place, task, key)
+            if has_finished(place, task):
+                place.records[fmt.RESULT + key] = result_of(place, task, key)
                 continue
             own_id = task_id(place.run_id, place.lap, key)
             children = await self._children(place, task, own_id)
@@ -155,7 +135,7 @@ class Translation:
         if place.step.tasks and not place.records:
             place.records[fmt.BREAKPOINT] = True
 
-    def _own_questions(self, task: TheirTask, own_id: str, children: list[_Place]) -> list[Any]:
+    def _own_questions(self, task: TheirTask, own_id: str, children: list[Place]) -> list[Any]:
         """Those that are open. LangGraph keeps a question after its answer, and a child's too."""
         ids = [digest(f"{own_id}|answered|{n}") for n in range(len(task.answers))]
         self._log |= {fmt.ANSWER + id: answer for id, answer in zip(ids, task.answers, strict=True)}
@@ -168,7 +148,7 @@ class Translation:
             self._log[fmt.EFFECT + inherited_key(own_id)] = ids
         return [[q.value, q.id, getattr(q, "response_schema", None)] for q in asked]
 
-    async def _children(self, above: _Place, task: TheirTask, own_id: str) -> list[_Place]:
+    async def _children(self, above: Place, task: TheirTask, own_id: str) -> list[Place]:
         """The graphs that an unfinished task has called."""
         theirs, ours = (ns.split("|") if ns else [] for ns in (above.their_ns, above.ns))
         first = "|".join([*theirs, f"{task.name}:{task.id}"])
@@ -187,8 +167,9 @@ class Translation:
                     continue  # it is as an earlier call left it
                 parts = [part.partition(":")[0] for part in parts]
             ns = "|".join([*parts, str(index)] if index else parts)
+            self._check_caller(ns)
             step = await read_child(self._view, stored, self._held_at(their_ns))
-            child = _Place(ns, step, digest(f"{own_id}||{index}", 8), self._program_at(ns))
+            child = Place(ns, step, digest(f"{own_id}||{index}", 8), self._program_at(ns))
             child.labels["parents"] = {**above.labels.get("parents", {}), above.ns: above.id}
             if stem == first:
                 child.labels["caller"] = [above.run_id, above.lap]
@@ -198,7 +179,7 @@ class Translation:
             children.append(child)
         return children
 
-    async def _written_so_far(self, child: _Place) -> list[Any]:
+    async def _written_so_far(self, child: Place) -> list[Any]:
         """On our own API a subgraph's patch is what it wrote, which only its history can tell."""
         program, stored, steps = child.program, child.step.stored, []
         assert program is not None
@@ -214,7 +195,7 @@ class Translation:
             steps.append(await read_step(self._view, stored, child.step.graph))
         written = ParentWrites()
         for step in reversed(steps[:-1]):  # without the input's
-            patches = [fmt.unpack_writes(_writes(child, t.writes), program) for t in step.tasks]
+            patches = [fmt.unpack_writes(write_rows(child, t.writes), program) for t in step.tasks]
             written.note(program, WriteBuffer([Outcome(Task(program.start), p) for p in patches]))
         return written.rows
 
@@ -224,7 +205,7 @@ class Translation:
         for place in self._places.values():
             codec = codec_for(place.program or self._ours.program, saver)
             records = {key: codec.encode(v, "its open step") for key, v in place.records.items()}
-            values, body = _values(place), _body(place, codec)
+            values, body = values_of(place), body_of(place, codec)
             if place is self.root:
                 body[IMPORTED] = [mark_of(self._heads), mark_of(records)]
             row = Chain(codec, place.ns).add(values, {}, body, settles=False)
@@ -233,7 +214,9 @@ class Translation:
             row = refill(row._replace(id=place.id, base_id=place.id), content)
             if place is self.root:
                 program = self._ours.program
-                saved = layout_of(program, codec).refit_state(read(codec, Stored([row], records))[0])
+                saved = layout_of(program, codec).refit_state(
+                    read(codec, Stored([row], records))[0]
+                )
                 for task in fmt.unpack_plan(saved.body, program).tasks:
                     if task.key in saved.results:
                         fmt.unpack_outcome(saved.results[task.key], task, program)
@@ -245,132 +228,3 @@ class Translation:
         channels = self._ours.program.channels
         if values and channels.names.isdisjoint(values) and self._ours.adapt is None:
             raise CannotCarry(f"the new graph has none of its fields, {listed(sorted(values))}")
-
-
-def _values(place: _Place) -> dict[str, Any]:
-    values = dict(place.step.values)
-    if place.is_entrypoint:
-        given = [place.step.stored.checkpoint["channel_values"].get(START)]
-        values = dict(_writes(place, values.items())) | {_INPUT: given if place.step.tasks else []}
-    if place.parent_writes is not None:
-        values[fmt.PARENT_WRITES] = place.parent_writes
-    return values
-
-
-def _writes(place: _Place, writes: Iterable[tuple[str, Any]]) -> list[Any]:
-    if place.is_entrypoint:
-        written = dict(writes)
-        if END not in written:
-            return []
-        return [[ROOT, written[END]], [_SAVED, [written.get(PREVIOUS)]], [_INPUT, []]]
-    rows, prepared = [], place.program.channels.prepared if place.program else {}
-    for name, value in writes:
-        if is_field(name):
-            replaces = isinstance(value, getattr(langgraph.types, "Overwrite", ()))
-            value = value.value if replaces else value
-            if type(value) is dict and value.keys() == {"__overwrite__"}:
-                replaces, value = True, value["__overwrite__"]
-            value = prepared[name](value) if name in prepared else value
-            rows.append([name, value, True] if replaces else [name, value])
-    return rows
-
-
-def _send_row(send: Any, origin: str, index: int) -> fmt.TaskRow:
-    limit = getattr(send, "timeout", None)
-    timeout = limit and [limit.run_timeout, limit.idle_timeout, limit.refresh_on]
-    return [send.node, send.arg, origin, index, timeout]
-
-
-def _task_rows(place: _Place) -> list[fmt.TaskRow]:
-    rows: list[fmt.TaskRow] = []
-    for index, task in enumerate(place.step.tasks):
-        if task.send is not None:
-            rows.append(_send_row(task.send, digest(place.id, 8), index))
-        elif task.name == START:
-            given = place.step.stored.checkpoint["channel_values"][START]
-            program = place.program
-            pairs = pairs_in(program, given, "The input") if program else dict(given).items()
-            accepted = program.channels.input.fields if program else given
-            rows.append([START, _writes(place, [pair for pair in pairs if pair[0] in accepted])])
-        else:
-            rows.append([task.name])
-    return rows
-
-
-def _chosen(place: _Place, task: TheirTask) -> list[str]:
-    """The nodes that it triggered, other than by its edges."""
-    node = place.program.node(task.name) if place.program and not task.is_handled else None
-    edges = {edge.node.name for edge in node.edges if isinstance(edge, Task)} if node else set()
-    names = [name.removeprefix(BRANCH) for name, _ in task.writes if name.startswith(BRANCH)]
-    return [name for name in dict.fromkeys(names) if name not in edges]
-
-
-def _has_routers(place: _Place, name: str) -> bool:
-    node = place.program and place.program.node(name)
-    return bool(node and node.routers)
-
-
-def _has_finished(place: _Place, task: TheirTask) -> bool:
-    """When a router fails, LangGraph keeps its node's patch. Here the two are tried again."""
-    if task.name == START or not task.writes:
-        return False
-    if task.error is None or task.is_handled or not _has_routers(place, task.name):
-        return True
-    return bool(_chosen(place, task)) or any(name == SENDS for name, _ in task.writes)
-
-
-def _result(place: _Place, task: TheirTask, key: str) -> dict[str, Any]:
-    sends = [value for name, value in task.writes if name == SENDS]
-    following = [[name] for name in _chosen(place, task)]
-    following += [_send_row(send, digest(place.id + key, 8), n) for n, send in enumerate(sends)]
-    record = {"writes": _writes(place, task.writes) or None, "next": following}
-    record["goto"] = [] if _has_routers(place, task.name) else list(map(fmt.key_of, following))
-    return record | {"handled": True, "edges": False} if task.is_handled else record
-
-
-def _body(place: _Place, codec: Codec) -> dict[str, Any]:
-    theirs, tasks = place.step.stored.metadata, _task_rows(place)
-    body = {"source": "loop" if place.lap else "input", "step": theirs["step"]}
-    body |= {"run": place.run_id, "lap": place.lap, "tasks": tasks, **place.labels}
-    body["metadata"] = {}
-    for key, value in theirs.items():
-        with suppress(Exception):  # metadata is not state
-            codec.pack(value, "metadata")
-            body["metadata"] |= {} if key in _OWN_METADATA else {key: value}
-    body["ran"] = ran = _last_to_run(place) if place.lap else []
-    if routing := [name for name in ran if _has_routers(place, name)]:
-        chosen = dict.fromkeys(row[2] if len(row) > 2 else row[0] for row in tasks)
-        body["routed"] = {routing[0] if len(ran) == 1 else "": list(chosen)}
-    return body | _waiting(place.step) if tasks and place.lap else body
-
-
-def _last_to_run(place: _Place) -> list[str]:
-    """Which `update_state` takes for its node. They have seen the newest trigger."""
-    if place.is_entrypoint:
-        return [START] if place.step.tasks else list(place.step.graph.nodes)
-    seen = {
-        node: str(max(versions.values())).partition(".")[0].zfill(32)
-        for node, versions in place.step.stored.checkpoint["versions_seen"].items()
-        if versions and node in place.step.graph.nodes
-    }
-    return sorted(node for node, version in seen.items() if version == max(seen.values()))
-
-
-def _waiting(step: TheirStep) -> dict[str, Any]:
-    """Deferred nodes, whose channels also hold a flag, and the list edges that are part-way."""
-    held, arrived = {}, {}
-    planned = {task.name for task in step.tasks if task.send is None}
-    for name, value in step.stored.checkpoint["channel_values"].items():
-        if not name.startswith((BRANCH, JOIN)):
-            continue
-        target, is_deferred = name.rpartition(":")[2], isinstance(value, list | tuple)
-        seen, is_released = value if is_deferred else (value, True)
-        if name.startswith(JOIN):
-            if seen and name not in step.graph.channels:
-                raise CannotCarry(f"it is part-way through {name!r}, a list edge that is gone")
-            if not seen or set(seen) != set(step.graph.channels[name].names):
-                arrived |= {name: sorted(seen)} if seen else {}
-                continue
-        if not is_released and target not in planned:
-            held[target] = [target]
-    return {"held": list(held.values()), "arrived": arrived}

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from ..._aio.scope import to_completion
 from ..._graph.definition import Definition
 from ..._types.errors import NotSupportedError
 from ...checkpoint import BaseCheckpointSaver, Lease, ThreadInfo
@@ -19,7 +20,7 @@ from .._savers.heads import heads_of
 from .._savers.theirs import acall, without_overrides
 from .importer import Importer
 from .past import is_their_id
-from .rows import imported_id
+from .places import imported_id
 from .steps import unswitched
 
 
@@ -67,13 +68,25 @@ class ImportingSaver(BaseCheckpointSaver):
 
     async def acquire(self, thread_id: str, **options: Any) -> Lease:
         check_text("thread_id", thread_id)
-        await self.importer.on_use(thread_id)
-        return await self._behind.acquire(thread_id, **options)
+        while True:
+            is_theirs = await self.importer.on_use(thread_id)
+            lease = await self._behind.acquire(thread_id, **options)
+            if not is_theirs or (lease.previous and lease.previous.status != "stopped"):
+                return lease
+            try:
+                if await self._behind.list_namespaces(thread_id):
+                    return lease
+            except BaseException:
+                await to_completion(self._behind.release(lease, None))
+                raise
+            await to_completion(self._behind.release(lease, None))  # it is being imported anew
 
     async def get_thread(self, thread_id: str) -> ThreadInfo | None:
         check_text("thread_id", thread_id)
-        await self.importer.on_use(thread_id)
-        return await self._behind.get_thread(thread_id)
+        while True:
+            is_theirs = await self.importer.on_use(thread_id)
+            if (found := await self._behind.get_thread(thread_id)) or not is_theirs:
+                return found
 
     async def load(
         self, thread_id: str, ns: str = "", checkpoint_id: str | None = None

@@ -127,7 +127,7 @@ def _delta_fields(stored: Any) -> set[str]:
     values = stored.checkpoint["channel_values"]
     whole = {name for name, value in values.items() if "DeltaSnapshot" in type(value).__name__}
     counted = stored.metadata.get("counters_since_delta_snapshot") or {}
-    return whole | (counted.keys() & stored.checkpoint["channel_versions"].keys())
+    return whole | {name for name in counted if name in stored.checkpoint["channel_versions"]}
 
 
 def _with_gotos(view: Any, checkpoint: Any, graph: Any, given: list[Any]) -> Any:
