@@ -41,7 +41,7 @@ def check(target: str, limit: int | None, as_json: bool) -> int:
     else:
         findings = list(_findings(graph, limit, DEFAULT_LIMIT, (), set()))
     if as_json:
-        steps = expected_supersteps(graph.program.topology) if graph else []
+        steps = expected_supersteps(graph.declaration.topology) if graph else []
         print_json(
             {
                 "supersteps": [step._asdict() for step in steps],
@@ -54,7 +54,7 @@ def check(target: str, limit: int | None, as_json: bool) -> int:
 
 
 def _forecast(graph: Definition) -> Iterator[str]:
-    topology = graph.program.topology
+    topology = graph.declaration.topology
     steps = expected_supersteps(topology)
     yield f"Expected supersteps of {graph.name!r}:"
     for number, step in enumerate(steps, 1):
@@ -81,7 +81,7 @@ def _findings(
     graph: Definition, asked: int | None, inherited: int, path: tuple[str, ...], seen: set[object]
 ) -> Iterator[Finding]:
     asked = asked or graph.config.get("recursion_limit")
-    limit, topology = asked or graph.limit or inherited, graph.program.topology
+    limit, topology = asked or graph.limit or inherited, graph.declaration.topology
     if (graph.program, limit) in seen:
         return
     seen.add((graph.program, limit))
@@ -105,7 +105,7 @@ def _clashes(graph: Definition) -> Iterator[str]:
     writes = {name: declared_writes(graph, name) for name in program.nodes}
     suspects = [name for name, its in writes.items() if plain & (its.fields | its.optional)]
     writers: dict[str, set[str]] = {}
-    for first, second in parallel_pairs(program.topology, suspects):
+    for first, second in parallel_pairs(graph.declaration.topology, suspects):
         for field in plain & writes[first].shared_with(writes[second]):
             writers.setdefault(field, set()).update((first, second))
     for name in filter(writers.__contains__, fields):

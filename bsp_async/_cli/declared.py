@@ -38,10 +38,7 @@ def declared_writes(graph: Definition, name: str) -> Writes:
     is_union = get_origin(returns) in (Union, UnionType)
     for schema in get_args(returns) if is_union else (returns,):
         # `-> State` is a common way to say "some part of the state".
-        if has_fields(schema) and schema not in (
-            graph.program.channels.state.source,
-            action.schema,
-        ):
+        if has_fields(schema) and schema not in (graph.declaration.state.source, action.schema):
             for field in read_schema(schema).fields.values():
                 may_omit = field.default or field.name in getattr(schema, "__optional_keys__", ())
                 (optional if may_omit or is_union else fields).add(field.name)

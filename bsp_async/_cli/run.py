@@ -29,7 +29,7 @@ from .problems import INTERRUPTED, PAUSED, Problem, report, say
 from .progress import Progress
 from .scratch import ScratchSaver
 from .stores import find_thread, open_saver, outlives_process, unknown_thread
-from .target import load_graph
+from .target import SWITCHED_COMMAND, load_graph
 from .values import as_input, print_json, read_answer, read_json
 
 
@@ -218,7 +218,8 @@ class _Session:
         if not self._is_kept:
             return "Nothing was saved. With --db threads.db, a run can be continued later."
         request = self._request
-        words = ["bsp-async", "run", request.target]
+        command = "bsp-async" if self._graph.adapt is None else SWITCHED_COMMAND
+        words = [*command.split(), "run", request.target]
         if request.db is not None:  # a URL may hold a password
             words += ["--db", "URL" if "://" in request.db else request.db]
         words += ["--thread", self._thread]

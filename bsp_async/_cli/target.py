@@ -16,11 +16,11 @@ from typing import Any
 
 from .._graph.build.builder import StateGraph, node_names
 from .._graph.compiled import CompiledStateGraph
-from .._graph.definition import Definition, definition_of
+from .._graph.definition import Definition, definition_of, is_langgraphs
 from .._types.errors import listed, nearest
 from .problems import Problem
 
-_KINDS = (CompiledStateGraph, StateGraph)
+SWITCHED_COMMAND = "python -m bsp_async.compat -m bsp_async"
 
 
 def load_graph(target: str) -> Definition:
@@ -35,7 +35,23 @@ def load_graph(target: str) -> Definition:
         is_file = place.endswith(".py") or "/" in place or os.sep in place
         module = _import_file(place) if is_file else _import_module(place)
         found = _named(module, place, name) if name else _only_graph(module, place)
-        return definition_of(found.compile() if isinstance(found, StateGraph) else found)
+        graph = found.compile() if _is_builder(found) else found
+    if not isinstance(graph, CompiledStateGraph):
+        raise Problem(
+            f"{target} is a LangGraph graph, so it needs the switch. Write `{SWITCHED_COMMAND}` "
+            "in place of `bsp-async`, and keep the rest of the command."
+        )
+    return definition_of(graph)
+
+
+def _is_builder(value: Any) -> bool:
+    return isinstance(value, StateGraph) or is_langgraphs(value, "StateGraph")
+
+
+def _is_graph(value: Any) -> bool:
+    """A builder counts."""
+    is_compiled = isinstance(value, CompiledStateGraph) or is_langgraphs(value, "Pregel")
+    return is_compiled or _is_builder(value)
 
 
 def _import_file(place: str) -> ModuleType:
@@ -85,7 +101,12 @@ def _import_module(place: str) -> ModuleType:
 
 
 def _graphs(module: ModuleType) -> dict[str, Any]:
-    return {name: value for name, value in vars(module).items() if isinstance(value, _KINDS)}
+    """Those that can run, if there are any. One of LangGraph's may be just a part of ours."""
+    found = {name: value for name, value in vars(module).items() if _is_graph(value)}
+    if any(is_langgraphs(v, "Pregel") and isinstance(v, CompiledStateGraph) for v in found.values()):
+        return found
+    ours = {n: v for n, v in found.items() if isinstance(v, CompiledStateGraph | StateGraph)}
+    return ours or found
 
 
 def _named(module: ModuleType, place: str, name: str) -> Any:
@@ -99,10 +120,8 @@ def _named(module: ModuleType, place: str, name: str) -> Any:
     subject = f"{place}:{name} is"
     if _needs_no_arguments(found):
         found, subject = found(), f"{place}:{name} returned"
-    if not isinstance(found, _KINDS):
+    if not _is_graph(found):
         kind = type(found)
-        if kind.__module__.startswith("langgraph"):
-            raise Problem(f"{subject} a LangGraph graph. Import StateGraph from bsp_async.")
         if callable(found) and not graphs:
             advice = f"If it builds one, add the line graph = {name}(...) and name that."
         raise Problem(f"{subject} a {kind.__name__}, not a graph or a builder. {advice}")
@@ -122,7 +141,7 @@ def _needs_no_arguments(found: Any) -> bool:
 
 def _only_graph(module: ModuleType, place: str) -> Any:
     graphs = _graphs(module)
-    compiled = {n: graph for n, graph in graphs.items() if isinstance(graph, CompiledStateGraph)}
+    compiled = {n: graph for n, graph in graphs.items() if not _is_builder(graph)}
     # A builder beside one compiled graph is taken to be its source. Two may be parent and child.
     if len(graphs) == 1 or (len(compiled) == 1 and len(graphs) == 2 and _is_pair(graphs)):
         return next(iter((compiled or graphs).values()))
@@ -135,5 +154,7 @@ def _only_graph(module: ModuleType, place: str) -> Any:
 
 
 def _is_pair(graphs: dict[str, Any]) -> bool:
-    builder, compiled = sorted(graphs.values(), key=lambda g: isinstance(g, CompiledStateGraph))
+    builder, compiled = sorted(graphs.values(), key=_is_builder, reverse=True)
+    if not (isinstance(builder, StateGraph) and isinstance(compiled, CompiledStateGraph)):
+        return getattr(compiled, "builder", None) is builder
     return node_names(builder) == list(definition_of(compiled).program.nodes)

@@ -30,8 +30,8 @@ def read_json(option: str, given: str) -> Any:
 
 def as_input(graph: Definition, given: Any) -> Any:
     """JSON input, meaning to a pydantic input schema what JSON means to pydantic."""
-    channels = graph.program.channels
-    if channels.input.kind != "pydantic":
+    schema = graph.declaration.input
+    if schema.kind != "pydantic":
         return given
     from pydantic import ValidationError
 
@@ -39,9 +39,10 @@ def as_input(graph: Definition, given: Any) -> Any:
     from .._state.validation import problems
 
     try:
-        return JsonInput(channels).decode(by_field_name(channels.input.source.model_fields, given))
+        named = by_field_name(schema.source.model_fields, given)
+        return JsonInput(schema.source, graph.program.channels).decode(named)
     except ValidationError as error:
-        raise Problem(f"--input does not fit {channels.input.name} ({problems(error)}).") from None
+        raise Problem(f"--input does not fit {schema.name} ({problems(error)}).") from None
 
 
 def read_answer(text: str, schema: dict[str, Any] | None = None) -> Any:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._engine.program import Program
 from .._features.layers import Layers
+from .._state.schema import Schema
 from .._types.errors import ArgumentTypeError, InvalidArgumentError, InvalidGraphError, nearest
+from .._types.topology import Topology
 
 if TYPE_CHECKING:
     from ..cache import BaseCache
@@ -17,6 +19,17 @@ if TYPE_CHECKING:
 DEFAULT_LIMIT = 25
 DEEPEST_NESTING = 200
 _REPLACEABLE = ("checkpointer", "store", "cache", "name")
+
+
+class Declaration(NamedTuple):
+    """What a graph's author wrote, for those who describe it or guard its data. No run reads it."""
+
+    state: Schema
+    input: Schema
+    output: Schema
+    schemas: Sequence[Schema]  # all, the state's first
+    public: tuple[str, ...]  # every field but the private ones
+    topology: Topology
 
 
 @dataclass(eq=False, slots=True)
@@ -40,6 +53,7 @@ class Definition:
     # For a graph that another library declared. It takes a call's graph, input and `Options`, may
     # edit the last, and gives the graph and the input to run.
     adapt: Callable[[Definition, Any, Any], tuple[Definition, Any]] | None = None
+    declare: Callable[[], Declaration] | None = None  # for such a graph, if its program says less
     saver: BaseCheckpointSaver | None = field(init=False)
     nesting: int = field(init=False)  # how many levels of subgraphs its nodes are
     has_inner_breakpoints: bool = field(init=False)
@@ -67,6 +81,14 @@ class Definition:
     @property
     def name(self) -> str:
         return self.program.name
+
+    @property
+    def declaration(self) -> Declaration:
+        if self.declare is not None:
+            return self.declare()
+        program, channels = self.program, self.program.channels
+        schemas = channels.state, channels.input, program.output.schema
+        return Declaration(*schemas, channels.schemas, program.public.names, program.topology)
 
     @property
     def keeps_state(self) -> bool:
@@ -115,10 +137,21 @@ class Defined:
 
 def definition_of(graph: object) -> Definition:
     if not isinstance(graph, Defined):
+        if is_langgraphs(graph, "Pregel"):
+            raise ArgumentTypeError(
+                "This graph was compiled for LangGraph's engine. To run it on ours, call "
+                "bsp_async.compat.install() before the imports that make graphs."
+            )
         raise ArgumentTypeError(
             f"Expected a compiled graph, not {type(graph).__name__}. Pass builder.compile()."
         )
     return graph._definition  # noqa: SLF001
+
+
+def is_langgraphs(value: object, *classes: str) -> bool:
+    """Whether it is an instance of one of LangGraph's classes, without importing that."""
+    bases = type(value).__mro__
+    return any(b.__name__ in classes and b.__module__.startswith("langgraph.") for b in bases)
 
 
 def read_graph_name(name: object) -> str:

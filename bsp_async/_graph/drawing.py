@@ -117,4 +117,4 @@ def _encode(character: str) -> str:
 
 def drawing_of(graph: Definition, *, xray: bool = True) -> GraphDrawing:
     inner = {name: drawing_of(child) for name, child in graph.subgraphs.items() if xray}
-    return GraphDrawing(graph.program.topology, inner)
+    return GraphDrawing(graph.declaration.topology, inner)

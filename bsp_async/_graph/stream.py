@@ -28,6 +28,7 @@ class ChunkStream:
     ) -> None:
         self.graph = graph
         self.format = format
+        self.asked_keys = options.output_keys  # by the caller. The format may have them by default.
         self._start = partial(Driver, graph, given, options)
         config = merge_configs(graph.config, options.config)
         self._limit = config.get("stream_buffer", _DEFAULT_BUFFER)

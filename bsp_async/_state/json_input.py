@@ -49,8 +49,8 @@ def by_field_name(fields: Mapping[str, FieldInfo], given: dict[str, Any]) -> dic
 class JsonInput:
     """Decodes the fields of a graph's input model."""
 
-    def __init__(self, channels: Channels) -> None:
-        node, named = split(channels.input.source.__pydantic_core_schema__)
+    def __init__(self, model: Any, channels: Channels) -> None:
+        node, named = split(model.__pydantic_core_schema__)
         config: Any = None
         while node["type"] in ("definition-ref", "function-after", "model"):
             config = node.get("config", config)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from langgraph.graph import state
@@ -17,10 +17,12 @@ from .._graph.build.compiler import Blueprint, RouterSpec, build_program
 from .._graph.build.nodes import NodeSpec, read_policies
 from .._graph.compiled import AnyGraph
 from .._graph.compiled import CompiledStateGraph as OurGraph
+from .._graph.definition import Definition
 from .._state.schema import Field
 from .._types.runtime import Action
 from .._types.topology import START, ListEdge
 from ._channels import expires, part_of_state, read_field, whole_state
+from ._declaration import declaration_of
 from ._graph import Switched
 from ._nodes import Function, SharedView, call_node, read_handled, router_action
 from ._policies import own_retries
@@ -38,6 +40,10 @@ class CompiledStateGraph(Switched, state.CompiledStateGraph, OurGraph):  # type:
 
     def translate(self) -> tuple[Program, Layers]:
         return _Translation(self, self._declared).result()
+
+    def _define(self, program: Program, layers: Layers) -> Definition:
+        declare = cache(partial(declaration_of, self._declared, program))
+        return replace(super()._define(program, layers), declare=declare)
 
 
 def switched(compiled: Any) -> AnyGraph:

@@ -49,16 +49,17 @@ class RequestReader:
     def __init__(self, graph: Definition, title: str, modes: Collection[str], limit: int) -> None:
         self._limit = limit
         self._modes = modes
-        channels = graph.program.channels
-        schema = channels.input
+        channels, schema = graph.program.channels, graph.declaration.input
         checked_input = _input_type(graph, title)
         shown_input = published(checked_input, _masked_names(graph))
         self._aliased = field_infos(schema)
-        self._model_input = JsonInput(channels) if schema.kind == "pydantic" else None
+        self._model_input = None
         if schema.kind == "pydantic":  # the run validates it, and a validator should run only once
+            self._model_input = JsonInput(schema.source, channels)
             keys: dict[str, Any] = dict.fromkeys(declared(schema), Any)
-            for name in keys.keys() & channels.prepared:
-                keys[name] = _write_type(channels.fields[name].reducer, Any)
+            for name in keys:
+                if (reducer := _reducer(graph, name)) and reducer.prepare:
+                    keys[name] = _write_type(reducer, Any)
             checked_input = record(f"{title}Input", keys, CLOSED)
         mode: Any = Literal[tuple(modes)]
         options = {
@@ -69,7 +70,8 @@ class RequestReader:
         }
         example = example_of(shown_input)
         if schema.kind == "pydantic" and isinstance(example, dict):
-            example = {key: item for key, item in example.items() if key not in channels.managed}
+            managed = channels.managed | {n for n, field in schema.fields.items() if field.managed}
+            example = {key: item for key, item in example.items() if key not in managed}
         self.example = {"input": example}
         # Without it, /docs would make up a body with every key, which no route takes.
         shown = CLOSED | ConfigDict(json_schema_extra={"examples": [self.example]})
@@ -183,27 +185,32 @@ def _is_too_deep(data: dict[str, Any]) -> bool:
 
 def _input_type(graph: Definition, title: str) -> Any:
     """The input schema. A field whose type cannot come as JSON is not in it."""
-    channels = graph.program.channels
-    schema, translator = channels.input, Translator(channels.input)
+    schema = graph.declaration.input
+    translator = Translator(schema)
     if schema.kind == "pydantic" and translator.usable(schema.source, "validation"):
         return schema.source
     fields = {}
     for name, hint in declared(schema).items():
-        reducer = channels.fields[name].reducer
+        reducer = _reducer(graph, name)
         usable = translator.usable(_write_type(reducer, hint), "validation")
         if usable is not None:
             is_needed = schema.kind == "dataclass" and not (reducer or schema.fields[name].default)
             fields[name] = Required[usable] if is_needed else usable
-    if channels.is_root:
+    if graph.program.channels.is_root:
         return fields.get(ROOT, Any)
     return record(f"{title}Input", fields, CLOSED | regex_config(schema))
 
 
+def _reducer(graph: Definition, name: str) -> Reducer | None:
+    """Of an input field. Another schema may be the one that declares it."""
+    return graph.declaration.input.fields[name].reducer or graph.program.channels.reducers[name]
+
+
 def _masked_names(graph: Definition) -> set[str]:
-    channels = graph.program.channels
-    schemas = (channels.input, channels.state, graph.program.output.schema)
+    declaration = graph.declaration
+    schemas = (declaration.input, declaration.state, declaration.output)
     masked = {name for schema in schemas for name in Writer(schema, declared(schema)).masked}
-    return masked | channels.untracked
+    return masked | graph.program.channels.untracked
 
 
 def _write_type(reducer: Reducer | None, hint: Any) -> Any:

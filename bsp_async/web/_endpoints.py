@@ -51,8 +51,8 @@ class Endpoints:
         if asked.input is None:
             raise invalid("input", "Field required")
         outlives = asked.background or asked.on_disconnect == "continue"
-        graph = self.service.graph
-        if self.service.definition.saver is not None:
+        graph = self.service.definition
+        if graph.saver is not None:
             return await self._run(request, asked, Thread(graph, str(uuid4()), owner), outlives)
         if asked.background:
             raise invalid("background", "This graph has no checkpointer to keep the result")
@@ -159,7 +159,8 @@ class Endpoints:
         return Follower(service.exposure, service.is_recovering, lambda: service.pool.is_closed)
 
     def _thread(self, request: Request) -> Thread:
-        thread = Thread(self.service.graph, request.path_params["thread_id"], self._owner(request))
+        thread_id = request.path_params["thread_id"]
+        thread = Thread(self.service.definition, thread_id, self._owner(request))
         if len(thread.id) > MAX_ID_LENGTH or not thread.id.isprintable():
             raise invalid("thread_id", f"An id has at most {MAX_ID_LENGTH} printable characters")
         return thread

@@ -40,10 +40,10 @@ class Exposure:
     """
 
     def __init__(self, graph: Definition, expose: Expose = ()) -> None:
-        program = graph.program
+        program, declaration = graph.program, graph.declaration
         self.is_root = program.channels.is_root
-        shape, own = program.output.schema, program.channels.state
-        names = [*program.output.names, *_read_expose(expose, program.public.names)]
+        shape, own = declaration.output, declaration.state
+        names = [*program.output.names, *_read_expose(expose, declaration.public)]
         untracked = program.channels.untracked
         if expose != "*" and (asked := sorted(untracked.intersection(expose))):
             raise InvalidArgumentError(
@@ -53,7 +53,7 @@ class Exposure:
         names = [name for name in names if name not in untracked]
         hints: dict[str, Any] = {}
         self._writers: list[Writer] = []
-        for schema in (shape, *program.channels.schemas):
+        for schema in (shape, *declaration.schemas):
             new = [name for name in names if name in schema.fields and name not in hints]
             if new or schema is shape:
                 self._writers.append(Writer(schema, new))
@@ -124,9 +124,9 @@ class Exposure:
     def may_be_quoted(self, run: RunState) -> Callable[[tuple[Any, ...]], bool]:
         """Whether the validators at a place in `run`'s input saw saved values that are masked."""
         channels = run.program.channels
-        if channels.validator is None or run.number < 0 or not self._state_masks:
+        if self._state.kind != "pydantic" or run.number < 0 or not self._state_masks:
             return lambda place: False
-        is_linked = channels.validator.links_fields
+        is_linked = channels.validator is None or channels.validator.links_fields
         return lambda place: is_linked or not place or channels.reducers.get(place[0]) is not None
 
     @cached_property

@@ -83,7 +83,7 @@ def graph_router(
         raise InvalidArgumentError('stream_modes is empty. Name a mode, such as "updates".')
     exposure, title = Exposure(definition, expose), title_of(graph)
     service = Service(
-        graph,
+        definition,
         runner or Runner(),
         exposure,
         modes,

@@ -10,8 +10,7 @@ from typing import Any
 
 from .._aio.scope import Scope
 from .._features.streaming.subscription import StreamFormat, Subscription
-from .._graph.compiled import AnyGraph
-from .._graph.definition import definition_of
+from .._graph.definition import Definition
 from .._graph.options import Options, read_context, read_options
 from .._journal.answers import from_json
 from .._runner import Runner
@@ -25,6 +24,7 @@ from ..checkpoint import ThreadInfo
 from ._answers import check_answer
 from ._body import RunRequest
 from ._exposure import Exposure
+from ._input_check import input_checks
 from ._problems import Problem, log, refusal
 from ._served import Frames, Recent, RunValues, Served, StateSubscription
 from ._server import stopped_listening
@@ -35,7 +35,7 @@ _RECOVERED_MODES = ("updates", "custom", "messages")
 
 @dataclass
 class Service:
-    graph: AnyGraph
+    definition: Definition
     runner: Runner
     exposure: Exposure
     modes: Sequence[str]  # that clients may ask for
@@ -50,7 +50,7 @@ class Service:
     _chores: set[asyncio.Task[None]] = field(default_factory=set)
 
     def __post_init__(self) -> None:
-        self.definition, self.pool = definition_of(self.graph), pool_of(self.runner)
+        self.pool, self._input_checks = pool_of(self.runner), input_checks(self.definition)
 
     async def check(self, thread: Thread, asked: RunRequest) -> list[tuple[Interrupt, Any]]:
         """Before the lease is asked for, which a stranger must not get to hold even briefly.
@@ -79,7 +79,7 @@ class Service:
         options = read_options(self.definition, config_of(thread.id) if thread else None, {})
         # Apart from the input, since a context that does not fit is not the client's fault.
         options.context = None if context is None else read_context(self.definition, context)
-        options.durability = self.durability
+        options.durability, options.hooks = self.durability, self._input_checks
         if thread is not None:
             options.on_busy, options.owner = asked.on_busy, thread.owner
             options.admit = _admission(thread, asked)
@@ -142,7 +142,8 @@ class Service:
         modes = [mode for mode in self.modes if mode in _RECOVERED_MODES] or self.modes[:1]
 
         def start(info: ThreadInfo, options: Options) -> BackgroundRun:
-            thread = Thread(self.graph, info.thread_id, info.owner if self.has_owners else None)
+            owner = info.owner if self.has_owners else None
+            thread = Thread(self.definition, info.thread_id, owner)
             run = self._serve(None, options, modes, thread, True).run
             assert run is not None
             return run

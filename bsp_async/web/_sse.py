@@ -160,7 +160,7 @@ class _Source:
 
 class _GraphSource(_Source):
     def __init__(self, chunks: ChunkStream, expose: Expose) -> None:
-        self._chunks, keys = chunks, chunks.format.keys
+        self._chunks, keys = chunks, chunks.asked_keys
         if keys is not None and expose != "*" and not isinstance(expose, str):
             expose = (*expose, *([keys] if isinstance(keys, str) else keys))
         self._exposure = _exposure_of(chunks.graph, expose)

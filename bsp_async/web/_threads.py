@@ -7,8 +7,8 @@ from typing import Any
 import anyio
 
 from .._aio.scope import to_completion
-from .._graph.compiled import AnyGraph
-from .._graph.definition import definition_of
+from .._graph import history
+from .._graph.definition import Definition
 from .._runner.background import BackgroundRun
 from .._runner.cancel import cancel_thread
 from .._types.control import StateSnapshot
@@ -26,8 +26,8 @@ def config_of(thread_id: str, **more: str) -> dict[str, Any]:
 class Thread:
     """`owner` is None only where the router has no `owner=`: any caller then sees any thread."""
 
-    def __init__(self, graph: AnyGraph, thread_id: str, owner: str | None) -> None:
-        if (saver := definition_of(graph).saver) is None:
+    def __init__(self, graph: Definition, thread_id: str, owner: str | None) -> None:
+        if (saver := graph.saver) is None:
             raise Problem("no_threads")
         self._graph, self._saver = graph, saver
         self.id, self.owner = thread_id, owner
@@ -51,16 +51,19 @@ class Thread:
         if (await self.info()).created_at != before.created_at:
             raise Problem("thread_not_found")
 
+    def _saved(self, **place: str) -> history.Thread:
+        return history.Thread(self._graph, config_of(self.id, **place))
+
     async def state(self) -> StateSnapshot:
         info = await self.info()
-        snapshot = await self._graph.aget_state(config_of(self.id))
+        snapshot = await self._saved().state()
         await self._confirm(info)
         return snapshot if snapshot.status else snapshot._replace(status=info.status)
 
     async def history(self, before: str | None, limit: int) -> list[StateSnapshot]:
         info = await self.info()
         until = None if before is None else config_of(self.id, checkpoint_id=before)
-        found = self._graph.aget_state_history(config_of(self.id), before=until, limit=limit)
+        found = self._saved().history(None, until, limit)
         page = [snapshot async for snapshot in found]
         await self._confirm(info)
         # To a client, `interrupts` are questions to answer, and only the newest can have those.
@@ -76,7 +79,7 @@ class Thread:
 
     async def at(self, checkpoint_id: str) -> StateSnapshot:
         info = await self.info()
-        snapshot = await self._graph.aget_state(config_of(self.id, checkpoint_id=checkpoint_id))
+        snapshot = await self._saved(checkpoint_id=checkpoint_id).state()
         if snapshot.interrupts and await self.checkpoint_ids(1) != [checkpoint_id]:
             snapshot = snapshot._replace(interrupts=())
         await self._confirm(info)
