@@ -9,8 +9,10 @@ from typing import Any, cast
 
 import anyio
 
+from .._functional.program import call_in
 from .._journal import format as fmt
 from .._journal.read import read
+from .._state.schema import ROOT
 from .._types.control import MISSING
 from ..checkpoint import BaseCheckpointSaver
 from ..checkpoint._codec.chain import Checkpoint
@@ -105,6 +107,8 @@ def _describe(checkpoint: Checkpoint) -> Data:
 
 
 def _changes(before: Data, after: Data) -> Data:
+    if (call := call_in(after)) is not None:  # each call stands alone, so none is a change
+        return {name: {"set": value} for name, value in call.items()}
     changes: Data = {name: {"removed": True} for name in before if name not in after}
     for name, new in after.items():
         old = before.get(name, MISSING)
@@ -162,7 +166,7 @@ def _lines(found: Data) -> Iterator[str]:
         for name, change in step["changes"].items():
             [(kind, value)] = change.items()
             shown = "" if kind == "removed" else f" {brief(value, _LONGEST_VALUE)}"
-            yield printable(f"    {name} {_SIGNS[kind]}{shown}")
+            yield printable(f"    {'state' if name == ROOT else name} {_SIGNS[kind]}{shown}")
     if found["finished"]:
         yield f"finished, and waiting at the barrier: {tally(found['finished'], most=12)}"
     if found["next"]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import anyio
 
@@ -14,13 +14,17 @@ from ..checkpoint import BaseCheckpointSaver, InMemorySaver, ThreadInfo
 from .problems import Problem
 from .target import load_graph
 
+Saver = TypeVar("Saver", bound=BaseCheckpointSaver)
+
 _FIRST_CONTACT = 3  # seconds. A wrong URL should not take as long as riding out a restart.
 _MEANT_FOR_POSTGRES = re.compile(
     r"^postgres(ql)?:|(^|\s)(host|dbname|password)\s*=|^[^/:]+:[^/\\]+@"
 )
 
 
-def open_saver(db: str, graph: Definition | None, *, create: bool) -> BaseCheckpointSaver:
+def open_saver(
+    db: str, graph: Definition | None, *, create: bool, runs: bool = True
+) -> BaseCheckpointSaver:
     types: tuple[Any, ...] = graph.saver.types if graph and graph.saver else ()
     scheme, is_url, rest = db.partition("://")
     if is_url and scheme in ("postgres", "postgresql"):
@@ -28,7 +32,7 @@ def open_saver(db: str, graph: Definition | None, *, create: bool) -> BaseCheckp
 
         with PostgresSaver(db, timeout=_FIRST_CONTACT, pool_size=1) as probe:
             probe.list_threads(limit=1)
-        return PostgresSaver(db, types=types)
+        return _suited(PostgresSaver, graph)(db, types=types)
     if is_url and scheme != "sqlite" and re.fullmatch(r"[\w+.-]+", scheme):
         raise Problem(f"--db takes a SQLite path or a postgresql:// URL, not a {scheme}:// one.")
     if (is_url and scheme != "sqlite") or _MEANT_FOR_POSTGRES.search(db):  # so it is not shown
@@ -38,9 +42,25 @@ def open_saver(db: str, graph: Definition | None, *, create: bool) -> BaseCheckp
     from ..checkpoint import SqliteSaver
 
     path = rest.removeprefix("/") if is_url else db
+    if Path(beside := f"{path}.bsp").expanduser().is_file():  # where the switch keeps its threads
+        if runs:
+            raise Problem(
+                f"{path!r} is the file of a LangGraph saver. Leave --db out, and give the graph "
+                f"that saver. Or use --db {beside}, which has only the threads that have run here."
+            )
+        path = beside
     if not create and not Path(path).expanduser().exists():
         raise Problem(f"There is no file {path!r}. Check --db.")
-    return SqliteSaver(path, types=types)
+    return _suited(SqliteSaver, graph)(path, types=types)
+
+
+def _suited(saver: type[Saver], graph: Definition | None) -> type[Saver]:
+    """A LangGraph program may save any model or dataclass, and lists none."""
+    if graph is None or graph.adapt is None:
+        return saver
+    from ..compat._savers.values import AnyClassCodec
+
+    return type(saver.__name__, (saver,), {"_codec_class": AnyClassCodec})
 
 
 def outlives_process(saver: BaseCheckpointSaver | None) -> bool:
@@ -52,7 +72,7 @@ def saver_to_read(
 ) -> tuple[BaseCheckpointSaver, Definition | None]:
     graph = None if target is None else load_graph(target)
     if db is not None:
-        return open_saver(db, graph, create=False), graph
+        return open_saver(db, graph, create=False, runs=False), graph
     if graph is None or graph.saver is None or not outlives_process(graph.saver):
         raise Problem("Say where the threads are: --db threads.db, or --db postgresql://...")
     return graph.saver, graph

@@ -35,6 +35,16 @@ _INPUT = "__input__"  # until the function has returned
 _SAVED = "__saved__"  # for `previous`, if that is not to be the result
 
 
+def call_in(values: Values) -> Values | None:
+    """The input or the result that a checkpoint holds. None if it is no entrypoint's."""
+    if _INPUT not in values:
+        return None
+    if values[_INPUT]:
+        return {"input": values[_INPUT][0]}
+    saved = values.get(_SAVED)
+    return {"result": values.get(ROOT), **({"saved": saved[0]} if saved else {})}
+
+
 def _field(name: str, hint: Any) -> Field:
     return Field(name, hint, None, None, None, None)
 
