@@ -122,7 +122,7 @@ class _Translation:
     def _view(self, program: Program, schema: Any) -> SharedView:
         declared = self.builder.schemas[schema]
         return SharedView(
-            part_of_state(schema, declared, self.fields),
+            part_of_state(program.channels.state.source, declared, self.fields),
             program.channels,
             {name: kind for name, kind in declared.items() if name not in self.fields},
             self.graph.schema_to_mapper.get(schema),

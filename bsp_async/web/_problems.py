@@ -16,6 +16,7 @@ from .._runner import RunnerClosedError, RunnerFullError, RunStoppedError
 from .._state.error_details import first_errors
 from .._types.errors import (
     EmptyInputError,
+    InvalidArgumentError,
     InvalidResumeError,
     InvalidRouteError,
     InvalidUpdateError,
@@ -110,4 +111,7 @@ def refusal(error: BaseException, is_private: IsPrivate | None = None) -> Proble
             log.info("An input was refused: %s", error)
             field = blame_for(error).field
             return invalid(f"input.{field}" if field else "input", _CANNOT_TAKE)
+        case InvalidArgumentError() if field := blame_for(error).field:  # from `add_messages`
+            log.info("An input was refused: %s", error)
+            return invalid(f"input.{field}", _CANNOT_TAKE)
     return None

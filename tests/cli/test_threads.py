@@ -137,3 +137,19 @@ def test_mistakes_get_one_line_and_create_no_file(cli, project):
     }.items():
         assert expected in cli(command).complaint
     assert not (project / "typo.db").exists()
+
+
+def test_the_history_of_an_entrypoint_shows_its_inputs_and_results(cli, project):
+    (project / "adding.py").write_text(
+        "from bsp_async import entrypoint\n"
+        "@entrypoint()\n"
+        "def add(n, previous=None):\n"
+        "    return entrypoint.final(value='ok', save=n + (previous or 0)) if n else 'ok'\n"
+    )
+    for n in (2, 0):
+        cli(f"run adding.py --db t.db --thread t --input {n}")
+    lines = cli("history --db t.db --thread t").out.splitlines()
+    assert [line.strip() for line in lines if line.startswith(" ")] == [
+        *("input = 2", "result = 'ok'", "saved = 2"),
+        *("input = 0", "result = 'ok'"),
+    ]

@@ -46,7 +46,7 @@ async def post(client, body, thread="t", **options):
 
 def faults(response):
     assert problem(response) == (422, "invalid_request")
-    return [fault["field"] for fault in response.json()["fields"]]
+    return sorted(fault["field"] for fault in response.json()["fields"])
 
 
 async def all_that_leaves(graph, given, **options):
@@ -69,8 +69,7 @@ async def test_a_plain_graph_pauses_and_is_answered_read_and_deleted_by_its_owne
 
     async with routed(graph, owner=owner) as client:
         assert faults(await post(client, {"input": {"x": "one", "y": 1}}, **ada)) == [
-            "input.y",
-            "input.x",
+            "input.x", "input.y"
         ]
         await post(client, {"input": {"x": 1}}, **ada)
         state = (await client.get("/threads/t", **ada)).json()
@@ -193,7 +192,7 @@ async def test_the_input_and_output_schemas_decide_and_a_nodes_own_fields_stay_p
 
     graph = single(price, Wide, input_schema=Order, output_schema=Total)
     async with routed(graph) as client:
-        assert faults(await post(client, {"input": {"total": 0}})) == ["input.total", "input.item"]
+        assert faults(await post(client, {"input": {"total": 0}})) == ["input.item", "input.total"]
     text, values = await all_that_leaves(graph, {"item": "tea"})
     assert values == {"total": 5} and "SECRET" not in text and "PRIVATE" not in text
     text, values = await all_that_leaves(graph, {"item": "tea"}, expose="*")
@@ -229,6 +228,7 @@ async def test_an_agent_streams_tokens_and_takes_an_approvals_decisions():
         assert faults(await post(client, {"input": {"messages": [{"role": "x"}]}})) == [
             "input.messages"
         ]
+        assert problem(await client.get("/threads/t")) == (404, "thread_not_found")
         paused = await post(client, {"input": {"messages": [{"role": "user", "content": "Pay"}]}})
         [question] = paused.json()["interrupts"]
         assert question["value"]["action_requests"][0]["args"] == {"amount": 9}
