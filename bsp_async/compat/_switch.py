@@ -14,12 +14,15 @@ from functools import wraps
 from typing import Any, Never
 
 import langgraph.types
+from langgraph.func import entrypoint
 from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
 
 from .._types.errors import NotSupportedError
+from ._entrypoints import switched_entrypoint
 from ._savers import switch_savers
 from ._state_graph import switched
+from ._tasks import switch_tasks
 
 Replace = Callable[[Any, str, Any], None]  # `setattr`, or one that can be undone
 
@@ -32,6 +35,9 @@ def switch(replace: Replace) -> None:
         return switched(theirs(self, *args, **options))
 
     replace(StateGraph, "compile", compile)
+    decorate = entrypoint.__call__
+    replace(entrypoint, "__call__", lambda self, func: switched_entrypoint(decorate(self, func)))
+    switch_tasks(replace)
     for name in ("stream", "astream"):  # every other way to run goes through these
         replace(Pregel, name, _refuse)
     switch_savers(replace)
