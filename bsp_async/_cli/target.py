@@ -103,7 +103,9 @@ def _import_module(place: str) -> ModuleType:
 def _graphs(module: ModuleType) -> dict[str, Any]:
     """Those that can run, if there are any. One of LangGraph's may be just a part of ours."""
     found = {name: value for name, value in vars(module).items() if _is_graph(value)}
-    if any(is_langgraphs(v, "Pregel") and isinstance(v, CompiledStateGraph) for v in found.values()):
+    if any(
+        is_langgraphs(v, "Pregel") and isinstance(v, CompiledStateGraph) for v in found.values()
+    ):
         return found
     ours = {n: v for n, v in found.items() if isinstance(v, CompiledStateGraph | StateGraph)}
     return ours or found

@@ -30,6 +30,8 @@ class Callbacks(NamedTuple):
 
 
 class NodeCall(Call):
+    _known_id = ""
+
     @property
     def context(self) -> Any:
         return self.attempt.step.run.context
@@ -69,7 +71,7 @@ class NodeCall(Call):
         attempt, run = self.attempt, self.attempt.step.run
         run_id = run.config.get("run_id")
         return ExecutionInfo(
-            task_id=attempt.task_id,
+            task_id=self._task_id,
             thread_id=run.thread_id,
             run_id=None if run_id is None else str(run_id),
             checkpoint_id=checkpoint_id_of(run),
@@ -79,9 +81,15 @@ class NodeCall(Call):
         )
 
     @property
+    def _task_id(self) -> str:
+        """It is a hash, which `config` and `info` need three times between them."""
+        self._known_id = self._known_id or self.attempt.task_id
+        return self._known_id
+
+    @property
     def _namespace(self) -> str:
         attempt = self.attempt
-        return "|".join((*attempt.step.run.ns, f"{attempt.task.node.name}:{attempt.task_id}"))
+        return "|".join((*attempt.step.run.ns, f"{attempt.task.node.name}:{self._task_id}"))
 
     def write(self, chunk: Any, mode: str = "custom") -> None:
         self.heartbeat(is_write=True)

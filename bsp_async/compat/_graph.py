@@ -10,6 +10,7 @@ import copy
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import aclosing, closing
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 from langgraph import types
@@ -99,7 +100,7 @@ class Switched(Defined):
             store=self.store,
             cache=own_cache(self.cache),
             builder=getattr(self, "builder", None),
-            adapt=adapt,
+            adapt=partial(adapt, step_timeout=graph.step_timeout),
         )
 
     def _subgraphs(self: Any, program: Program) -> Iterator[tuple[str, Definition]]:

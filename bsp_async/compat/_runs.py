@@ -86,11 +86,14 @@ class Rules(CallersSettings):
             self._timer.cancel()
 
 
-def adapt(graph: Definition, given: Any, options: Options) -> tuple[Definition, Any]:
+def adapt(
+    graph: Definition, given: Any, options: Options, step_timeout: float | None = None
+) -> tuple[Definition, Any]:
     """For every run, whether the graph's own methods start it, or a Runner or the command line."""
     rules = next((hook for hook in options.hooks if isinstance(hook, Rules)), None)
     if rules is None:
         options.hooks = (*options.hooks, rules := Rules())
+        rules.step_timeout = step_timeout
     if options.config.get("callbacks") or graph.config.get("callbacks"):
         options.hooks = (*options.hooks, Lifecycle())
     if graph.saver is not None:

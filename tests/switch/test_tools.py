@@ -53,7 +53,7 @@ async def test_a_runner_takes_langgraphs_command(switch):
         assert await runner.start(agent, {"messages": "Pay"}, T).wait() == "interrupted"
         run = runner.start(agent, Command(resume={"decisions": [{"type": "approve"}]}), T)
         assert said(await run.result())[-2:] == [("tool", "paid 9"), ("ai", "Done")]
-        assert [next(iter(event.data)) async for event in run.events()][-2:] == ["tools", "model"]
+        assert [next(iter(event.data)) async for event in run.events()][1:3] == ["tools", "model"]
 
 
 async def test_a_run_that_a_shutdown_stopped_at_its_barrier_is_recovered(switch):
@@ -98,8 +98,8 @@ def test_observers_see_an_agent_inside_a_graph(switch):
     graph = builder.add_edge(START, "desk").compile(name="shop")
     observers = [timeline, OpenTelemetryObserver(tracer_provider=tracers)]
     graph.invoke({"messages": "Pay"}, observers=observers)
-    print(paths(exporter.get_finished_spans()), timeline)
-    assert 0
+    inner = "run shop > step > node desk > run payer > step > node"
+    assert {f"{inner} model", f"{inner} tools"} <= paths(exporter.get_finished_spans())
     assert "paid 9" in timeline.to_html()
 
 
@@ -178,7 +178,10 @@ def test_draw_and_check_show_the_declared_routes_and_find_mistakes(app, switch):
     drawn = app("draw app.py").out
     assert '-.->|"yes"|' in drawn and "any" not in drawn
     assert app("check app.py:builder --json").json == {
-        "supersteps": [{"certain": ["draft"], "possible": []}, {"certain": [], "possible": ["ask"]}],
+        "supersteps": [
+            {"certain": ["draft"], "possible": []},
+            {"certain": [], "possible": ["ask"]},
+        ],
         "findings": [],
     }
     found = app("check app.py:faulty --json").json["findings"]

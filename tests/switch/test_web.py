@@ -69,7 +69,8 @@ async def test_a_plain_graph_pauses_and_is_answered_read_and_deleted_by_its_owne
 
     async with routed(graph, owner=owner) as client:
         assert faults(await post(client, {"input": {"x": "one", "y": 1}}, **ada)) == [
-            "input.x", "input.y"
+            "input.x",
+            "input.y",
         ]
         await post(client, {"input": {"x": 1}}, **ada)
         state = (await client.get("/threads/t", **ada)).json()
