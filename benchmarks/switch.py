@@ -39,7 +39,7 @@ Call = Callable[[], Awaitable[Any]]
 
 
 class InstantModel(BaseChatModel):
-    """Calls the tool, and then repeats its answer. A real model's client would add to both sides."""
+    """Calls the tool, and then repeats its answer. A real client would add to both sides."""
 
     @property
     def _llm_type(self) -> str:

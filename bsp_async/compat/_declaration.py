@@ -12,8 +12,10 @@ from typing import Any, get_args, get_origin
 
 from langchain_core.messages import BaseMessage
 from langgraph.channels import DeltaChannel
+from langgraph.func import entrypoint
 
 from .._engine.program import Program
+from .._functional.signatures import Signature
 from .._graph.definition import Declaration
 from .._state.defaults import read_default
 from .._state.isolation import is_model
@@ -33,6 +35,18 @@ def declaration_of(builder: Any, program: Program) -> Declaration:
     public = tuple(name for name in names if name in program.channels.names - private)
     return Declaration(
         state, given, shown, [*schemas.values()], public, _topology(builder, program.topology)
+    )
+
+
+def entrypoint_declaration(function: Any, plain: Declaration) -> Declaration:
+    """`plain` is of the program, which knows only a wrapper of the function."""
+    signature = Signature(function, "@entrypoint()")
+    given, shown = signature.hint(next(iter(signature.parameters))), signature.hint("return")
+    if entrypoint.final in (shown, get_origin(shown)):
+        shown = next(iter(get_args(shown)), None)
+    return plain._replace(
+        input=plain.input._replace(source=given or Any),
+        output=plain.output._replace(source=shown or Any),
     )
 
 

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator
 from contextlib import aclosing
-from typing import Any
+from dataclasses import replace
+from functools import partial
+from typing import Any, cast
 
 from langgraph import pregel
 from langgraph.func import entrypoint
@@ -17,11 +19,13 @@ from .._functional.program import InputView, function_program
 from .._graph.build.nodes import read_policies
 from .._graph.compiled import AnyGraph
 from .._graph.compiled import CompiledStateGraph as OurGraph
+from .._graph.definition import Definition
 from .._state.schema import ROOT
 from .._state.views import Values
 from .._types.control import Command
 from .._types.topology import START
 from ._caches import own_cache_policy
+from ._declaration import entrypoint_declaration
 from ._graph import Switched
 from ._nodes import Function
 from ._pauses import Handover
@@ -44,6 +48,12 @@ class Pregel(Switched, pregel.Pregel, OurGraph):  # type: ignore[misc,type-arg]
         own = program.nodes[name]
         own.view = _SharedInput(own.view.schema, program.channels)
         return program, layers
+
+    def _define(self, program: Program, layers: Layers) -> Definition:
+        graph = super()._define(program, layers)
+        [bound] = [cast(Any, node.bound) for node in self.nodes.values()]
+        declare = partial(entrypoint_declaration, bound.func or bound.afunc, graph.declaration)
+        return replace(graph, declare=declare)
 
     async def aget_state_history(self, config: Any, **options: Any) -> AsyncIterator[Any]:
         """LangGraph has no checkpoint between taking the input and calling the function."""

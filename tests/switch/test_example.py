@@ -66,7 +66,14 @@ async def test_the_agent_survives_a_kill_while_paused_and_in_mid_run(tmp_path):
         approved = (await second.post("/threads/paused/runs", json=APPROVE)).json()
     for result, order in (approved, 17), (recovered, 18):
         messages = result["values"]["messages"]
-        assert [message["type"] for message in messages] == ["human", "ai", "tool", "ai", "tool", "ai"]
+        assert [message["type"] for message in messages] == [
+            "human",
+            "ai",
+            "tool",
+            "ai",
+            "tool",
+            "ai",
+        ]
         assert (result["status"], messages[-1]["content"]) == (
             "done",
             f"Order {order} is refunded.",

@@ -19,6 +19,7 @@ from langchain_core.messages import AnyMessage
 from langchain_core.tools import tool
 from langgraph.channels import DeltaChannel, Topic, UntrackedValue
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.func import entrypoint
 from langgraph.graph import START, StateGraph, add_messages
 from langgraph.managed import RemainingSteps
 from langgraph.types import interrupt
@@ -296,3 +297,14 @@ async def test_a_state_that_is_one_value_is_served():
     async with routed(graph) as client:
         assert faults(await post(client, {"input": ["x"]})) == ["input.0"]
         assert (await post(client, {"input": [7]})).json()["values"] == [7, 1]
+
+
+async def test_an_entrypoints_annotations_check_its_input_and_mask_its_result():
+    @entrypoint(checkpointer=InMemorySaver())
+    async def issue(order: "Order") -> "entrypoint.final[Card, str]":
+        return entrypoint.final(value={"last": order.item, "number": "SECRET"}, save="SECRET")
+
+    async with routed(issue) as client:
+        assert faults(await post(client, {"input": {}})) == ["input.item"]
+    text, values = await all_that_leaves(issue, {"item": "tea"})
+    assert values == {"last": "tea"} and "SECRET" not in text
