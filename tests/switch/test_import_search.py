@@ -1,7 +1,7 @@
 """Random graphs run on LangGraph up to a random pause or failure. They go on from there on
 LangGraph, under the switch and on our own API, and must call the same nodes and end the same.
 
-For a longer search: BSP_ASYNC_TEST_SEEDS=2000 pytest -s tests/switch/test_import_search.py
+For a longer search: BSP_ASYNC_TEST_SEEDS=2000 pytest -s --timeout=0 <this file>
 """
 
 import asyncio
@@ -24,6 +24,10 @@ SEEDS = range(int(os.environ.get("BSP_ASYNC_TEST_SEEDS", "12")))
 NEW_INPUT = {"marks": ["second"]}
 
 
+class EndlessError(Exception):
+    pass
+
+
 async def answers(program):
     return {q.id: f"yes to {q.value}" for q in (await program.graph.aget_state(T)).interrupts}
 
@@ -41,7 +45,8 @@ async def begin(program, shape, rng):
     try:
         await graph.ainvoke({"marks": ["first"]}, T, **options)
         for _ in range(rng.choice([0, 0, 1, 2, 3])):
-            await go_on(program, await answers(program), **options)
+            answered = sorted((await answers(program)).items(), key=lambda pair: pair[1])
+            await go_on(program, dict(answered[: rng.choice([1, None])]), **options)
     except BrokenError:
         return "failed"
     if not (await graph.aget_state(T)).tasks:
@@ -57,7 +62,7 @@ async def finish(program, how, answered):
         if not (state := await program.graph.aget_state(T)).tasks:
             return state.values, Counter(program.calls)
         await go_on(program, await answers(program))
-    raise AssertionError("it never ends")
+    raise EndlessError
 
 
 def has_open_join(saver):
@@ -94,11 +99,24 @@ async def compare(seed):
         expected = await finish(theirs, how, answered)
     except THEIRS.InvalidUpdateError:
         return ["not compared: two writes clash on LangGraph"]
+    except EndlessError:
+        return ["not compared: it never ends on LangGraph"]
+    if how == "at a breakpoint" and any(n.child and n.child.is_lasting for n in shape.nodes.values()):
+        # After a breakpoint LangGraph skips a checkpointer=True subgraph that has run before.
+        with switched_on():
+            rng = Random(seed)
+            native = Program(THEIRS, random_shape(rng), seed, is_saved=True)
+            expected = await finish(native, await begin(native, shape, rng), answered)
+        how += ", compared with a thread that began here"
     with switched_on():
         switched = Program(THEIRS, shape, seed, is_saved=True)
         saver = switched.graph.checkpointer
         saver.storage, saver.writes, saver.blobs = stored
         verdicts = [f"switch: {verdict(await finish(switched, how, answered), expected, how)}"]
+    spaces = [ns for ns, checkpoints in saver.storage["t"].items() if checkpoints]
+    if any(":" not in ns and ns.rpartition("|")[0] not in spaces for ns in spaces):
+        # [Subgraph patch] It holds marks that its parent, which was cut off unsaved, lacks.
+        return [*verdicts, "own API: not compared"]
     moved = Program(OURS, shape, seed, is_saved=True)
     into = definition_of(moved.graph)
     try:
