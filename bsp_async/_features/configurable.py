@@ -12,7 +12,7 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from .mixed_engines import package_of, refuse_foreign_function
+from .mixed_engines import package_of, refuse_foreign_function, refuse_foreign_task
 
 
 class Configurable(dict[str, Any]):
@@ -30,6 +30,7 @@ class Configurable(dict[str, Any]):
         return {}
 
     def __missing__(self, key: str) -> Any:
+        refuse_foreign_task(self.label, key)
         return self._unlisted()[key]
 
     def __contains__(self, key: object) -> bool:

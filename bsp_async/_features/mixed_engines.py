@@ -5,6 +5,7 @@
   is an error once the node ends, unless the node has resumed the graph or has itself paused.
 - Our pause, on its way through a LangGraph graph, ends that graph as a crash would. The node's
   rerun would repeat what the graph had finished.
+- A LangGraph graph has no parent here, so its `Command.PARENT` reaches nobody.
 
 Nothing here imports LangGraph. `_langchain/langgraph_pauses.py` hears of its pauses.
 """
@@ -15,7 +16,7 @@ from collections.abc import Iterable
 from traceback import walk_tb
 from types import FrameType
 
-from .._types.control import ParentCommand
+from .._types.control import ControlFlow, ParentCommand
 from .._types.errors import MixedEnginesError
 
 _THE_SWITCH = (
@@ -52,9 +53,38 @@ def refuse_foreign_function(label: str, frame: FrameType) -> None:
         )
 
 
+def refuse_foreign_task(label: str, missing_key: object) -> None:
+    if missing_key == "__pregel_call":
+        raise _NoRunOfTheirs(
+            f"{label} called a task of LangGraph's, which works only in LangGraph's own graphs. "
+            f"Import task from bsp_async. {_THE_SWITCH}"
+        )
+
+
+def refuse_foreign_parent(name: str, configurable: Iterable[object]) -> None:
+    """For a graph with a saver, whose config names a namespace."""
+    if any(str(key).startswith("__pregel") for key in configurable):
+        raise MixedEnginesError(
+            f"Graph {name!r} has a checkpointer and was given the config of a LangGraph node, but "
+            "it cannot be saved with that node's run. Compile it with no checkpointer, or call it "
+            'with a config of its own: {"configurable": {"thread_id": ...}}. Or build the outer '
+            "graph with bsp_async's StateGraph too."
+        )
+
+
 def explain_failure(label: str, error: BaseException) -> None:
-    """For those functions' own errors, when they find no config or a rebuilt one."""
-    if type(error) in (KeyError, RuntimeError):
+    """For LangGraph's own errors, as when its functions find no config or a rebuilt one."""
+    kind = type(error)
+    is_handoff = (kind.__module__, kind.__name__) == ("langgraph.errors", "ParentCommand")
+    if is_handoff and any(map(is_in_their_engine, _frames(error))):
+        raise MixedEnginesError(
+            f"{label} called a LangGraph graph that gave Command(graph=Command.PARENT), which "
+            "cannot leave LangGraph's engine. Build that graph with bsp_async's StateGraph and "
+            f"ToolNode, and import Command from bsp_async. {_THE_SWITCH}"
+        ) from error
+    if kind is KeyError and error.args:
+        refuse_foreign_task(label, str(error.args[0]))
+    if kind in (KeyError, RuntimeError):
         frames = _frames(error)
         for frame in () if any(map(is_in_their_engine, frames)) else frames[-2:]:
             refuse_foreign_function(label, frame)
@@ -68,6 +98,20 @@ def refuse_passage(label: str, pauses: Iterable[BaseException]) -> None:
             "nodes that it has finished. Build it with bsp_async's StateGraph and ToolNode, or "
             f"ask before or after the call. {_THE_SWITCH}"
         )
+
+
+class Misuse:
+    """An error that the function may have caught. It is among the call's dependents."""
+
+    def __init__(self, error: Exception) -> None:
+        self._error = error
+
+    def cancel(self) -> None:
+        pass
+
+    async def settle(self, ending: BaseException | None) -> None:
+        if isinstance(ending, Exception | ControlFlow | None):
+            raise self._error
 
 
 class PausedGraphs:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from .._aio.threads import Job
@@ -13,7 +13,7 @@ from .._engine.run import Attempt
 from .._types.runtime import ExecutionInfo
 from .configurable import Configurable
 from .limits import Grant
-from .mixed_engines import explain_failure, refuse_passage
+from .mixed_engines import Misuse, explain_failure, refuse_passage
 from .once import Effect, LocalClaim, once, once_sync
 from .questions import Questions
 from .saving import checkpoint_id_of
@@ -126,6 +126,9 @@ class NodeCall(Call):
     def outlived_by(self, job: Job) -> None:
         if (grant := self.attempt.find(Grant)) is not None:
             job.when_done(grant.keep())
+
+    def fail_at_end(self, error: Exception) -> None:
+        self.dependent(Misuse, partial(Misuse, error))
 
     def explain(self, ending: BaseException) -> None:
         if "langgraph" in sys.modules:

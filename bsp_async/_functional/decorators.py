@@ -82,7 +82,7 @@ def task(
             return function.start(args, kwargs)
 
         vars(update_wrapper(start, fn)).update(
-            clear_cache=function.clear_cache, aclear_cache=function.aclear_cache
+            clear_cache=function.clear_cache, aclear_cache=function.aclear_cache, _task_name=own
         )
         return start
 

@@ -73,10 +73,12 @@ def _spelled_out(supersteps: Sequence[Sequence[StateUpdate]]) -> Iterator[Sequen
 
 async def edit(thread: Thread, supersteps: Sequence[Sequence[StateUpdate]]) -> dict[str, Any]:
     """Write a checkpoint for each list of updates, and return the last one's config."""
+    await thread.locate()
     if thread.graph is None:
         raise InvalidArgumentError(
             f"No subgraph of {thread.root.name!r} can be found at {thread.ns!r}. To edit a "
-            "subgraph's state, add it to its parent with add_node."
+            "subgraph's state, add it to its parent with add_node. Or have the node, tool or task "
+            "that calls it name that one graph in its own code."
         )
     session, status = ThreadSession(thread.saver, thread.id), None
     try:
@@ -157,8 +159,8 @@ class _Editor:
         """Each graph above a subgraph lists its open questions too."""
         thread, rows = self.thread, list[Row]()
         for ns in parents if self._withdrawn else ():
-            codec = Thread(thread.root, address(thread.id, ns)).codec
-            stored = await self.draft.load(thread.id, ns)
+            await (above := Thread(thread.root, address(thread.id, ns))).locate()
+            codec, stored = above.codec, await self.draft.load(thread.id, ns)
             for key, data in stored.records.items() if stored else ():
                 asked = codec.decode(data) if key.startswith(fmt.PAUSE) else []
                 left = [row for row in asked if row[1] not in self._withdrawn]

@@ -8,11 +8,14 @@ from itertools import count
 from typing import Any
 
 from .._features.subgraphs.children import in_generation
+from .._journal.copies import newest_row
 from .._journal.deploy import layout_of
 from .._journal.read import Saved, check_address, read
+from .._journal.rewind import lasting
 from .._journal.session import codec_for
 from .._journal.snapshots import address, child_namespaces, metadata_of, snapshot, with_trail
 from .._journal.trail import read_trail, rules_out_trail
+from .._journal.travel import lasting_of, subtasks_graphs
 from .._types.control import PregelTask, StateSnapshot, Status
 from .._types.errors import (
     ArgumentTypeError,
@@ -44,7 +47,16 @@ class Thread:
         self.id = require_thread(self.config)
         self.ns = _text(self.config, "checkpoint_ns") or ""
         self.checkpoint_id = _text(self.config, "checkpoint_id")
-        self.graph = _graph_at(root, self.ns)
+        self._take_place(lasting(self.ns))
+
+    async def locate(self) -> None:
+        """A namespace with task ids does not say which tool or `@task` called its graph."""
+        if ":" in self.ns and (row := await newest_row(self.saver, self.id, self.ns)):
+            self._take_place(lasting_of(row))
+
+    def _take_place(self, without_ids: str) -> None:
+        root, self._lasting = self.root, without_ids
+        self.graph = _graph_at(root, self.ns, without_ids)
         if self.graph is None:
             self.codec = codec_class(self.saver)(
                 [*root.program.types, *self.saver.types], opaque=True
@@ -60,6 +72,8 @@ class Thread:
             status = info.status if info and not (self.ns or self.checkpoint_id) else None
             where = address(self.id, self.ns, self.checkpoint_id)
             return StateSnapshot({}, (), where, None, None, None, (), (), status)
+        if self.ns:
+            self._take_place(lasting_of(stored.chain[-1]))
         saved, _ = read(self.codec, stored)
         saved = self._refitted(saved)
         found = self._snapshot(saved, info and info.status)
@@ -67,12 +81,17 @@ class Thread:
             newest = await self.saver.list_checkpoints(self.id, self.ns, limit=1)
             if any(row.id != saved.id for row in newest):
                 found = with_trail(found, saved, trail)
-        tasks = []
+        tasks, of_subtasks = [], None
         for key, task in zip(saved.tasks, found.tasks, strict=True):
             task = self._with_known_child(task)
             has_begun = key in saved.pauses or task.interrupts or task.error is not None
             if task.state is None and key not in saved.results and (has_begun or subgraphs):
                 task = task._replace(state=await self._called_child(task))
+                if task.state is None and subgraphs:
+                    if of_subtasks is None:
+                        of_subtasks = await subtasks_graphs(self.saver, self.id, stored)
+                    if key in of_subtasks:
+                        task = task._replace(state=address(self.id, of_subtasks[key]))
             if task.state is not None and subgraphs:
                 task = task._replace(
                     state=await Thread(self.root, task.state).state(subgraphs=True)
@@ -107,6 +126,7 @@ class Thread:
             raise InvalidArgumentError(
                 "`before` must be a snapshot's config, with a checkpoint_id."
             )
+        await self.locate()
         without_trail: set[str | None] = set()
         if is_wanted and not (self.checkpoint_id or until):
             for row in await self.saver.list_checkpoints(self.id, self.ns, limit=1):
@@ -163,8 +183,8 @@ class Thread:
         child = self.graph.subgraphs.get(task.name) if self.graph else None
         if child is None or child.checkpointer is False:
             return task
-        ns = child_namespaces(self.ns, task.name, task.id)[child.checkpointer is True]
-        return task._replace(state=address(self.id, ns))
+        spaces = child_namespaces(self.ns, self._lasting, task.name, task.id)
+        return task._replace(state=address(self.id, spaces[child.checkpointer is True]))
 
     async def _called_child(self, task: PregelTask) -> dict[str, Any] | None:
         """Of the graphs that a node's function called, the first with work left, or the last."""
@@ -183,7 +203,8 @@ class Thread:
         """By namespace, in the newest generation."""
         newest: dict[str, dict[str, Any]] = {}
         for generation in count():
-            spaces = child_namespaces(self.ns, task.name, in_generation(task.id, generation))
+            own = in_generation(task.id, generation)
+            spaces = child_namespaces(self.ns, self._lasting, task.name, own)
             named = [f"{ns}|{index}" if index else ns for ns in spaces[: 1 if generation else 2]]
             bodies = {ns: body for ns in named if (body := await self._newest_body(ns))}
             if not bodies:
@@ -196,9 +217,8 @@ def _text(config: Config, key: str) -> str | None:
     return check_address(key, config.get("configurable", {}).get(key))
 
 
-def _graph_at(graph: Definition | None, ns: str) -> Definition | None:
-    for part in filter(None, ns.split("|")):
-        name = part.partition(":")[0]
-        if graph is not None and (name in graph.program.nodes or ":" in part):
+def _graph_at(graph: Definition | None, ns: str, without_ids: str) -> Definition | None:
+    for part, name in zip(ns.split("|"), without_ids.split("|"), strict=True):
+        if graph is not None and (name in graph.program.nodes or ":" in part or "/" in name):
             graph = subgraph_of(graph, name)
     return graph

@@ -11,6 +11,7 @@ from .._engine.execute.call import Call
 from .._engine.run import Attempt, RunFamily, RunState
 from .._features.gate import gate_of
 from .._features.limits import run_limit
+from .._features.mixed_engines import refuse_foreign_parent
 from .._features.node_call import config_within
 from .._features.saving import saving_of
 from .._features.streaming.subscription import Subscription
@@ -178,6 +179,8 @@ def _root_journal(graph: Definition, run: RunState, entry: Entry, options: Optio
     where = dict(run.config.get("configurable", ()))
     thread_id = require_thread(run.config)
     ns = check_address("checkpoint_ns", where.pop("checkpoint_ns", None))
+    if ns:
+        refuse_foreign_parent(graph.name, where)
     checkpoint_id = where.pop("checkpoint_id", None)
     run.config = {**run.config, "configurable": where}
     session = ThreadSession(

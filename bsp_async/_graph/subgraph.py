@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from .._aio.scope import Scope
 from .._engine.ending import output
@@ -13,6 +14,7 @@ from .._engine.run import Attempt, Perform
 from .._features.subgraphs.parent_writes import ParentWrites
 from .._state.channels import Channels
 from .._state.isolation import looks_same
+from .._state.messages import is_message_object, is_removal
 from .._state.patches import Write
 from .._state.schema import ROOT
 from .._types.control import MISSING, Overwrite, ParentCommand
@@ -65,8 +67,36 @@ def subgraph_call(graph: Definition) -> Perform:
 
 def _in_turn(channels: Channels, earlier: list[Write], later: Sequence[Write]) -> list[Write]:
     """Both as one patch. An earlier `Overwrite` would discard later writes, so it takes them in."""
+    for name, value in dict(reversed(later)).items():  # the first write to each field
+        earlier = _without_repeats(earlier, name, value)
     overwrites = {name: value for name, value in earlier if type(value) is Overwrite}
     for name, value in later:
         if name in overwrites and (reducer := channels.fields[name].reducer):
             overwrites[name].value = reducer.fold(overwrites[name].value, [value])
     return [*earlier, *(write for write in later if write[0] not in overwrites)]
+
+
+def _without_repeats(earlier: list[Write], name: str, handed: Any) -> list[Write]:
+    """A handoff often brings the whole conversation, whose last messages the child has written."""
+    repeated = {_message_key(item) for item in _items(handed)} - {None}
+    kept = list(earlier)
+    for place in reversed(range(len(kept))) if repeated else ():
+        if kept[place][0] == name:
+            left = list(items := _items(kept[place][1]))
+            while left and _message_key(left[-1]) in repeated:
+                left.pop()
+            if len(left) < len(items):
+                kept[place : place + 1] = [(name, left)] if left else []
+            if left:
+                break
+    return kept
+
+
+def _items(write: Any) -> list[Any]:
+    return write if type(write) is list else [write]
+
+
+def _message_key(item: Any) -> Any:
+    if type(item) is dict and "role" in item:
+        return None if is_removal(item) else item.get("id") or id(item)
+    return (item.id or id(item)) if is_message_object(item) and not is_removal(item) else None

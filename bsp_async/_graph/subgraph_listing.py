@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
+from urllib.parse import unquote
 
 from .definition import Defined, Definition, definition_of
 
@@ -28,15 +29,39 @@ def subgraph_of(graph: Definition, name: str) -> Definition | None:
 
     Those are guesses: a stored namespace names only the node, and nothing declares what a function
     calls. They serve only to list, read or edit subgraphs. With none, a state is shown as stored.
+
+    As in a namespace, the name may go on to the node's tools and tasks: "node/tool/task".
     """
+    path: list[str] = []
+    while name not in graph.program.nodes and "/" in name:
+        name, _, last = name.rpartition("/")
+        path.insert(0, unquote(last))
     node = graph.program.nodes.get(name)
     if name in graph.subgraphs or node is None or node.action is None:
         return graph.subgraphs.get(name)
     owner = getattr(node.action.fn, "__self__", None)
-    named = [owner] if _is_langchains(owner) else _named_by(node.action.fn)
+    is_holder = _is_langchains(owner) or _tools_of(owner)
+    named = [owner] if is_holder else _named_by(node.action.fn)
+    for subtask in path:
+        named = [value for fn in _functions_of(subtask, named) for value in _named_by(fn)]
     found = [value for value in named if isinstance(value, Defined)] or _graphs_in(named, {})
     graphs = set(map(definition_of, found))
     return graphs.pop() if len(graphs) == 1 else None
+
+
+def _tools_of(value: Any) -> dict[str, Any]:
+    tools: dict[str, Any] = getattr(value, "__dict__", {}).get("tools_by_name", {})
+    return tools
+
+
+def _functions_of(subtask: str, named: list[Any]) -> Iterator[Any]:
+    """Of the `@task` or the tool that has this name."""
+    for value in named:
+        if getattr(value, "__dict__", {}).get("_task_name") == subtask:
+            yield value
+        elif (tool := _tools_of(value).get(subtask)) is not None:
+            yield tool
+            yield from (getattr(tool, key, None) for key in ("func", "coroutine", "_run", "_arun"))
 
 
 def _named_by(fn: Any) -> list[Any]:

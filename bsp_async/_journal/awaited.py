@@ -28,8 +28,9 @@ def check_arrived(log: ReplayLog, attempt: Attempt) -> None:
             f"{attempt.task.node.label} finished without repeating the call to a subgraph that "
             "this run went back into, so that checkpoint and its edits were not used. The node "
             "must make the call again, and not be answered from a cache. One of several concurrent "
-            "calls is known by its input, so keep clocks and random values out of that. To go on "
-            "without the checkpoint, pass None and only the thread_id."
+            "calls is known by its input, and a @task or a tool by its arguments, so keep clocks "
+            "and random values out of those. To go on without the checkpoint, pass None and only "
+            "the thread_id."
         )
 
 

@@ -17,6 +17,7 @@ from .deploy import untracked_by
 
 Part = tuple[int, bytes]  # some of the map's entries: how many, and their bytes
 
+_SMALL_MAP, _LARGE_MAP = 0x80, b"\xde"
 _ROUTES_PER_NODE = 64
 # By nodes' names: a node would keep its function alive, and through that perhaps its program.
 _routes: WeakKeyDictionary[Program, dict[tuple[str, ...], Part]] = WeakKeyDictionary()
@@ -28,7 +29,9 @@ def part_of(codec: Codec, entries: dict[str, Any], what: str) -> Part:
 
 def join(head: bytes, labels: Part, outline: Part) -> bytes:
     """`head` is a whole map. The first byte of one with under 16 entries counts them."""
-    return (head[0] + labels[0] + outline[0]).to_bytes() + head[1:] + labels[1] + outline[1]
+    count = head[0] - _SMALL_MAP + labels[0] + outline[0]
+    start = (_SMALL_MAP + count).to_bytes() if count < 16 else _LARGE_MAP + count.to_bytes(2)
+    return start + head[1:] + labels[1] + outline[1]
 
 
 def outline_of(codec: Codec, plan: Plan, cause: fmt.Cause) -> Part:

@@ -9,6 +9,7 @@ from .._engine.run import task_id
 from .._types.errors import SerializationError
 from .deploy import layout_of
 from .read import Saved, read
+from .rewind import lasting
 from .session import ThreadSession, codec_for
 from .snapshots import child_namespaces
 
@@ -22,7 +23,9 @@ async def check_can_continue(
             continue
         if (child := program.subgraphs.get(node.name)) is not None:
             task = task_id(saved.body["run"], saved.body["lap"], key)
-            spaces = child_namespaces(saved.checkpoint.ns, node.name, task)
+            spaces = child_namespaces(
+                saved.checkpoint.ns, lasting(saved.checkpoint.ns), node.name, task
+            )
             ns = spaces[node.policies.checkpointer is True]
             if (stored := await session.saver.load(session.thread_id, ns)) is not None:
                 codec = codec_for(child, session.saver)

@@ -43,13 +43,13 @@ OF_ONE_CHECKPOINT: Final = (
     VALUE, ADDED, TRAIL, BREAKPOINT, CALL_BREAKPOINTS, HALTED, RECOVERED, SCHEMA,
 )  # fmt: skip
 
-# Keys of a checkpoint's body, which has room for 15 entries. None has more: `as_node` never comes
-# with `trail`, and `since` and `within` are only under `checkpointer=True`, which has no `caller`
-# or `known_by`.
+# Keys of a checkpoint's body.
 FOLLOWS_TRAIL: Final = "trail"  # see `trail`
 SINCE: Final = "since"  # see `rewind`
 WITHIN: Final = "within"  # see `rewind`
 KNOWN_BY: Final = "known_by"  # the digests by which a call made under `gather` is found again
+SUBTASK: Final = "subtask"  # if one called the subgraph: its planned task's key, and its own
+LASTING: Final = "lasting"  # the namespace with no task ids, where subtasks' names are part of it
 
 PARENT_WRITES: Final = "__wrote__"  # stored as a field of a subgraph node's state
 

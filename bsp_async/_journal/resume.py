@@ -19,10 +19,11 @@ from .._engine.execute.routing import follow
 from .._engine.outcome import Outcome, WriteBuffer
 from .._engine.plan import with_tasks
 from .._engine.run import Attempt, Step
+from .._features.attempts import planned
 from .._features.gate import until_adopted
 from .._features.replay_log import ReplayLog
 from .._features.saving import Resumption, resumption_of
-from .._features.subgraphs.children import ChildRun
+from .._features.subgraphs.children import ChildRun, lasting_namespace
 from .._types.control import MISSING, Command
 from .._types.errors import EmptyInputError, InvalidArgumentError, InvalidResumeError
 from . import format as fmt
@@ -133,6 +134,10 @@ async def enter_child(
         parent_writer.ns: parent_writer.chain.head_id,
     }
     correct_on_adoption(writer.labels["parents"], writer.gate)
+    if (owner := planned(run.caller)) is not run.caller:
+        writer.labels[fmt.SUBTASK] = [owner.task.key, run.caller.task.key]
+    if owner is not run.caller or fmt.LASTING in parent_writer.labels:
+        writer.labels[fmt.LASTING] = "|".join(lasting_namespace(run))
     if run.is_persistent:
         writer.session.put_rewound()
         if writer.session.since > (writer.labels["parents"][""] or ""):
@@ -153,7 +158,7 @@ async def enter_child(
         _start_over(writer, saved, Entry(run.plan.tasks[0].arg, {}, None))
         return None
     writer.restore(saved)
-    note_arrival(log, run.caller.task_id, writer.ns)
+    note_arrival(log, owner.task_id, writer.ns)
     resumed, passed = _resumption(writer, saved, log)
     # A snapshot of this namespace cannot see the root's answers, so drop the questions they answer.
     still_open = {

@@ -10,6 +10,7 @@ from .._state.patches import as_patch
 from .._types.control import PregelTask, StateSnapshot, Status
 from . import format as fmt
 from .read import Saved
+from .rewind import lasting
 from .trail import Past
 from .write import Writer
 
@@ -19,11 +20,9 @@ def address(thread_id: str, ns: str, checkpoint_id: str | None = None) -> dict[s
     return {"configurable": {**where, "checkpoint_id": checkpoint_id} if checkpoint_id else where}
 
 
-def child_namespaces(ns: str, node: str, task: str) -> tuple[str, str]:
+def child_namespaces(ns: str, without_ids: str, node: str, task: str) -> tuple[str, str]:
     """Where a task's subgraph is saved: for that task alone, and with checkpointer=True."""
-    parts = ns.split("|") if ns else []
-    lasting = [part.partition(":")[0] for part in parts]
-    return "|".join([*parts, f"{node}:{task}"]), "|".join([*lasting, node])
+    return (f"{ns}|{node}:{task}", f"{without_ids}|{node}") if ns else (f"{node}:{task}", node)
 
 
 def metadata_of(body: dict[str, Any]) -> dict[str, Any]:
@@ -104,6 +103,7 @@ def checkpoint_event(
 def _pending(writer: Writer, node: Node, id_of_task: str) -> dict[str, Any]:
     state = None
     if (checkpointer := node.policies.checkpointer) is not False:
-        ns = child_namespaces(writer.ns, node.name, id_of_task)[checkpointer is True]
+        above = writer.labels.get(fmt.LASTING) or lasting(writer.ns)
+        ns = child_namespaces(writer.ns, above, node.name, id_of_task)[checkpointer is True]
         state = address(writer.session.thread_id, ns)
     return {"id": id_of_task, "name": node.name, "interrupts": (), "state": state}

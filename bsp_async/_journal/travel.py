@@ -7,6 +7,7 @@
 - The copies are written together with the root's fork, so no crash falls between them.
 - Where a call is still open, its last step and the edits of that step are no way back: the run
   goes on, from a copy in the same namespace if the checkpoint is not the newest.
+- A subtask's key owes nothing to the run's id, so the new task's subtask has the old one's key.
 - A function that runs again may not make the same call. That is an error: see `awaited.py`.
 """
 
@@ -28,7 +29,7 @@ from .awaited import awaited_name
 from .children import marks_of
 from .copies import body_of, copy_of, newest_row, rows_before
 from .read import check_address
-from .rewind import just_after, rewind
+from .rewind import just_after, lasting, rewind
 from .session import Row, codec_for
 
 _GENERATIONS = 32  # tried for a `checkpointer=True` subgraph, whose namespace does not say its own
@@ -37,7 +38,8 @@ _GENERATIONS = 32  # tried for a `checkpointer=True` subgraph, whose namespace d
 class _Caller(NamedTuple):
     """The task that called a subgraph, and which of its calls that was."""
 
-    key: str
+    key: str  # of the planned task
+    own_key: str  # the same, unless a subtask of it made the call
     role: str
     place: int
 
@@ -62,15 +64,15 @@ class Way(NamedTuple):
         parents, ns = {"": fork_id}, ""
         for (above, stop), caller in zip(pairwise(self.stops), self.callers, strict=True):
             old, lap = stop.chain[-1], body_of(above.chain[-1])["lap"]
-            task, body = task_id(run_id, lap, caller.key), body_of(old)
+            task, body = task_id(run_id, lap, caller.own_key), body_of(old)
             name, is_persistent, suffix = _own_part(above.chain[-1].ns, old.ns)
             if is_persistent:
                 ns, newest_id = old.ns, self.newest[old.ns]
             else:
                 ns, newest_id = "|".join(filter(None, [ns, f"{name}:{task}", suffix])), None
                 body["caller"] = [run_id, lap]
-            awaited = codec.encode(ns, "a record")
-            rows.append(RecordRow("", fork_id, fmt.EFFECT + awaited_name(task), awaited))
+            awaited = fmt.EFFECT + awaited_name(task_id(run_id, lap, caller.key))
+            rows.append(RecordRow("", fork_id, awaited, codec.encode(ns, "a record")))
             # See `children.py`. A function's only call is found by its place, whatever its input.
             if (marks := body.get(fmt.KNOWN_BY)) and not self._is_only_call(old.ns, caller):
                 index = codec.encode(caller.place, "a record")
@@ -129,18 +131,44 @@ async def is_of_last_step(
 
 async def is_open(saver: BaseCheckpointSaver, thread_id: str, target: CheckpointRow) -> bool:
     """Whether a run with only the thread's id would go on with this checkpoint's call."""
-    below = target
+    below, results, records = target, list[str](), dict[str, bytes]()
     for ns in sorted(body_of(target).get("parents", ()), key=len, reverse=True):
         if (stored := await saver.load(thread_id, ns)) is None:
             return False
-        above = stored.chain[-1]
+        above, records = stored.chain[-1], dict(stored.records)
+        step = [(body := body_of(above))["run"], body["lap"]]
         if (caller := _caller(stored, below)) is not None:
-            if fmt.RESULT + caller.key in stored.records:
+            if fmt.RESULT + caller.key in records:
                 return False
-        elif body_of(below).get("caller") != [(body := body_of(above))["run"], body["lap"]]:
-            return False  # nor was it called by a subtask of that step
+            results.append(f"{fmt.EFFECT}{task_id(step[0], step[1], caller.own_key)}=")
+        elif body_of(below).get("caller") != step:
+            return False  # nor was it called from elsewhere in that step
         below = above
-    return not below.ns
+    return not below.ns and records.keys().isdisjoint(results)  # the root keeps those of subtasks
+
+
+async def subtasks_graphs(
+    saver: BaseCheckpointSaver, thread_id: str, above: Stored
+) -> dict[str, str]:
+    """By task key, the namespace of a graph that its subtasks called: one with work left, if any.
+
+    No record outlasts the step to name them, so this reads each namespace a level down.
+    """
+    ns, found = above.chain[-1].ns, dict[str, dict[str, tuple[bool, str]]]()
+    starts = tuple(f"{one}|" for one in (ns, lasting_of(above.chain[-1]))) if ns else ""
+    deepest = ns.count("|") + bool(ns) + 1  # with the part that says which call it is
+    for name in sorted(await saver.list_namespaces(thread_id), key=len):  # so by generation
+        is_near = name and name.startswith(starts) and name.count("|") <= deepest
+        row = await newest_row(saver, thread_id, name) if is_near else None
+        if row and fmt.SUBTASK in (body := body_of(row)) and (caller := _caller(above, row)):
+            call = re.sub(r"~\d+", "", name)
+            found.setdefault(caller.key, {})[call] = bool(body["tasks"]), name
+    return {key: max(calls.values())[1] for key, calls in found.items()}
+
+
+def lasting_of(row: CheckpointRow) -> str:
+    """Where the subgraph would be with `checkpointer=True`, and so where its own such ones are."""
+    return str(body_of(row).get(fmt.LASTING) or lasting(row.ns))
 
 
 async def find_way(saver: BaseCheckpointSaver, thread_id: str, target: Stored) -> Way:
@@ -164,8 +192,8 @@ async def find_way(saver: BaseCheckpointSaver, thread_id: str, target: Stored) -
     callers = [_caller(above, below.chain[-1]) for above, below in pairwise(stops)]
     if None in callers:
         raise InvalidArgumentError(
-            f"{cannot}: no saved task called that subgraph. A @task, a tool or a router on START "
-            'did, or its step ran with durability="exit". Choose a checkpoint of a graph above it.'
+            f"{cannot}: no saved task called that subgraph. A router on START did, or its step "
+            'ran with durability="exit". Choose a checkpoint of a graph above it.'
         )
     path, newest = [stop.chain[-1] for stop in stops], {}
     for row in path:
@@ -192,10 +220,14 @@ def _caller(above: Stored, child: CheckpointRow) -> _Caller | None:
     index = int(suffix.removeprefix(role) or 0)
     added = above.records.get(fmt.ADDED)
     tasks: list[Any] = [*body["tasks"], *(Codec(opaque=True).decode(added) if added else ())]
+    if (keys := body_of(child).get(fmt.SUBTASK)) is None:
+        pairs = [(fmt.key_of(task),) * 2 for task in tasks if task[0] == name]
+    else:
+        pairs = [keys] if keys[0] in map(fmt.key_of, tasks) else []
     for generation in range(_GENERATIONS if is_persistent else 1):
-        for key in (fmt.key_of(task) for task in tasks if task[0] == name):
-            if _run_id(task_id(body["run"], body["lap"], key), role, index, generation) == run_id:
-                return _Caller(key, role, index)
+        for key, own in pairs:
+            if _run_id(task_id(body["run"], body["lap"], own), role, index, generation) == run_id:
+                return _Caller(key, own, role, index)
     return None
 
 

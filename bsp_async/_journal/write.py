@@ -89,7 +89,7 @@ class Writer:
             names = [*found.checkpoint.values, *saved.values]
             self.changes |= dict.fromkeys(name for name in names if name not in lacked)
         self.chain.new_stamp = saved.stamp
-        for label in saved.body.keys() & ("parents", "caller"):
+        for label in saved.body.keys() & ("parents", "caller", fmt.SUBTASK, fmt.LASTING):
             self.labels.setdefault(label, saved.body[label])
         self._parent_rows = len(saved.parent_writes or ())
         self.parent_id = saved.checkpoint.parent_id

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import sys
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from datetime import timedelta
+from types import FrameType
 from typing import Any, ClassVar, Final, Generic, Literal, NamedTuple, TypeVar
 
+from .errors import MixedEnginesError
 from .policies import TimeoutPolicy
 from .released import keep_released_name
+from .runtime import CURRENT
 
 Target = TypeVar("Target")
 Value = TypeVar("Value")
@@ -52,6 +56,25 @@ class Command(Generic[Target]):
     update: Any = None
     resume: Any = MISSING
     goto: str | Send | Sequence[str | Send] = ()
+
+    def __repr__(self) -> str:
+        _refuse_as_tool_output(sys._getframe(1))  # noqa: SLF001
+        shown = ", ".join(f"{one.name}={getattr(self, one.name)!r}" for one in fields(self))
+        return f"{type(self).__qualname__}({shown})"
+
+
+def _refuse_as_tool_output(reader: FrameType) -> None:
+    """LangChain makes text of a result whose class it does not know, and tells nobody else."""
+    where = reader.f_globals.get("__name__"), reader.f_code.co_name
+    if where == ("langchain_core.tools.base", "_stringify"):
+        error = MixedEnginesError(
+            "A tool returned bsp_async's Command where LangChain would turn it into the text of a "
+            "tool message. Run the tool with bsp_async's ToolNode. For create_agent, LangGraph's "
+            "ToolNode or the tool's own invoke(), import Command from langgraph.types."
+        )
+        if (running := CURRENT.get()) is not None:
+            running.fail_at_end(error)  # or a tool's error handler would hand it to the model
+        raise error
 
 
 @dataclass(slots=True)

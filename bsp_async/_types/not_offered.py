@@ -56,6 +56,12 @@ _ATTRIBUTES = _by_name(
         "control drain_requested drain_reason": _DRAIN,
         "server_info": "Pass what a node needs to know in `context`.",
         "step_timeout": "Use set_node_defaults(timeout=...) on the builder.",
+        "config": "A node or tool can call get_config(). A graph's is set by with_config(...).",
+        "nodes edges to_json": (
+            "graph.get_graph().draw_mermaid() shows the nodes and edges, and graph.get_subgraphs() "
+            "lists the subgraphs. To test one node, call its function."
+        ),
+        "channels": "graph.get_output_jsonschema() lists the fields.",
         "aget_graph": "Call get_graph(), which does not block.",
         "draw_mermaid_png draw_png draw_ascii print_ascii": "Use draw_mermaid().",
     }

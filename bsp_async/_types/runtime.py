@@ -75,6 +75,9 @@ class Running:
     def arguments(self, extras: tuple[tuple[str, str], ...]) -> dict[str, Any]:
         return {parameter: getattr(self, attribute) for parameter, attribute in extras}
 
+    def fail_at_end(self, error: Exception) -> None:
+        """The call is to end with this error, even if the function catches it."""
+
     @property
     @abstractmethod
     def context(self) -> Any: ...

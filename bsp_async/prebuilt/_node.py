@@ -6,6 +6,7 @@ import inspect
 import json
 import sys
 from collections.abc import Callable, Iterable
+from dataclasses import is_dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,7 @@ from .._engine.execute.call import Call
 from .._engine.run import digest
 from .._features.subtasks.calls import Part
 from .._graph.sync import wait_for
+from .._state.isolation import is_model
 from .._state.views import View
 from .._types.control import MISSING, ParentCommand
 from .._types.errors import ArgumentTypeError, InvalidGraphError, NotSupportedError, nearest
@@ -88,15 +90,15 @@ class ToolNode:
         running = CURRENT.get()
         runtime = runtime or (Runtime() if running is None else running.runtime)
         config, tools = _full_config(config), list(self.tools_by_name.values())
-        parts = []
-        for call in [read_call(item, reader) for item in listed]:
+        calls, parts = [read_call(item, reader) for item in listed], []
+        for call in calls:
             given = Surroundings(call.id, state, self._config_for(call, config), runtime, tools)
             # A call that is edited during a pause is another call, and runs anew.
             identity = digest(json.dumps(call, sort_keys=True, default=repr), 16)
             parts.append(Part(call.name, identity, self._work(call, given)))
         items = [item for result in await run_calls(parts) for item in result]
         as_list = isinstance(input, list) and not is_bare
-        return joined(items, key, as_dicts=as_dicts, as_list=as_list)
+        return joined(calls, items, key, as_dicts=as_dicts, as_list=as_list)
 
     def _config_for(self, call: ToolCall, config: dict[str, Any]) -> dict[str, Any]:
         tags = [*config.get("tags", ()), *(self.tags or ())]
@@ -167,6 +169,11 @@ def _has_langchain() -> bool:
     return sys.modules.get("langchain_core") is not None
 
 
+def _is_record_class(given: Any) -> bool:
+    """As a model is given to fill in. The tool makes an instance, and answers with its text."""
+    return isinstance(given, type) and (is_model(given) or is_dataclass(given))
+
+
 def _read_tool(given: Any) -> Tool:
     is_function = inspect.isfunction(given) or inspect.ismethod(given)
     if _has_langchain():
@@ -174,8 +181,10 @@ def _read_tool(given: Any) -> Tool:
 
         from ._langchain_tools import LangChainTool, from_function
 
-        if is_function or isinstance(given, BaseTool):
-            return LangChainTool(from_function(given) if is_function else given)
+        if isinstance(given, BaseTool):
+            return LangChainTool(given)
+        if is_function or (_is_record_class(given) and not issubclass(given, BaseTool)):
+            return LangChainTool(from_function(given))
     elif is_function:
         return Function(given)
     raise InvalidGraphError(

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
+from .._engine.execute.call import Call
+from .._features.subgraphs.parent_writes import reaches_parent
 from .._state.messages import REMOVE_ALL_MESSAGES, is_message_object
+from .._state.schema import ROOT
 from .._types.control import MISSING, Command, Overwrite
 from .._types.errors import InvalidUpdateError
 from .._types.not_offered import refuse_langgraph
-from ._conversation import ToolCall, in_format, read
+from .._types.runtime import CURRENT
+from ._conversation import ToolCall, answer, in_format, read
 
 Result = list[Any]  # of one call: tool messages and Commands
 
@@ -60,7 +64,9 @@ def _messages_of(item: Any, key: str) -> list[Any]:
     return list(written) if isinstance(written, list | tuple) else [written] if written else []
 
 
-def joined(items: list[Any], key: str, *, as_dicts: bool, as_list: bool) -> Any:
+def joined(
+    calls: list[ToolCall], items: list[Any], key: str, *, as_dicts: bool, as_list: bool
+) -> Any:
     """One patch. Or if there are Commands, a list of them and of patches, in call order."""
     items = [i if isinstance(i, Command) else in_format(i, as_dict=as_dicts) for i in items]
 
@@ -71,9 +77,35 @@ def joined(items: list[Any], key: str, *, as_dicts: bool, as_list: bool) -> Any:
         return patch(items)
     parts = [item if isinstance(item, Command) else patch([item]) for item in items]
     handoffs = [part for part in parts if _is_handoff(part)]
-    if not any(_messages_of(handoff, key) for handoff in handoffs):
+    handed = [message for handoff in handoffs for message in _messages_of(handoff, key)]
+    brings_calls = any(_is_part_of(calls, message) for message in handed)
+    if not (brings_calls or (handoffs and _is_shared_with_parent(key))):
         return parts
     # This graph ends here, and the conversation goes on in its parent, where every call needs its
-    # answer. Those follow the handoffs, which may be what brings the model's message there.
+    # answer, straight after the model's message.
     others = [p.update if isinstance(p, Command) else p for p in parts if not _is_handoff(p)]
-    return handoffs + [Command(graph=Command.PARENT, update=other) for other in others if other]
+    answered = {read(m, "tool_call_id") for item in items for m in _messages_of(item, key)}
+    if not any(_rewrites(handoff, key) for handoff in handoffs):
+        left = [answer(call, "Handed over.") for call in calls if call.id not in answered]
+        others += [patch([in_format(message, as_dict=as_dicts)]) for message in left]
+    rest: list[Any] = [Command(graph=Command.PARENT, update=other) for other in others if other]
+    return handoffs + rest if brings_calls else rest + handoffs
+
+
+def _is_part_of(calls: list[ToolCall], message: Any) -> bool:
+    """Whether it makes one of these calls, or answers one."""
+    made = [read(call, "id") for call in read(message, "tool_calls") or ()]
+    return any(call.id in (read(message, "tool_call_id"), *made) for call in calls)
+
+
+def _rewrites(handoff: Command[Any], key: str) -> bool:
+    """Whether it may be taking the model's message out of the conversation."""
+    kinds = [read(m, "role") or read(m, "type") for m in _messages_of(handoff, key)]
+    return "remove" in kinds or isinstance(read(handoff.update, key), Overwrite)
+
+
+def _is_shared_with_parent(key: str) -> bool:
+    if not isinstance(call := CURRENT.get(), Call):
+        return False
+    run = call.attempt.step.run
+    return reaches_parent(run, ROOT if run.program.channels.is_root else key)

@@ -1,6 +1,10 @@
 """A node that still uses LangGraph's engine fails wherever work would be lost or repeated."""
 
+from contextlib import nullcontext
+from typing import Annotated, Any
+
 import langgraph.func
+import langgraph.prebuilt
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware
@@ -8,12 +12,14 @@ from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import tool
+from langgraph.store.memory import InMemoryStore
 
 from benchmarks.differential.engines import OURS, THEIRS
 from bsp_async import NotSupportedError, RetryPolicy
-from bsp_async.prebuilt import ToolNode
+from bsp_async.prebuilt import InjectedState, InjectedStore, ToolNode, ToolRuntime
 from tests.compat.kit import T, asks, questions, saved, single, wired
 from tests.compat.test_runnables import Recorder
+from tests.switch.kit import switched_on
 
 SWITCH = r".*python -m bsp_async\.compat app\.py"
 LOST = f"Node 'a' called the LangGraph graph .* which paused{SWITCH}"
@@ -128,6 +134,12 @@ def misuses():
         "their pause, with other callbacks": lambda: paused.invoke({}, {"callbacks": [Recorder()]}),
         "their pause, in a batch": lambda: paused.batch([{}, {}]),
         "their entrypoint": lambda: langgraph.func.entrypoint()(asks(THEIRS)).invoke({}),
+        "their task": lambda: langgraph.func.task(asks(THEIRS))({}).result(),
+        "their task, in a rebuilt config": lambda: (
+            RunnableLambda(lambda x: langgraph.func.task(asks(THEIRS))(x))
+            .with_config(configurable={"k": 1})
+            .invoke({})
+        ),
         "our pause": lambda: single(THEIRS, asks(OURS)).invoke({}),
         "our subgraph's pause": lambda: single(
             THEIRS, lambda state: single(OURS, asks(OURS)).invoke({})
@@ -212,3 +224,78 @@ def test_a_node_may_put_the_question_itself_and_resume_the_graph():
     graph = saved(OURS, "S>a", a=node)
     assert questions(graph.invoke({}, T)) == [["?"]]
     assert graph.invoke(OURS.Command(resume=1), T) == {"log": [1]}
+
+
+EITHER = pytest.mark.parametrize("switch", [nullcontext, switched_on])
+PAY = AIMessage("", tool_calls=[{"name": "pay", "args": {}, "id": "1"}])
+
+
+@EITHER
+def test_their_agent_fills_our_markers(switch):
+    @tool
+    def pay(
+        run: ToolRuntime[dict],
+        store: Annotated[Any, InjectedStore],
+        state: Annotated[dict, InjectedState],
+        messages: Annotated[list, InjectedState("messages")] = (),
+    ):
+        """Pays."""
+        assert run.store is store is kept
+        return f"{run.tool_call_id} {run.context} {len(state['messages'])} {len(messages)}"
+
+    with switch():
+        kept = InMemoryStore()
+        inner = create_agent(Model(messages=iter([PAY, "done"])), [pay], store=kept)
+
+        def node(state, runtime):
+            return {"x": inner.invoke(HI, context=runtime.context)["messages"][2].content}
+
+        assert single(OURS, node).invoke({}, context="ada")["x"] == "1 ada 2 2"
+
+
+def test_our_functions_work_inside_their_agent():
+    def pay():
+        OURS.get_stream_writer()((OURS.get_store(), OURS.get_runtime().context))
+
+    graph = single(OURS, calling(agent(pay), "invoke")).copy({"store": "kept"})
+    assert list(graph.stream({}, context="ada", stream_mode="custom")) == [("kept", "ada")]
+
+
+@EITHER
+@pytest.mark.parametrize("result", [OURS.Command(goto="b"), [OURS.Command(goto="b")]])
+def test_our_command_never_becomes_a_tool_messages_text(switch, result):
+    @tool
+    def pay():
+        """Pays."""
+        return result
+
+    with switch():
+        forgiving = langgraph.prebuilt.ToolNode([pay], handle_tool_errors=True)
+        inner = wired(THEIRS, "S>a", THEIRS.MessagesState, a=forgiving).compile()
+        for call in (
+            lambda: agent(lambda: result).invoke(HI),
+            lambda: pay.invoke(PAY.tool_calls[0]),
+            lambda: single(OURS, calling(inner, "invoke", {"messages": [PAY]})).invoke({}),
+        ):
+            with pytest.raises(NotSupportedError, match="import Command from langgraph"):
+                call()
+    assert "Command(graph=None, update=None, resume=<not given>, goto='b')" in repr(result)
+
+
+def test_their_handoff_needs_the_switch():
+    def run():
+        handing = agent(lambda: THEIRS.Command(graph=THEIRS.Command.PARENT, goto="b"))
+        builder = wired(OURS, "S>a", a=calling(handing, "invoke"), b=lambda state: {"x": 1})
+        return builder.compile().invoke({})
+
+    with pytest.raises(NotSupportedError, match=f"cannot leave LangGraph's engine{SWITCH}"):
+        run()
+    with switched_on():
+        assert run()["x"] == 1
+
+
+def test_our_graph_with_a_saver_is_no_node_of_theirs():
+    inner = saved(OURS, "S>a", a=lambda state: {"x": 1})
+    with pytest.raises(NotSupportedError, match="given the config of a LangGraph node"):
+        saved(THEIRS, "S>a", a=inner).invoke({}, T)
+    assert saved(THEIRS, "S>a", a=lambda state: inner.invoke({}, OWN)).invoke({}, T)["x"] == 1

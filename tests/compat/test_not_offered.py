@@ -50,6 +50,9 @@ def _channel(kind):
 
 
 USES = {
+    "with_config": lambda graph: graph.config,
+    "get_subgraphs": lambda graph: graph.nodes,
+    "shows the nodes": lambda graph: graph.get_graph().nodes,
     "draw_mermaid": lambda graph: graph.get_graph().draw_mermaid_png(),
     "set_node_defaults": lambda graph: setattr(graph, "step_timeout", 1),
     r"compile\(name": lambda graph: setattr(graph, "name", "new"),

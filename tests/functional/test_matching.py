@@ -257,3 +257,18 @@ async def test_a_later_question_does_not_take_the_answer_of_a_slower_branch(conf
     is_resumed = True
     await flow.ainvoke(Command(resume={fast.id: 1, slow.id: 2}), config)
     assert await flow.ainvoke(Command(resume=3), config) == [[1, 3], [2]]
+
+
+@pytest.mark.filterwarnings("error")
+def test_after_a_failure_a_call_with_other_arguments_is_new_and_does_not_warn(config):
+    sent, clock = [], itertools.count()
+    send = task(name="send")(lambda now: sent.append(now))
+
+    @entrypoint(InMemorySaver())
+    def notify(given):
+        send(now := next(clock)).result()
+        return 1 / now
+
+    with pytest.raises(ZeroDivisionError):
+        notify.invoke("hi", config)
+    assert (notify.invoke(None, config), sent) == (1, [0, 1])

@@ -218,3 +218,14 @@ def test_a_mistake_in_the_program_never_goes_to_the_model(function, error, text)
 def test_bad_input_is_explained(mistake, error, text):
     with pytest.raises(error, match=text):
         mistake()
+
+
+class Done(BaseModel):
+    done: bool
+
+
+@pytest.mark.parametrize("kind", [Done, make_dataclass("Done", [("done", bool)])])
+def test_a_class_is_a_tool_that_makes_an_instance(kind):
+    good, bad = texts(ToolNode([kind]).invoke(calling(("Done", {"done": True}), "Done")))
+    assert good == str(kind(done=True))
+    assert "done: Field required" in bad

@@ -44,7 +44,7 @@ class ChildRun(RunState):
     @cached_property
     def ns(self) -> tuple[str, ...]:
         if self.is_persistent:
-            return _lasting_namespace(self)
+            return lasting_namespace(self)
         name, above = self.caller.task.node.name, _namespace_of(self.caller.step.run)
         own = f"{name}:{in_generation(self.caller.task_id, self.generation)}"
         return (*above, own, *_suffix(self))
@@ -58,7 +58,7 @@ def _suffix(run: ChildRun) -> tuple[str, ...]:
     return (f"{run.role}{run.index}",) if run.index or run.role else ()
 
 
-def _lasting_namespace(run: RunState) -> tuple[str, ...]:
+def lasting_namespace(run: RunState) -> tuple[str, ...]:
     """It has no task id at any level, so that the next call finds it. A subtask adds its name."""
     parts: tuple[str, ...] = ()
     while isinstance(run, ChildRun):
