@@ -36,6 +36,16 @@ _INPUT = "__input__"  # until the function has returned
 _SAVED = "__saved__"  # for `previous`, if that is not to be the result
 
 
+def call_in(values: Values) -> Values | None:
+    """The input or the result that a checkpoint holds. None if it is no entrypoint's."""
+    if _INPUT not in values:
+        return None
+    if values[_INPUT]:
+        return {"input": values[_INPUT][0]}
+    saved = values.get(_SAVED)
+    return {"result": values.get(ROOT), **({"saved": saved[0]} if saved else {})}
+
+
 def _field(name: str, hint: Any) -> Field:
     return Field(name, hint, None, None, None, None)
 
@@ -59,7 +69,9 @@ def function_program(
     for hidden in (_INPUT, _SAVED):
         channels.fields[hidden], channels.reducers[hidden] = _field(hidden, list), None
     channels.names = frozenset(channels.fields)
-    view = _Input if {"previous", "runtime"}.isdisjoint(signature.parameters) else _InputAndPrevious
+    view = (
+        InputView if {"previous", "runtime"}.isdisjoint(signature.parameters) else _InputAndPrevious
+    )
     node.view, node.label = view(channels.state, channels), f"Entrypoint {name!r}"
     if "previous" in signature.parameters:
         program.types.append(signature.hint("previous"))
@@ -88,13 +100,13 @@ def _extras(signature: Signature, name: str) -> tuple[tuple[str, str], ...]:
     return tuple((parameter, parameter) for parameter in supplied)
 
 
-class _Input(View):
+class InputView(View):
     def select(self, values: Values) -> Values:
         given = values.get(_INPUT)
         return {ROOT: given[0]} if given else {}
 
 
-class _InputAndPrevious(_Input):
+class _InputAndPrevious(InputView):
     """The function is handed the input alone, but a cache must tell its calls apart by both."""
 
     def select(self, values: Values) -> Values:

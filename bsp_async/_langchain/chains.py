@@ -33,17 +33,28 @@ from .node_run import NO_RUN, watchers
 from .tokens import Tokens
 
 
-def has_listener(callbacks: Any) -> bool:
+def handlers_in(callbacks: Any) -> list[Any]:
+    """All but our own."""
     handlers = callbacks.handlers if isinstance(callbacks, BaseCallbackManager) else callbacks
     ours = watchers()
-    handlers = [h for h in handlers if type(h) is not Tokens and h not in ours]
-    for handler in handlers:
-        if any(base.__name__ == "GraphCallbackHandler" for base in type(handler).__mro__):
+    return [h for h in handlers or () if type(h) is not Tokens and h not in ours]
+
+
+def has_listener(callbacks: Any) -> bool:
+    return any(isinstance(h, BaseCallbackHandler) for h in handlers_in(callbacks))
+
+
+def refuse_graph_handlers(run: RunState, callbacks: Any) -> None:
+    """Unless the calling graph has them, which makes it one under the switch."""
+    attempt = _calling_attempt(run)
+    inherited = handlers_in(attempt.step.run.config.get("callbacks")) if attempt else ()
+    for handler in handlers_in(callbacks):
+        names = (base.__name__ for base in type(handler).__mro__)
+        if "GraphCallbackHandler" in names and handler not in inherited:
             raise NotSupportedError(
                 "bsp_async does not offer GraphCallbackHandler. Use an observer from "
                 'bsp_async.tracing, or read "__interrupt__" from the result.'
             )
-    return any(isinstance(h, BaseCallbackHandler) for h in handlers)
 
 
 def callbacks_of(run: RunState) -> Any:
@@ -61,6 +72,7 @@ def _calling_attempt(run: RunState) -> Attempt | None:
 
 class _AttemptChain(NamedTuple):
     chain: AsyncCallbackManagerForChainRun
+    for_tracers: AsyncCallbackManagerForChainRun | None  # the same run, if the node is `traced`
 
 
 class Chains(ShowsSubtasks):
@@ -138,11 +150,26 @@ class Chains(ShowsSubtasks):
 
 async def _start(manager: AsyncCallbackManager, attempt: Attempt, given: Any) -> Attempt:
     manager.add_metadata(NodeCall(attempt).config["metadata"])
-    chain = await manager.on_chain_start(None, given, name=attempt.task.node.name)
+    name, traced, for_tracers = attempt.task.node.name, attempt.task.node.policies.traced, None
+    tracing = _take_tracers(manager) if traced else None
+    chain = await manager.on_chain_start(None, given, name=name)
+    if traced and tracing:
+        shown = traced.input(attempt) if traced.input else given
+        for_tracers = await tracing.on_chain_start(None, shown, chain.run_id, name=name)
     inner = attempt.within(attempt.scope)  # a copy, since its routers belong to the graph's run
-    inner.attach(_AttemptChain(chain))
+    inner.attach(_AttemptChain(chain, for_tracers))
     inner.attach(Callbacks(chain.get_child()))
     return inner
+
+
+def _take_tracers(manager: AsyncCallbackManager) -> AsyncCallbackManager | None:
+    """Moves them to a manager of their own. Runs below still inherit them from the first."""
+    from langchain_core.tracers.base import AsyncBaseTracer, BaseTracer
+
+    tracing = manager.copy()
+    tracing.handlers = [h for h in manager.handlers if isinstance(h, BaseTracer | AsyncBaseTracer)]
+    manager.handlers = [h for h in manager.handlers if h not in tracing.handlers]
+    return tracing if tracing.handlers else None
 
 
 async def _end_attempt(event: Ended, result: Any) -> None:
@@ -151,6 +178,9 @@ async def _end_attempt(event: Ended, result: Any) -> None:
     for handler in _event_streams(started.chain) if event.outcome else ():
         list(handler.tap_output_iter(started.chain.run_id, iter([result])))
     await _end(started.chain, result, event.ending)
+    if started.for_tracers and (traced := event.attempt.task.node.policies.traced):
+        shown = traced.output(event.outcome) if traced.output and event.outcome else result
+        await _end(started.for_tracers, shown, event.ending)
 
 
 def _is_on_record(attempt: Attempt) -> bool:
