@@ -37,7 +37,9 @@ def _base(name: str, in_langchain: str) -> Any:
 
 
 if TYPE_CHECKING:
-    _StateBase = _StoreBase = _RuntimeBase = _NoBase
+    _StateBase = _NoBase
+    _StoreBase = _NoBase
+    _RuntimeBase = _NoBase
 else:
     _StateBase = _base("InjectedState", "InjectedToolArg")
     _StoreBase = _base("InjectedStore", "InjectedToolArg")

@@ -84,8 +84,9 @@ def joined(
     # This graph ends here, and the conversation goes on in its parent, where every call needs its
     # answer, straight after the model's message.
     others = [p.update if isinstance(p, Command) else p for p in parts if not _is_handoff(p)]
-    answered = {read(m, "tool_call_id") for item in items for m in _messages_of(item, key)}
-    if not any(_rewrites(handoff, key) for handoff in handoffs):
+    # A handoff that brings that message itself may mean the next node to answer it.
+    if not (brings_calls or any(_rewrites(handoff, key) for handoff in handoffs)):
+        answered = {read(m, "tool_call_id") for item in items for m in _messages_of(item, key)}
         left = [answer(call, "Handed over.") for call in calls if call.id not in answered]
         others += [patch([in_format(message, as_dict=as_dicts)]) for message in left]
     rest: list[Any] = [Command(graph=Command.PARENT, update=other) for other in others if other]

@@ -45,13 +45,16 @@ def answered(messages):
     [
         (None, ["2", "Handed over."]),
         (lambda messages: [AIMessage("note")], ["2", "Handed over.", "note"]),
-        (lambda messages: messages, ["2", "Handed over."]),
         (answered, ["moved", "2"]),
     ],
 )
 def test_every_call_is_answered_straight_after_the_models_message(written, expected):
     result = team(written, ("add", {"a": 1})).invoke(HI)
     assert said(result) == ["hi", "calls", *expected, "here"]
+
+
+def test_a_handoff_that_brings_the_call_leaves_it_for_the_next_node_to_answer():
+    assert said(team(lambda messages: messages).invoke(HI)) == ["hi", "calls", "here"]
 
 
 def test_no_answer_goes_where_its_call_does_not():

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from dataclasses import make_dataclass
 from typing import Annotated, Any, TypedDict
 
 import langchain.tools

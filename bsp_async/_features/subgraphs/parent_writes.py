@@ -72,13 +72,11 @@ class ParentWrites(Hook):
 
 
 def reaches_parent(run: RunState, name: str) -> bool:
-    """Whether the run is a node, whose parent has what it holds in that field and can add to it."""
+    """Whether the run is a node that has written this field, and its parent can add to it."""
     if (written := run.find(ParentWrites)) is None or run.caller is None:
         return False
-    is_shared = name in run.program.output.names
-    if not (is_shared and run.caller.step.run.program.channels.reducers.get(name)):
-        return False
-    return not run.caller.task.origin or any(row[0] == name for row in written.rows)
+    reducer = run.caller.step.run.program.channels.reducers.get(name)
+    return reducer is not None and any(row[0] == name for row in written.rows)
 
 
 def _as_validated(step: Step, buffer: WriteBuffer) -> WriteBuffer:
