@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import FrozenInstanceError, dataclass, field, fields
 from datetime import timedelta
 from types import FrameType
 from typing import Any, ClassVar, Final, Generic, Literal, NamedTuple, TypeVar
@@ -61,6 +61,15 @@ class Command(Generic[Target]):
         _refuse_as_tool_output(sys._getframe(1))  # noqa: SLF001
         shown = ", ".join(f"{one.name}={getattr(self, one.name)!r}" for one in fields(self))
         return f"{type(self).__qualname__}({shown})"
+
+
+def _refuse_edit(command: Command[Any], name: str, value: Any) -> None:
+    raise FrozenInstanceError(f"cannot assign to field {name!r}")
+
+
+# A frozen dataclass with slots raises TypeError for a name that is no field. `Command[X](...)`
+# tries to set one, and lets only an AttributeError by.
+Command.__setattr__ = _refuse_edit  # type: ignore[assignment,method-assign]
 
 
 def _refuse_as_tool_output(reader: FrameType) -> None:

@@ -220,3 +220,10 @@ def test_nodes_get_instances_and_callers_get_dicts(e, schema, missing):
     assert graph.invoke({"x": 1}, version="v2").value == schema(x=1, log=[schema.__name__])
     with pytest.raises(missing):
         graph.invoke({"log": []})
+
+
+def test_a_subscripted_command_can_be_called(e):
+    command = e.Command[Literal["a"]](goto="a")
+    assert command == e.Command(goto="a")
+    with pytest.raises(AttributeError):
+        command.goto = "b"
