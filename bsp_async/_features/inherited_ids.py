@@ -9,7 +9,7 @@ from __future__ import annotations
 import threading
 
 from .._engine.run import Attempt
-from .attempts import Subtask
+from .attempts import planned
 from .replay_log import ReplayLog
 
 _lock = threading.Lock()
@@ -21,9 +21,7 @@ def inherited_key(task_id: str) -> str:
 
 def inherited_id(log: ReplayLog, attempt: Attempt, own_id: str) -> str:
     """`own_id`, unless the question is one of those."""
-    while isinstance(attempt.task, Subtask):
-        attempt = attempt.task.owner
-    key = inherited_key(attempt.task_id)
+    key = inherited_key(planned(attempt).task_id)
     if log.saving is None or not (ids := log.effects.get(key)):
         return own_id
     with _lock:

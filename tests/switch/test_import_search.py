@@ -101,7 +101,9 @@ async def compare(seed):
         return ["not compared: two writes clash on LangGraph"]
     except EndlessError:
         return ["not compared: it never ends on LangGraph"]
-    if how == "at a breakpoint" and any(n.child and n.child.is_lasting for n in shape.nodes.values()):
+    if how == "at a breakpoint" and any(
+        n.child and n.child.is_lasting for n in shape.nodes.values()
+    ):
         # After a breakpoint LangGraph skips a checkpointer=True subgraph that has run before.
         with switched_on():
             rng = Random(seed)

@@ -109,12 +109,16 @@ def task_rows(place: Place) -> list[fmt.TaskRow]:
     return rows
 
 
+def _triggered(task: TheirTask) -> list[str]:
+    names = (name.removeprefix(BRANCH) for name, _ in task.writes if name.startswith(BRANCH))
+    return list(dict.fromkeys(names))
+
+
 def _chosen(place: Place, task: TheirTask) -> list[str]:
     """The nodes that it triggered, other than by its edges."""
     node = place.program.node(task.name) if place.program and not task.is_handled else None
     edges = {edge.node.name for edge in node.edges if isinstance(edge, Task)} if node else set()
-    names = [name.removeprefix(BRANCH) for name, _ in task.writes if name.startswith(BRANCH)]
-    return [name for name in dict.fromkeys(names) if name not in edges]
+    return [name for name in _triggered(task) if name not in edges]
 
 
 def _has_routers(place: Place, name: str) -> bool:
@@ -133,10 +137,11 @@ def has_finished(place: Place, task: TheirTask) -> bool:
 
 def result_of(place: Place, task: TheirTask, key: str) -> dict[str, Any]:
     sends = [value for name, value in task.writes if name == SENDS]
-    following = [[name] for name in _chosen(place, task)]
-    following += [_send_row(send, digest(place.id + key, 8), n) for n, send in enumerate(sends)]
+    sent = [_send_row(send, digest(place.id + key, 8), n) for n, send in enumerate(sends)]
+    following = [*([name] for name in _triggered(task)), *sent]
+    jumps = [*_chosen(place, task), *map(fmt.key_of, sent)]
     record = {"writes": write_rows(place, task.writes) or None, "next": following}
-    record["goto"] = [] if _has_routers(place, task.name) else list(map(fmt.key_of, following))
+    record["goto"] = [] if _has_routers(place, task.name) else jumps
     return record | {"handled": True, "edges": False} if task.is_handled else record
 
 

@@ -20,7 +20,7 @@ from ..._engine.run import digest, task_id
 from ..._features.inherited_ids import inherited_key
 from ..._features.subgraphs.parent_writes import ParentWrites
 from ..._graph.definition import Definition
-from ..._graph.history import graph_at
+from ..._graph.subgraph_listing import subgraph_of
 from ..._journal import format as fmt
 from ..._journal.deploy import layout_of
 from ..._journal.read import read
@@ -113,7 +113,11 @@ class Translation:
                 )
 
     def _program_at(self, ns: str) -> Program | None:
-        return found.program if (found := graph_at(self._ours, ns)) else None
+        graph: Definition | None = self._ours
+        for name in (part.partition(":")[0] for part in ns.split("|")):
+            if graph is not None and name and not name.isdigit():
+                graph = subgraph_of(graph, name) if name in graph.program.nodes else None
+        return graph.program if graph else None
 
     async def _take(self, place: Place) -> None:
         self._places[place.their_ns] = place
