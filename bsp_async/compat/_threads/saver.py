@@ -92,7 +92,11 @@ class ImportingSaver(BaseCheckpointSaver):
         self, thread_id: str, ns: str = "", checkpoint_id: str | None = None
     ) -> Stored | None:
         if checkpoint_id is None or not is_their_id(checkpoint_id):
-            return await self._behind.load(thread_id, ns, checkpoint_id)
+            stored = await self._behind.load(thread_id, ns, checkpoint_id)
+            # It is gone for a moment while another imports it anew.
+            while not (stored or ns or checkpoint_id) and await self.importer.on_use(thread_id):
+                stored = await self._behind.load(thread_id)
+            return stored
         stored = await self._behind.load(thread_id, ns, imported_id(checkpoint_id))
         if stored is None and await heads_of(self.importer.saver, thread_id):
             raise NotSupportedError(
