@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, NotRequired, TypedDict
 import pydantic
 import pytest
 
+from bsp_async import Command
 from tests.compat.kit import END, START, State, fails_once, says, schema_of, single, wired
 
 
@@ -222,8 +223,8 @@ def test_nodes_get_instances_and_callers_get_dicts(e, schema, missing):
         graph.invoke({"log": []})
 
 
-def test_a_subscripted_command_can_be_called(e):
-    command = e.Command[Literal["a"]](goto="a")
-    assert command == e.Command(goto="a")
+def test_a_subscripted_command_can_be_called():
+    command = Command[Literal["a"]](goto="a")
+    assert command == Command(goto="a")
     with pytest.raises(AttributeError):
         command.goto = "b"
