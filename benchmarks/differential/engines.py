@@ -1,5 +1,8 @@
 """The two engines under the same names: the imports that a program would change."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from types import SimpleNamespace
 
 import langgraph.checkpoint.memory
@@ -10,9 +13,22 @@ import langgraph.graph.message
 import langgraph.managed
 import langgraph.runtime
 import langgraph.types
+import pytest
 
 import bsp_async
 import bsp_async.checkpoint
+from bsp_async.compat._switch import switch
+
+# Whether our side is a LangGraph program under the switch, rather than one in our own API.
+SWITCHED = ContextVar("switched", default=False)
+
+
+@contextmanager
+def switched_on() -> Iterator[None]:
+    """For programs the switch stays on. Here it goes off again, so that LangGraph can run."""
+    with pytest.MonkeyPatch.context() as patch:
+        switch(lambda owner, name, value: patch.setattr(owner, name, value, raising=False))
+        yield
 
 
 def _names(*modules):

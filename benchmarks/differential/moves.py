@@ -8,6 +8,7 @@ from itertools import pairwise
 from random import Random
 from typing import Any
 
+from benchmarks.differential.engines import SWITCHED
 from benchmarks.differential.observing import id_of
 from benchmarks.differential.shapes import END, START
 from benchmarks.differential.side import Call, Past, Side
@@ -45,8 +46,9 @@ class Moves:
             return None  # [Unfinished joins]
         if self.made and _has_finished_tasks(self.side.state):
             return None  # [New input on a paused thread]
-        if self.made and any(self._is_lasting(task.name) for task in self.side.state.tasks):
-            return None  # [Subgraph patch] LangGraph hands back the dropped call's marks later.
+        is_dropping = self.made and any(self._is_lasting(t.name) for t in self.side.state.tasks)
+        if is_dropping and not SWITCHED.get():
+            return None  # [Subgraph patch]* LangGraph hands back the dropped call's marks later.
         call = Call("input", self._values(), self._options())
         if not (self.made or self.shape.has_children) and self.rng.random() < 0.1:
             call.limit = self.rng.randint(1, 4)

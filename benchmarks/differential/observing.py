@@ -6,6 +6,7 @@ Anything else that is evened out here names its row in docs/migration.md, in [br
 from asyncio import CancelledError
 from itertools import groupby
 
+from benchmarks.differential.engines import SWITCHED
 from benchmarks.differential.shapes import Shape
 
 INTERRUPT = "__interrupt__"
@@ -21,7 +22,8 @@ def plain(value):
     if isinstance(value, BaseException):
         return error_of(value)
     if isinstance(value, dict):
-        if "marks" in value and "log0" not in value:  # [Subgraph patch] See `programs._view`.
+        # [Subgraph patch]* See `programs._view`.
+        if "marks" in value and "log0" not in value and not SWITCHED.get():
             value = {**value, "marks": sorted(value["marks"])}
         return {key: plain(value[key]) for key in sorted(value)}
     if isinstance(value, list | tuple) and value and type(value[0]).__name__ == "Interrupt":
@@ -44,22 +46,24 @@ def _is_subgraph(shape: Shape, path: tuple[str, ...]) -> bool:
 
 
 def _patch(shape: Shape, path: tuple[str, ...], patch):
+    if SWITCHED.get():
+        return plain(patch)
     if _is_subgraph(shape, path):
-        return "a subgraph's patch"  # [Subgraph patch] The values show what it came to.
-    return plain(patch) or None  # [Empty patch]
+        return "a subgraph's patch"  # [Subgraph patch]* The values show what it came to.
+    return plain(patch) or None  # [Empty patch]*
 
 
 def chunks_of(shape: Shape, chunks: list, options: dict, error: tuple | None) -> list:
     """For each moment and each run of a graph, its chunks in order."""
     moments: dict[tuple, list] = {}
-    paused = set()
+    paused, is_own_api = set(), not SWITCHED.get()
     for moment, chunk in chunks:
         run, mode, data = _unpack(chunk, options)
         ns = tuple(part.partition(":")[0] for part in run)
-        if mode == "values" and (INTERRUPT in data or run in paused):
-            paused.add(run)  # [Values at a pause]
-        elif mode == "custom" and data["depth"] and not options["subgraphs"]:
-            pass  # [Chunks from subgraphs]
+        if is_own_api and mode == "values" and (INTERRUPT in data or run in paused):
+            paused.add(run)  # [Values at a pause]*
+        elif is_own_api and mode == "custom" and data["depth"] and not options["subgraphs"]:
+            pass  # [Chunks from subgraphs]*
         elif error == ("InvalidUpdateError",) and mode in ("updates", "tasks", "debug"):
             pass  # [Two writes to one field] LangGraph withholds the last task's chunks.
         elif mode in ("tasks", "debug") and _is_cancelled(data):
@@ -83,7 +87,7 @@ def _is_cancelled(data: dict) -> bool:
 
 def _unpack(chunk, options: dict):
     if options["version"] == "v2":
-        extra = {INTERRUPT: ()} if chunk.get("interrupts") else {}
+        extra = {INTERRUPT: chunk["interrupts"]} if chunk.get("interrupts") else {}
         return chunk["ns"], chunk["type"], {**chunk["data"], **extra}
     ns = ()
     if options["subgraphs"]:
@@ -105,8 +109,8 @@ def _update(shape, ns, data):
 def _task(shape, ns, data):
     if "input" in data:
         given = data["input"]
-        if _is_subgraph(shape, (*ns, data["name"])):
-            given = sorted(given["marks"])  # [Subgraph patch]
+        if _is_subgraph(shape, (*ns, data["name"])) and not SWITCHED.get():
+            given = sorted(given["marks"])  # [Subgraph patch]*
         return data["name"], "starts", plain(given), data["triggers"]
     questions = sorted(item["value"] for item in data["interrupts"])
     patch = _patch(shape, (*ns, data["name"]), data["result"])
@@ -134,7 +138,13 @@ _READERS = {
 
 
 def in_order(tasks) -> list:
-    return sorted(tasks, key=lambda task: task.path)  # [Order of tasks]
+    return (
+        list(tasks) if SWITCHED.get() else sorted(tasks, key=lambda t: t.path)
+    )  # [Order of tasks]*
+
+
+def _next_of(snapshot) -> list:
+    return list(snapshot.next) if SWITCHED.get() else sorted(snapshot.next)
 
 
 def _outline(snapshot) -> dict:
@@ -148,7 +158,7 @@ def _outline(snapshot) -> dict:
 
 def state_of(shape: Shape, snapshot, ns: tuple[str, ...] = (), *, with_questions=True) -> dict:
     """The newest checkpoint, with its unfinished step and the subgraphs in it."""
-    found = {**_outline(snapshot), "values": plain(snapshot.values), "next": sorted(snapshot.next)}
+    found = {**_outline(snapshot), "values": plain(snapshot.values), "next": _next_of(snapshot)}
     if not with_questions:
         return found
     found["interrupts"] = plain(snapshot.interrupts)
@@ -175,7 +185,7 @@ def history_of(shape: Shape, snapshots: list, commanded: set[str]) -> list:
         if id_of(snapshot.config) in commanded:
             del entry["tasks"]
         elif place:
-            entry |= {"values": snapshot.values, "next": sorted(snapshot.next)}
+            entry |= {"values": snapshot.values, "next": _next_of(snapshot)}
         # [update_state on a paused thread] We carry questions and errors over to the update.
         if place and "tasks" in entry and entry["source"] != "update":
             entry["trail"] = [_trail_of(shape, task) for task in in_order(snapshot.tasks)]

@@ -11,6 +11,7 @@ from hashlib import blake2b
 from random import Random
 from typing import Annotated, TypedDict
 
+from benchmarks.differential.engines import SWITCHED
 from benchmarks.differential.shapes import END, START, Choice, Node, Shape
 
 _LONG_ENOUGH = (14, 4, 3)  # by depth: the log's length from which nothing loops or sends
@@ -44,8 +45,10 @@ _SCHEMAS = [_schema(depth) for depth in range(3)]
 
 
 def _view(state: dict, depth: int) -> dict:
-    """[Subgraph patch] LangGraph merges the parent's marks into those that a subgraph has kept."""
-    return {**state, "marks": sorted(state.get("marks", ()))} if depth else state
+    """[Subgraph patch]* LangGraph merges the parent's marks into those that a subgraph has kept."""
+    if not depth or SWITCHED.get():
+        return state
+    return {**state, "marks": sorted(state.get("marks", ()))}
 
 
 def digest(*parts: object) -> str:
@@ -126,7 +129,7 @@ class Program:
             if is_unlucky and ("handled" in habits or ("fails" in habits and self.is_broken)):
                 raise BrokenError(seen)
             count = 2 if "asks_twice" in habits else "asks" in habits and rng.random() < 0.7
-            count *= self.is_saved  # [Pause with no saver]
+            count *= self.is_saved or SWITCHED.get()  # [Pause with no saver]*
             answers = [engine.interrupt(f"{seen}?{place}") for place in range(count)]
             patch = self._patch(node, depth, digest(seen, answers), rng)
             if node.goto is None:

@@ -1,17 +1,19 @@
 """Drives one random program on both engines in step, and compares them after each call.
 
 Where they differ on purpose the script ends, and names the row of docs/migration.md in [brackets].
+In all these modules, one that holds only for our own API is marked [so]*.
 """
 
 import asyncio
 import warnings
 from collections import Counter
+from contextlib import nullcontext
 from itertools import chain
 from pprint import pformat
 from random import Random
 from typing import Any
 
-from benchmarks.differential.engines import OURS, THEIRS
+from benchmarks.differential.engines import OURS, SWITCHED, THEIRS, switched_on
 from benchmarks.differential.moves import Moves
 from benchmarks.differential.shapes import random_shape
 from benchmarks.differential.side import Call, Past, Side
@@ -42,7 +44,8 @@ class Script:
                 OURS.UnknownKeyWarning,
             ):
                 warnings.simplefilter("ignore", kind)
-            self.ours = Side(OURS, self.shape, self.seed, self.is_saved)
+            engine, around = (THEIRS, switched_on) if SWITCHED.get() else (OURS, nullcontext)
+            self.ours = Side(engine, self.shape, self.seed, self.is_saved, around)
             self.theirs = Side(THEIRS, self.shape, self.seed, self.is_saved)
             moves = Moves(self.rng, self.ours, self.calls)
             call = moves.new_input()
@@ -67,7 +70,7 @@ class Script:
 
     async def _compare(self, call: Call) -> bool:
         """Whether the script can go on."""
-        if call.kind == "answer" and self.shape.has_children and self._has_just_failed():
+        if call.kind == "answer" and self.shape.has_children and await self.ours.has_failed():
             return False  # [Partial resume] A cancelled subgraph may hold an unseen question.
         self.calls.append(call)
         lasting_calls = await self._lasting_calls() if self.is_saved else 0
@@ -114,12 +117,10 @@ class Script:
         paths = [task.path[0] for entry in self.ours.history for task in entry.tasks]
         return call.as_node is None and (self.shape.defers or "__pregel_push" in paths)
 
-    def _has_just_failed(self) -> bool:
-        return self.ours.state.status == "failed"
-
     async def _fails_early(self, their_error: tuple | None) -> bool:
         """Whether only LangGraph failed, in one of two known ways."""
-        if their_error == _OUT_OF_STEPS:  # [Step budget] It needs one more than it uses.
+        # [Step budget]* It needs one more than it uses.
+        if their_error == _OUT_OF_STEPS and not SWITCHED.get():
             if not self.is_saved:
                 return True
             await self.ours.look(with_questions=False)

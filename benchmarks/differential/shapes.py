@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from random import Random
 
+from benchmarks.differential.engines import SWITCHED
+
 START, END = "__start__", "__end__"
 
 # Not in the order of any sort but by code point, so that a wrong merge order shows.
@@ -157,5 +159,5 @@ def _choice(rng: Random, shape: Shape, ahead: list[str], back: list[str]) -> Cho
     def some(names: list[str], most: int) -> list[str]:
         return rng.sample(names, rng.randint(0, min(most, len(names))))
 
-    takes_sends = [] if shape.defers else ahead  # [Deferred nodes]
+    takes_sends = [] if shape.defers and not SWITCHED.get() else ahead  # [Deferred nodes]*
     return Choice([*some(ahead, 3), END], some(back, 2), some(takes_sends, 2), rng.random() < 0.4)

@@ -1,6 +1,7 @@
 """One engine's copy of a program, and the calls that can be made on it."""
 
 import asyncio
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +16,7 @@ from benchmarks.differential.observing import (
 )
 from benchmarks.differential.programs import Program
 from benchmarks.differential.shapes import Shape
+from bsp_async._graph.definition import definition_of
 
 _THREAD = {"configurable": {"thread_id": "t"}}
 
@@ -47,15 +49,20 @@ class Call:
 
 
 class Side:
-    def __init__(self, engine, shape: Shape, seed: int, is_saved: bool) -> None:
-        self.engine, self.shape = engine, shape
-        self.program = Program(engine, shape, seed, is_saved=is_saved)
+    def __init__(self, engine, shape: Shape, seed: int, is_saved: bool, around=nullcontext) -> None:
+        self.engine, self.shape, self._around = engine, shape, around
+        with around():
+            self.program = Program(engine, shape, seed, is_saved=is_saved)
         self.graph = self.program.graph
         self.state, self.history = None, []
         self.pasts: dict[tuple, Past] = {}  # by address
         self.commanded: set[str] = set()  # the checkpoints that an input Command added to
 
     async def make(self, call: Call) -> dict:
+        with self._around():
+            return await self._make(call)
+
+    async def _make(self, call: Call) -> dict:
         config = _THREAD if call.at is None else self.history[call.at].config
         if call.within:
             config = self.pasts[call.within.address].entries[-1].config
@@ -94,9 +101,10 @@ class Side:
         return self.engine.Command(resume=resume, update=call.values)
 
     async def look(self, *, with_questions: bool) -> dict:
-        self.state = await self.graph.aget_state(_THREAD, subgraphs=True)
-        self.history = await self._history(_THREAD)
-        await self._find_pasts()
+        with self._around():
+            self.state = await self.graph.aget_state(_THREAD, subgraphs=True)
+            self.history = await self._history(_THREAD)
+            await self._find_pasts()
         return {
             "state": state_of(self.shape, self.state, with_questions=with_questions),
             "history": history_of(self.shape, self.history, self.commanded),
@@ -133,9 +141,12 @@ class Side:
         """Of each subgraph with checkpointer=True. Only bsp_async's saver can list them."""
         return [
             await self._history({"configurable": {"thread_id": "t", "checkpoint_ns": ns}})
-            for ns in await self.graph.checkpointer.list_namespaces("t")
+            for ns in await definition_of(self.graph).saver.list_namespaces("t")
             if ns and ":" not in ns
         ]
+
+    async def has_failed(self) -> bool:
+        return (await definition_of(self.graph).saver.get_thread("t")).status == "failed"
 
     @property
     def is_at_command(self) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +23,7 @@ class Entry:
     writes: list[Write] | None  # None to go on
     defaults: dict[str, Any]  # an input instance's, for the fields that have no value yet
     command: Command[Any] | None
+    fit: Callable[[RunState, Entry, Any], Entry] | None = None  # to the thread, once it is loaded
 
 
 def read_input(run: RunState, given: Any) -> Entry:

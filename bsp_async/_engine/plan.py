@@ -45,7 +45,8 @@ def _follow_edges(program: Program, last: Plan, outcomes: Sequence[Outcome]) -> 
     tasks = list(activated)
     held: Sequence[Task] = ()
     if program.topology.waiting:
-        tasks, sends, held = _hold_and_release(program, last.held, tasks, sends)
+        hold = program.hold_rule or _hold_and_release
+        tasks, sends, held = hold(program, last.held, tasks, sends)
     if program.by_name:
         tasks.sort(key=lambda task: task.node.name)
     return Plan(tasks + sends, held, arrivals.partial() if arrivals else last.arrived)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -120,6 +120,7 @@ class Program:
     strict: bool
     types: list[Any]  # every annotation that describes its values, its subgraphs' too
     subgraphs: dict[str, Program]  # by node
+    hold_rule: Callable[..., Any] | None = None  # in place of `plan`'s, for the tasks that wait
 
     def node(self, name: str) -> Node | None:
         return self.start if name == START else self.nodes.get(name)

@@ -51,6 +51,8 @@ class Questions:
         if self._unanswered is not None and type(position) is int:
             raise Pause((self._unanswered,))  # it was caught, and this question comes after it
         question_id = digest(f"{attempt.task_id}|{call.role}|?{position}")
+        if log.supply is not None and question_id not in log.answers:
+            log.supply(question_id)
         if (answer := log.answers.get(question_id, MISSING)) is not MISSING:
             log.last_answer[_innermost_saved(attempt).task_id] = question_id
             answer = copy_nested(answer)

@@ -8,6 +8,7 @@ root's step, because a subgraph need not be saved itself. It is emptied at the r
 from __future__ import annotations
 
 import threading
+from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
@@ -20,6 +21,7 @@ class ReplayLog:
     saving: Saving | None = None  # the root run's
     is_answering = False  # this step was resumed with an answer
     rejected: BadAnswer | None = None  # for the caller, once the run has paused again
+    supply: Callable[[str], None] | None = None  # may add the answer to a question that has none
 
     def __init__(self) -> None:
         self.answers: dict[str, Any] = {}  # by question id

@@ -49,7 +49,7 @@ class Driver:
             graph, given = graph.adapt(graph, given, options)
         if inherited := callers_config():
             options.config = merge_configs(merge_configs(inherited, graph.config), options.config)
-        call = self._call = calling_node(graph, options)
+        call = self._call = options.variant(calling_node)(graph, options)
         if is_traced(graph.program):  # LangChain adds its tracer to whatever callbacks there are
             options.config = {"callbacks": [], **options.config}
         if call is None:

@@ -37,12 +37,14 @@ def add_hooks(
 ) -> None:
     above = run.caller.step.run if run.caller else None
     inherited = [hook for its in above.hooks if (hook := its.for_child())] if above else []
-    readers = [Streaming(subscription)] if subscription else []
+    variant = options.variant
+    readers = [variant(Streaming)(subscription)] if subscription else []
     if options.print_modes:
-        readers.append(Streaming(Subscription(Printer(), StreamFormat(options.print_modes))))
+        printing = Subscription(variant(Printer)(), variant(StreamFormat)(options.print_modes))
+        readers.append(variant(Streaming)(printing))
     chains = messages = observing = quorums = lookahead = None
     if readers or inherited or "callbacks" in run.config:
-        chains, messages = bridge(run, given, readers)
+        chains, messages = bridge(run, given, readers, variant)
     if graph.observers or options.observers or (above and above.hooks and above.find(Watching)):
         from .._features.observing.hook import Observing
 

@@ -76,6 +76,7 @@ def root_run(
     if graph.saver is not None:
         journal = _root_journal(graph, run, entry, options)
     else:
+        entry = options.fit_input(run, entry, None) if options.fit_input else entry
         _require_no_saver(graph, entry, options)
         begin(run, entry, {})
     add_hooks(graph, run, given, options, limit=limit, journal=journal, subscription=subscription)
@@ -110,6 +111,7 @@ def child_run(
     parents_journal = _journal_of(above) if is_attached and above.hooks else None
     labels = {} if call is None else _place(run, call, given, options, parents_journal)
     entry = seed(run, given) if call is None else read_input(run, given)
+    entry = options.fit_input(run, entry, None) if options.fit_input else entry
     if entry.writes is None:
         raise InvalidArgumentError(
             f"{attempt.task.node.label} gave subgraph {graph.name!r} None or a Command. Pass the "
@@ -123,12 +125,13 @@ def child_run(
         journal.writer.labels |= labels
     if subscription is not None:
         subscription.readers_gate = gate_of(attempt)
+    is_limited = is_attached and (own_limit or above.hooks)
     add_hooks(
         graph,
         run,
         given,
         options,
-        limit=run_limit(own_limit, attempt) if is_attached and (own_limit or above.hooks) else None,
+        limit=options.variant(run_limit)(own_limit, attempt) if is_limited else None,
         journal=journal,
         subscription=subscription,
         parent_writes=ParentWrites() if call is None else None,
@@ -194,6 +197,7 @@ def _root_journal(graph: Definition, run: RunState, entry: Entry, options: Optio
     before, after = options.interrupt_before or (), options.interrupt_after or ()
     if before or after:
         session.call_breakpoints = [sorted(before), sorted(after)]
+    entry.fit = options.fit_input
     return Journal(run, session, entry)
 
 

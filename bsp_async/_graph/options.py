@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import warnings
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, TypedDict, get_args
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, get_args
 
 from .._engine.ending import OutputKeys
+from .._engine.entry import Entry
 from .._engine.program import Program
 from .._engine.run import Hook
 from .._features.streaming.subscription import StreamFormat
@@ -26,6 +27,8 @@ from .definition import Definition
 
 if TYPE_CHECKING:
     from .._types.observer import Observer
+
+Part = TypeVar("Part")
 
 Names = Literal["*"] | Sequence[str] | None
 Durability = Literal["sync", "async", "exit"]
@@ -76,6 +79,12 @@ class Options:
     owner: str | None = None
     admit: Any = None  # sees the thread as it was, once the lease is held, and may raise
     is_recovery: bool = False  # no caller asked for it, so it passes no pause
+    # For those who adapt another API. `fit_input` gets the run, its entry and its saved thread.
+    fit_input: Callable[[Any, Entry, Any], Entry] | None = None
+    variants: Mapping[Any, Any] | None = None  # by the class or function that each stands in for
+
+    def variant(self, usual: Part) -> Part:
+        return self.variants.get(usual, usual) if self.variants else usual
 
 
 def read_options(graph: Definition, config: Config | None, given: Mapping[str, Any]) -> Options:

@@ -48,12 +48,14 @@ class Start(NamedTuple):
 
 async def enter_root(writer: Writer, trail: Trail, log: ReplayLog, entry: Entry) -> Start | None:
     """Set the run's values and plan. None for a new input."""
-    session, command = writer.session, entry.command or Command()
+    session = writer.session
     start_at, way = session.start_at, None
     if session.start_in:
         way = await way_to_subgraph(session, entry)
         start_at = way.root_id if way else None
     saved = await writer.load(start_at) if session.previous or start_at else None
+    entry = entry.fit(writer.run, entry, saved) if entry.fit else entry
+    command = entry.command or Command()
     trail.take_up(saved)
     breakpoints = _call_breakpoints(session, saved)
     if breakpoints:

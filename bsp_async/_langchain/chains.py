@@ -94,12 +94,17 @@ class Chains(ShowsSubtasks):
     async def _attempt_started(self, attempt: Attempt) -> Attempt:
         assert self._graph is not None
         manager = self._graph.get_child(f"graph:step:{attempt.step.number}")
-        return await _start(manager, attempt, _input_of(attempt))
+        return await _start(manager, attempt, self.input_of(attempt))
 
     async def _attempt_ended(self, event: Ended) -> None:
         attempt, _, outcome = event
-        channels = attempt.step.run.program.channels
-        await _end_attempt(event, as_patch(channels, outcome.writes) if outcome else {})
+        await _end_attempt(event, self.output_of(attempt, outcome) if outcome else {})
+
+    def input_of(self, attempt: Attempt) -> Any:
+        return _input_of(attempt)
+
+    def output_of(self, attempt: Attempt, outcome: Outcome) -> Any:
+        return as_patch(attempt.step.run.program.channels, outcome.writes)
 
     def wrap_subtask(self, perform: Perform) -> Perform:
         shown = reported(perform, self._subtask_ended, self._subtask_started)
@@ -145,12 +150,17 @@ async def _start(manager: AsyncCallbackManager, attempt: Attempt, given: Any) ->
     return inner
 
 
-async def _end_attempt(event: Ended, result: Any) -> None:
-    started = event.attempt.find(_AttemptChain)
+def chain_of(attempt: Attempt) -> AsyncCallbackManagerForChainRun:
+    started = attempt.find(_AttemptChain)
     assert started is not None
-    for handler in _event_streams(started.chain) if event.outcome else ():
-        list(handler.tap_output_iter(started.chain.run_id, iter([result])))
-    await _end(started.chain, result, event.ending)
+    return started.chain
+
+
+async def _end_attempt(event: Ended, result: Any) -> None:
+    chain = chain_of(event.attempt)
+    for handler in _event_streams(chain) if event.outcome else ():
+        list(handler.tap_output_iter(chain.run_id, iter([result])))
+    await _end(chain, result, event.ending)
 
 
 def _is_on_record(attempt: Attempt) -> bool:

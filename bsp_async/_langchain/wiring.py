@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._engine.run import Hook, RunState
@@ -14,13 +14,13 @@ from .messages_mode import MessagesMode
 
 
 def bridge(
-    run: RunState, given: Any, streams: Sequence[Streaming]
+    run: RunState, given: Any, streams: Sequence[Streaming], variant: Callable[[Any], Any]
 ) -> tuple[Hook | None, MessagesMode | None]:
     """The hooks for the config's callbacks and for the `messages` mode, which adds one."""
     has_langchain = sys.modules.get("langchain_core") is not None
     chains, mode = None, run.caller.step.run.find(MessagesMode) if run.caller else None
     if mode is None and any("messages" in stream.modes for stream in streams):
-        mode = MessagesMode(run)
+        mode = variant(MessagesMode)(run)
     if not has_langchain or (mode is None and run.config.get("callbacks") is None):
         return None, mode
     from .chains import Chains, callbacks_of, has_listener
@@ -32,7 +32,7 @@ def bridge(
         mode.tokens = mode.tokens or Tokens(mode)
         callbacks = merge_callbacks(callbacks, [mode.tokens])
     if has_listener(callbacks) or is_traced(run.program):
-        chains = Chains(given, [stream.subscription.buffer for stream in streams])
+        chains = variant(Chains)(given, [stream.subscription.buffer for stream in streams])
     elif isinstance(callbacks, list):
         callbacks = as_a_run(callbacks)
     run.config = {**run.config, "callbacks": callbacks}

@@ -58,6 +58,8 @@ def read_field(name: str, channel: Any) -> Field:
         lifetime = UntrackedValue(guard=channel.guard)
     elif _acts_as(channel, theirs.DeltaChannel):
         reducer = _WholeStep(channel.reducer)
+    elif type(channel).__module__ == "langgraph.channels.transcript":
+        reducer = Reducer(add_messages)
     elif _acts_as(channel, theirs.Topic):
         reducer = _WholeStep(partial(_gather, channel.accumulate))
     elif not _acts_as(channel, theirs.LastValue):

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import langgraph.errors
 
+from .._state.validation import InvalidAnswer
 from .._types import errors
 from .._types.control import ParentCommand, Pause
 from .._types.runtime import CURRENT
@@ -42,7 +43,9 @@ def _both(ours: type[Exception]) -> type[Exception]:
 
 def make_theirs(error: Raised) -> Raised:
     """In place, so that it keeps its traceback and its notes."""
-    if isinstance(error, errors.GraphError):
+    if isinstance(error, InvalidAnswer):
+        vars(error)["_langgraph_invalid_resume"] = True  # for `is_invalid_resume`
+    elif isinstance(error, errors.GraphError):
         kind: Any = type(error)
         error.__class__ = _both(kind)  # type: ignore[assignment]
     return error

@@ -7,10 +7,12 @@ Programs set a graph's attributes at any time, as in `graph.checkpointer = saver
 from __future__ import annotations
 
 import copy
+import re
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import aclosing, closing
-from dataclasses import replace
-from typing import Any, Self
+from dataclasses import is_dataclass, replace
+from functools import partial
+from typing import Any, Self, cast, get_args
 
 from langgraph import types
 from langgraph._internal._config import DEFAULT_RECURSION_LIMIT, ensure_config
@@ -18,24 +20,33 @@ from langgraph._internal._config import DEFAULT_RECURSION_LIMIT, ensure_config
 from .._aio.threads import WaitingThread
 from .._engine.program import Program
 from .._features.layers import Layers
+from .._features.streaming.buffer import Printer
+from .._features.streaming.modes import Streaming
+from .._features.streaming.subscription import StreamFormat
 from .._graph.compiled import AnyGraph, CompiledStateGraph
 from .._graph.definition import Defined, Definition, definition_of
 from .._graph.driver import Driver
-from .._graph.options import Options, RunOptions, read_modes, read_options
+from .._graph.history import Thread
+from .._graph.options import Durability, Options, RunOptions, StreamMode, read_modes, read_options
 from .._graph.stream import ChunkStream
 from .._graph.sync import read_in_sync, wait_for
+from .._langchain.messages_mode import MessagesMode
+from .._state.isolation import is_model
 from .._state.schema import ROOT
 from .._types.control import INTERRUPT, StateUpdate
 from .._types.errors import NotSupportedError
 from ._errors import raising_theirs
+from ._inputs import LenientInput
 from ._node_config import RUNTIME, TASK_ID
 from ._pauses import their_interrupts
 from ._runs import Rules, adapt, own_config
 from ._savers import ours_for
 from ._shapes import TheirFormat, TheirStream, their_snapshot
+from ._streams import TheirMessages, TheirPrinter, TheirStreaming
 from ._values import own_patch
 
 _IN_THE_PROGRAM = ("nodes", "retry_policy", "cache_policy")
+_MODES = (*get_args(StreamMode), "tools")  # any other gives no chunk
 
 
 class Switched(Defined):
@@ -109,7 +120,7 @@ class Switched(Defined):
 
     # Running
 
-    def _options(self: Any, config: Any, given: dict[str, Any], is_sync: bool) -> Options:
+    def _options(self: Any, input: Any, config: Any, given: dict[str, Any], is_sync: bool) -> Any:
         """LangGraph ignores an option that it does not know, and a breakpoint at no node."""
         graph, merged = self._definition, ensure_config(self.config, config)
         known = {
@@ -119,9 +130,23 @@ class Switched(Defined):
             known[key] = _known(known[key], graph.program) if known[key] else None
         if known.get("output_keys") == ROOT:
             del known["output_keys"]
+        if known.get("durability") not in get_args(Durability):
+            known.pop("durability", None)
+        known["context"] = _as_context(self.context_schema, known.get("context"))
         options, rules = read_options(graph, None, known), Rules()
         options.config, options.hooks = own_config(merged), (rules,)
-        private = merged["configurable"]
+        private, place = merged["configurable"], options.config["configurable"]
+        if re.split("[:|]", place.get("checkpoint_ns") or "")[0] not in graph.program.nodes:
+            place.pop("checkpoint_ns", None)
+        if input is None or isinstance(input, types.Command):
+            lenient = LenientInput(is_strict=bool(private.get("__pregel_strict_resume")))
+            options.hooks, options.fit_input = (rules, lenient), lenient.fit
+        options.variants = {
+            Streaming: TheirStreaming,
+            MessagesMode: TheirMessages,
+            Printer: TheirPrinter,
+            StreamFormat: partial(TheirFormat, subgraphs=bool(given.get("subgraphs"))),
+        }
         rules.is_sync, rules.is_nested = is_sync, TASK_ID in private
         rules.step_timeout = self.step_timeout
         rules.checkpointer = private.get("__pregel_checkpointer") or self.checkpointer
@@ -136,9 +161,9 @@ class Switched(Defined):
             async with self._stream(input, config, given, is_sync) as chunks:
                 return [chunk async for chunk in chunks]
         with raising_theirs():
-            options = self._options(config, given, is_sync)
+            options = self._options(input, config, given, is_sync)
             is_v2, options.is_v2 = options.is_v2, True  # which keeps values and questions apart
-            result = await Driver(self._definition, input, options).result()
+            result = await _result(self._definition, input, options)
         value, asked = result.value, their_interrupts(result.interrupts)
         if type(value) is dict and not value and not self._definition.program.channels.is_root:
             value = None
@@ -156,14 +181,17 @@ class Switched(Defined):
         return wait_for(lambda: self.run(input, config, options, is_sync=True), WaitingThread())
 
     def _stream(self: Any, input: Any, config: Any, given: dict[str, Any], is_sync: bool) -> Any:
-        options = self._options(config, given, is_sync)
+        options = self._options(input, config, given, is_sync)
         mode = given.get("stream_mode")
         if mode is None:
             mode = "values" if options.hooks[0].is_nested else self.stream_mode
         keys = options.output_keys
         if keys is None and not self._definition.program.channels.is_root:
             keys = tuple(self.stream_channels_list)
-        modes, subgraphs = read_modes("stream_mode", mode), bool(given.get("subgraphs"))
+        named = [
+            one for one in (mode if isinstance(mode, list | tuple) else [mode]) if one in _MODES
+        ]
+        modes, subgraphs = read_modes("stream_mode", named), bool(given.get("subgraphs"))
         format = TheirFormat(modes, isinstance(mode, list), subgraphs, options.is_v2, keys)
         format.mapper = getattr(self, "_output_mapper", None)
         return TheirStream(ChunkStream(self._definition, input, options, format))
@@ -191,7 +219,7 @@ class Switched(Defined):
 
     async def aget_state(self, config: Any, *, subgraphs: bool = False) -> types.StateSnapshot:
         graph, own = self._at(config)
-        return their_snapshot(await graph.aget_state(own, subgraphs=subgraphs))
+        return their_snapshot(await graph.aget_state(own, subgraphs=subgraphs), self._definition)
 
     def get_state(self, config: Any, *, subgraphs: bool = False) -> types.StateSnapshot:
         return wait_for(lambda: self.aget_state(config, subgraphs=subgraphs))
@@ -201,7 +229,7 @@ class Switched(Defined):
         history: Any = graph.aget_state_history(own, **options)
         async with aclosing(history):
             async for snapshot in history:
-                yield their_snapshot(snapshot)
+                yield their_snapshot(snapshot, self._definition)
 
     def get_state_history(self, config: Any, **options: Any) -> Iterator[Any]:
         with closing(read_in_sync(self.aget_state_history(config, **options))) as history:
@@ -226,9 +254,24 @@ class Switched(Defined):
         return wait_for(lambda: self.abulk_update_state(config, supersteps))
 
 
-def _program_at(graph: AnyGraph, config: dict[str, Any]) -> Program:
-    from .._graph.history import Thread
+async def _result(graph: Definition, input: Any, options: Options) -> Any:
+    """What the last `values` chunk would hold, which is nothing if no output field was written."""
+    rules, keys = cast(Rules, options.hooks[0]), options.output_keys
+    rules.output_keys = [keys] if isinstance(keys, str) else keys or graph.program.output.names
+    driver = Driver(graph, input, options)
+    await driver.join()
+    ending, run = driver.ending(), driver.run
+    if run.step is None and not graph.program.channels.is_root:
+        run.values = rules.shown or {}
+    return driver.result_of(ending)
 
+
+def _as_context(schema: Any, given: Any) -> Any:
+    is_class = isinstance(schema, type) and (is_model(schema) or is_dataclass(schema))
+    return schema(**given) if is_class and isinstance(given, dict) else given
+
+
+def _program_at(graph: AnyGraph, config: dict[str, Any]) -> Program:
     thread = Thread(definition_of(graph), config)
     return (thread.graph or thread.root).program
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from langchain_core.callbacks import CallbackManager
 from langchain_core.runnables.config import var_child_runnable_config
+from langgraph.config import get_config
 from langgraph.runtime import ExecutionInfo, Runtime
 
 from .._engine.barrier import merge
@@ -46,11 +47,16 @@ def is_in_switched_node() -> bool:
     return bool(config.get("configurable", {}).get(TASK_ID) == call.attempt.task_id)
 
 
-def enter(call: NodeCall, sent: list[Write], **keys: Any) -> Any:
-    """Make the config, and let `get_config` find it. What the function sends is added to `sent`."""
-    own, info, settings = call.config, call.info, settings_of(call)
+def current_runtime() -> Any:
+    """Also in a node of our own API, whose config has none of LangGraph's keys."""
+    if isinstance(call := CURRENT.get(), NodeCall) and not is_in_switched_node():
+        return _runtime_of(call, call.info)
+    return get_config()["configurable"][RUNTIME]
+
+
+def _runtime_of(call: NodeCall, info: Any) -> Runtime[Any]:
     run = call.attempt.step.run
-    runtime = settings.runtime.override(
+    return settings_of(call).runtime.override(
         context=call.context,
         store=call.store,
         stream_writer=call.write,
@@ -66,12 +72,18 @@ def enter(call: NodeCall, sent: list[Write], **keys: Any) -> Any:
             node_first_attempt_time=info.node_first_attempt_time,
         ),
     )
+
+
+def enter(call: NodeCall, sent: list[Write], **keys: Any) -> Any:
+    """Make the config, and let `get_config` find it. What the function sends is added to `sent`."""
+    own, info, settings = call.config, call.info, settings_of(call)
+    run = call.attempt.step.run
     configurable = {
         **own["configurable"],
         "checkpoint_ns": info.checkpoint_ns,
         "checkpoint_id": None,
         "checkpoint_map": {"|".join(run.ns): info.checkpoint_id or run.id},
-        RUNTIME: runtime,
+        RUNTIME: _runtime_of(call, info),
         TASK_ID: info.task_id,
         "__pregel_checkpointer": settings.checkpointer,
         "__pregel_send": sent.extend,
@@ -83,6 +95,8 @@ def enter(call: NodeCall, sent: list[Write], **keys: Any) -> Any:
     # `dispatch_custom_event` refuses to work outside a run, even where nobody is listening.
     callbacks = own["callbacks"] or CallbackManager([], parent_run_id=NO_RUN)
     config: Any = {**own, "callbacks": callbacks, "configurable": configurable}
+    if not config["tags"]:
+        del config["tags"]
     var_child_runnable_config.set(config)
     return config
 

@@ -26,8 +26,8 @@ from .._state.isolation import copy_items
 from .._state.patches import Write
 from .._state.schema import ROOT, Schema
 from .._state.views import Values, View, edited, fields_of
-from .._types.control import Command, ParentCommand
-from .._types.errors import InvalidRouteError
+from .._types.control import Command, ParentCommand, Stop
+from .._types.errors import InvalidRouteError, NodeCancelledError
 from .._types.runtime import CURRENT, Action
 from .._types.topology import END, START
 from ._errors import make_theirs
@@ -125,6 +125,8 @@ def _instead_of(call: NodeCall, raised: errors.GraphBubbleUp) -> Any:
         return raised.commands
     if isinstance(raised, errors.ParentCommand):
         return raised.args[0]
+    if isinstance(raised, errors.GraphDrained):  # a subgraph's, which is no failure of this task
+        raise Stop from None
     if isinstance(raised, errors.GraphInterrupt) and not call.raised:
         pause_for(call, raised)
     raise raised
@@ -143,6 +145,7 @@ class _AsWritten(Outcome):
     """Streams show a patch as its node gave it: a dict is not yet a message, nor is one a list."""
 
     written: list[Write]
+    returned: Any  # by the node
 
     def patch(self, program: Program) -> Any:
         patch = dict(self.written)
@@ -161,10 +164,14 @@ async def call_node(function: Function, attempt: Attempt) -> Outcome:
         result = await invoke(call, function.action(call), (state, sent, {}))
     except ParentCommand as handover:  # from one of our own graphs
         result = handover.commands
+    except NodeCancelledError as error:
+        vars(error).setdefault("node", task.node.name)
+        raise
     writes, targets = _read(call, result, sent)
     outcome = await read_result(attempt, as_command(step.run.program, writes, targets))
     outcome.__class__ = _AsWritten
     cast(_AsWritten, outcome).written = writes
+    cast(_AsWritten, outcome).returned = result
     outcome.handed_back = edited(shared, before, False)
     return outcome
 

@@ -35,11 +35,16 @@ def their_pause(pause: Pause) -> errors.GraphInterrupt:
 
 def interrupt(value: Any, response_schema: Any) -> Any:
     call = runtime.CURRENT.get()
+    is_shown = isinstance(response_schema, dict)  # to whoever answers, but never enforced
     try:
         if isinstance(call, Call) and replay_log(call.attempt.step.run).saving is None:
             _stop_unsaved(call, value)
-        return runtime.interrupt(value, response_schema=response_schema)
+        return runtime.interrupt(value, response_schema=None if is_shown else response_schema)
     except Pause as pause:
+        if is_shown:
+            pause.interrupts = tuple(
+                Interrupt(asked.value, asked.id, response_schema) for asked in pause.interrupts
+            )
         raise their_pause(pause) from None
 
 

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
+from uuid import UUID
 
 from langgraph._internal._config import DEFAULT_RECURSION_LIMIT
 from langgraph.errors import GraphDrained
@@ -12,16 +14,22 @@ from langgraph.errors import GraphDrained
 from .._engine.execute.call import Call
 from .._engine.outcome import WriteBuffer
 from .._engine.program import Plan
-from .._engine.run import RunState, Step
+from .._engine.run import Attempt, Hook, RunState, Step
 from .._features.breakpoints import Breakpoints
+from .._features.limits import RunLimit, run_limit
 from .._features.saving import saving_of
 from .._graph.config import CONFIG_KEYS, thread_of
 from .._graph.definition import Definition
 from .._graph.hooks import breakpoints_of
+from .._graph.launch import calling_node
 from .._graph.options import Options
+from .._journal.hook import Journal
+from .._langchain.chains import Chains
+from .._types.control import Stop
 from .._types.errors import GraphRecursionError
 from .._types.policies import positive_int
 from .._types.runtime import CURRENT
+from ._chains import TheirChains
 from ._node_config import TASK_ID, CallersSettings
 from ._values import own_input
 
@@ -39,7 +47,9 @@ def own_config(config: Any) -> dict[str, Any]:
         if key not in left_out and not str(key).startswith("__pregel_")
     }
     if "metadata" in own:
-        own["metadata"] = dict(own["metadata"])
+        own["metadata"] = {k: v for k, v in own["metadata"].items() if k != "thread_id"}
+    if not isinstance(given.get("thread_id"), str | int | UUID | None):
+        own["configurable"]["thread_id"] = str(given["thread_id"])
     if config["recursion_limit"] == DEFAULT_RECURSION_LIMIT:
         del own["recursion_limit"]
     else:
@@ -52,17 +62,20 @@ class Rules(CallersSettings):
 
     is_nested = False  # it was given the config of a node, by hand or through the context
     step_timeout: float | None = None
+    output_keys: Collection[str] = ()
+    shown: dict[str, Any] | None = None  # the values when one of those was last written
     _timer: asyncio.TimerHandle | None = None
 
     async def open(self, run: RunState) -> None:
         self._limit = run.limit
         saving = saving_of(run)
-        run.limit = run.remaining = self._limit + (2 if saving and saving.resumed else 0)
+        if saving and saving.resumed:
+            run.limit = run.remaining = self._limit + 2
+            self.shown = run.values
 
     async def before(self, step: Step) -> None:
-        control = self.runtime.control
-        if control is not None and control.drain_requested and not step.is_input:
-            raise GraphDrained(control.drain_reason or "shutdown")
+        if not step.is_input:
+            self._stop_if_drained()
         if self.step_timeout is not None:
             late = TimeoutError(f"Step {step.number} took over {self.step_timeout:g} s.")
             self._timer = step.run.family.loop.call_later(self.step_timeout, step.run.stop, late)
@@ -71,6 +84,8 @@ class Rules(CallersSettings):
         if self._timer is not None:
             self._timer.cancel()
         run = step.run
+        if not buffer.writes.keys().isdisjoint(self.output_keys):
+            self.shown = run.values
         if not run.plan.tasks:
             run.plan = Plan()  # a list edge that is still waiting gives no warning
         if not run.remaining:  # even with nothing left to do, so N steps need a limit of N + 1
@@ -83,6 +98,13 @@ class Rules(CallersSettings):
     async def close(self, run: RunState, error: BaseException | None) -> None:
         if self._timer is not None:
             self._timer.cancel()
+        if isinstance(error, Stop):
+            self._stop_if_drained()
+
+    def _stop_if_drained(self) -> None:
+        control = self.runtime.control
+        if control is not None and control.drain_requested:
+            raise GraphDrained(control.drain_reason or "shutdown") from None
 
 
 def adapt(graph: Definition, given: Any, options: Options) -> tuple[Definition, Any]:
@@ -90,6 +112,7 @@ def adapt(graph: Definition, given: Any, options: Options) -> tuple[Definition, 
     rules = next((hook for hook in options.hooks if isinstance(hook, Rules)), None)
     if rules is None:
         options.hooks = (*options.hooks, rules := Rules())
+    options.variants = {**_VARIANTS, **(options.variants or {})}
     if graph.saver is not None:
         graph = _placed(graph, options, rules)
     if graph.saver is None and not _saved_caller():
@@ -98,7 +121,16 @@ def adapt(graph: Definition, given: Any, options: Options) -> tuple[Definition, 
         graph = replace(graph, store=rules.runtime.store)
     if options.context is None:
         options.context = rules.runtime.context
-    return graph, own_input(graph.program, given)
+    run_id = options.config.get("configurable", {}).get("run_id")
+    return graph, own_input(graph.program, given, run_id)
+
+
+def _own_limit(count: int | None, caller: Attempt | None) -> RunLimit | None:
+    """`max_concurrency` is counted for each graph apart."""
+    return run_limit(count, None)
+
+
+_VARIANTS = {Chains: TheirChains, run_limit: _own_limit}
 
 
 def _caller() -> RunState | None:
@@ -113,13 +145,29 @@ def _saved_caller() -> RunState | None:
 def _placed(graph: Definition, options: Options, rules: Rules) -> Definition:
     """A subgraph is saved with its parent, and its own saver is left unused.
 
-    Under a node of our own API, which has no such rule, it keeps its state between calls.
+    But one that is given a thread of its own is a run apart. If that is its caller's thread in its
+    caller's saver, the two cannot both hold it. Then it keeps its state in a namespace there.
     """
     if rules.is_nested and _caller() is not None:
         return replace(graph, checkpointer=None)
     if (above := _saved_caller()) is None or thread_of(options.config) != above.thread_id:
         return graph
+    if (
+        above.find(Rules)
+        and (journal := above.find(Journal))
+        and journal.session.saver is not graph.saver
+    ):
+        options.variants = {**(options.variants or {}), calling_node: lambda *_: None}
+        return graph
     return replace(graph, checkpointer=True)
+
+
+class _Unsaved(Hook):
+    def __init__(self, breakpoints: Breakpoints) -> None:
+        self._breakpoints = breakpoints
+
+    async def after(self, step: Step, buffer: WriteBuffer) -> None:
+        await self._breakpoints.after(step, buffer)
 
 
 def _with_unsaved_breakpoints(graph: Definition, options: Options) -> Definition:
@@ -128,5 +176,5 @@ def _with_unsaved_breakpoints(graph: Definition, options: Options) -> Definition
     if breakpoints is None and not graph.has_inner_breakpoints:
         return graph
     options.interrupt_before = options.interrupt_after = ()
-    options.hooks = (*options.hooks, *filter(None, [breakpoints]))
+    options.hooks = (*options.hooks, *([_Unsaved(breakpoints)] if breakpoints else ()))
     return replace(graph, subgraphs={})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 from langgraph.graph import state
 
 from .._engine.execute.node import call_start
-from .._engine.program import Program
+from .._engine.program import Program, Task
 from .._engine.run import Perform
 from .._features.layers import Layers
 from .._graph.build.compiler import Blueprint, RouterSpec, build_program
@@ -50,6 +51,15 @@ def switched(compiled: Any) -> AnyGraph:
     return graph
 
 
+def _hold_deferred(
+    program: Program, held: Sequence[Task], tasks: list[Task], sends: list[Task]
+) -> tuple[list[Task], list[Task], list[Task]]:
+    """A `Send` to a deferred node does not wait, and such a node waits for no `Send`."""
+    waiting = list(dict.fromkeys([*held, *(task for task in tasks if task.node.waits)]))
+    going = [task for task in tasks if not task.node.waits]
+    return (going, sends, waiting) if going else (waiting, sends, [])
+
+
 class _Translation:
     def __init__(self, graph: Any, builder: Any) -> None:
         self.graph, self.builder = graph, builder
@@ -66,6 +76,7 @@ class _Translation:
         builder = self.builder
         program, _ = build_program(self._blueprint(), self.graph.name, by_name=True, strict=False)
         program.channels.ephemeral += tuple(n for n, c in builder.channels.items() if expires(c))
+        program.hold_rule = _hold_deferred
         for name, node in (*program.nodes.items(), (START, program.start)):
             schema = builder.state_schema if name == START else builder.nodes[name].input_schema
             node.view = self._view(program, schema)

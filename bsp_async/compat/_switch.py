@@ -13,6 +13,9 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, Never
 
+import langgraph.config
+import langgraph.graph.message
+import langgraph.runtime
 import langgraph.types
 from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
@@ -36,6 +39,10 @@ def switch(replace: Replace) -> None:
         replace(Pregel, name, _refuse)
     switch_savers(replace)
     replace(langgraph.types.interrupt, "__code__", _interrupt.__code__)
+    replace(langgraph.runtime.get_runtime, "__code__", _get_runtime.__code__)
+    replace(langgraph.config.get_store, "__code__", _get_store.__code__)
+    replace(langgraph.config.get_stream_writer, "__code__", _get_stream_writer.__code__)
+    replace(langgraph.graph.message.push_message, "__code__", _push_message.__code__)
 
 
 def _refuse(graph: Any, /, *args: Any, **options: Any) -> Never:
@@ -50,3 +57,27 @@ def _interrupt(value: Any, *, response_schema: Any = None) -> Any:
     from bsp_async.compat._pauses import interrupt
 
     return interrupt(value, response_schema)
+
+
+def _get_runtime(context_schema: Any = None) -> Any:
+    from bsp_async.compat._node_config import current_runtime
+
+    return current_runtime()
+
+
+def _get_store() -> Any:
+    from bsp_async.compat._node_config import current_runtime
+
+    return current_runtime().store
+
+
+def _get_stream_writer() -> Any:
+    from bsp_async.compat._node_config import current_runtime
+
+    return current_runtime().stream_writer
+
+
+def _push_message(message: Any, *, state_key: str | None = "messages") -> Any:
+    from bsp_async.compat._streams import push_message
+
+    return push_message(message, state_key)

@@ -10,11 +10,12 @@ import logging
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import is_dataclass
 from typing import Any
-from uuid import uuid4
+from uuid import UUID, uuid4
 
 from langchain_core.messages import BaseMessage, convert_to_messages
 from langgraph import types as theirs
 from langgraph._internal._fields import get_update_as_tuples
+from langgraph.graph import message as their_messages
 
 from .._engine.program import Program
 from .._state.isolation import is_model
@@ -70,18 +71,19 @@ def own_writes(program: Program, pairs: Iterable[Write], known: Container[str]) 
             is_overwrite = isinstance(value, theirs.Overwrite)
             value = value.value if is_overwrite else value
             if program.channels.reducers[name] is not None:
-                value = _with_ids(value, is_conversation=name in program.channels.prepared)
+                value = _with_ids(value, program.channels.prepared.get(name))
             writes.append((name, Overwrite(value) if is_overwrite else value))
     return writes
 
 
-def _with_ids(value: Any, *, is_conversation: bool) -> Any:
+def _with_ids(value: Any, prepare: Any) -> Any:
     """A message object gets its id in place, where its writer may look for it afterwards."""
+    is_conversation = prepare is not None
     if isinstance(value, list):
-        items = [_with_ids(item, is_conversation=is_conversation) for item in value]
+        items = [_with_ids(item, prepare) for item in value]
         return items if is_conversation else value
     if is_conversation and isinstance(value, str | tuple):
-        [value] = convert_to_messages([value])
+        value = prepare(value)
     if isinstance(value, BaseMessage) and value.id is None:
         value.id = str(uuid4())
     elif is_conversation and type(value) is dict and "content" in value and not value.get("id"):
@@ -146,7 +148,22 @@ def own_patch(program: Program, patch: Any, writer: str) -> Any:
     return as_command(program, *read_items(program, items_of(patch), writer))
 
 
-def own_input(program: Program, given: Any) -> Any:
+def _with_run_ids(value: Any, run_id: Any, name: str) -> Any:
+    """An input's messages get ids that can be worked out from the run's."""
+    messages = convert_to_messages(value if isinstance(value, list) else [value])
+    for place, message in enumerate(messages):
+        message.id = message.id or their_messages.input_message_id(run_id, name, place)
+    return messages if isinstance(value, list) else messages[0]
+
+
+def _is_uuid(value: Any) -> bool:
+    try:
+        return bool(UUID(str(value)))
+    except ValueError:
+        return False
+
+
+def own_input(program: Program, given: Any, run_id: Any = None) -> Any:
     if given is None:
         return None
     if isinstance(given, COMMANDS):
@@ -155,5 +172,10 @@ def own_input(program: Program, given: Any) -> Any:
         resume = given.resume if is_answer else MISSING
         return Command(update=rest.update, goto=rest.goto, resume=resume)
     accepted = program.channels.input.fields
-    writes = dict(own_writes(program, pairs_in(program, given, "The input"), accepted))
+    pairs = dict(pairs_in(program, given, "The input"))
+    if run_id is not None and _is_uuid(run_id) and hasattr(their_messages, "input_message_id"):
+        for name in pairs.keys() & program.channels.prepared.keys():
+            if not isinstance(pairs[name], theirs.Overwrite | None):
+                pairs[name] = _with_run_ids(pairs[name], run_id, name)
+    writes = dict(own_writes(program, pairs.items(), accepted))
     return writes[ROOT] if program.channels.is_root else writes

@@ -3,15 +3,13 @@
 import asyncio
 import inspect
 import operator
-from contextlib import contextmanager
 from functools import wraps
 from typing import Annotated, TypedDict
 
-import pytest
 from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage
 
-from bsp_async.compat._switch import switch
+from benchmarks.differential.engines import switched_on
 
 T = {"configurable": {"thread_id": "t"}}
 
@@ -19,13 +17,6 @@ T = {"configurable": {"thread_id": "t"}}
 class Log(TypedDict, total=False):
     log: Annotated[list, operator.add]
     x: int
-
-
-@contextmanager
-def switched_on():
-    with pytest.MonkeyPatch.context() as patch:
-        switch(lambda owner, name, value: patch.setattr(owner, name, value, raising=False))
-        yield
 
 
 def same_on_both(program):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -29,7 +30,7 @@ class Streaming(ShowsSubtasks):
 
     def for_child(self) -> Hook | None:
         subscription = self.subscription.for_child()
-        return None if subscription is None else Streaming(subscription, is_read_directly=False)
+        return None if subscription is None else type(self)(subscription, is_read_directly=False)
 
     async def open(self, run: RunState) -> None:
         self._saving = saving_of(run)
@@ -51,9 +52,12 @@ class Streaming(ShowsSubtasks):
         ):
             subscription.has_sent = False
             await subscription.buffer.drained()
-        for task in step.plan.tasks if self._shows_tasks else ():
+        for task in self._in_order(step) if self._shows_tasks else ():
             await self._detail(run, "tasks", "task", step.number, _task_start(step, task))
             await run.family.pacer.yield_if_due()
+
+    def _in_order(self, step: Step) -> Sequence[Task]:
+        return step.plan.tasks
 
     def wrap_task(self, perform: Perform) -> Perform:
         is_read = self._shows_tasks or "updates" in self.modes
@@ -71,9 +75,12 @@ class Streaming(ShowsSubtasks):
         if "updates" in self.modes:
             await self._update(attempt, outcome)
         if self._shows_tasks and not source.is_restored:
-            patch = outcome.patch(attempt.step.run.program)
-            result = {} if patch is None else patch
+            result = self._result_of(attempt.step.run, outcome)
             await self._task_result(attempt, name=_author(outcome), result=result)
+
+    def _result_of(self, run: RunState, outcome: Outcome) -> Any:
+        patch = outcome.patch(run.program)
+        return {} if patch is None else patch
 
     def wrap_subtask(self, perform: Perform) -> Perform:
         is_read = self._shows_tasks or "updates" in self.modes
