@@ -43,7 +43,7 @@ from ._runs import Rules, adapt, own_config
 from ._savers import ours_for
 from ._shapes import TheirFormat, TheirStream, their_snapshot
 from ._streams import TheirMessages, TheirPrinter, TheirStreaming
-from ._values import own_patch
+from ._values import as_list, own_patch
 
 _IN_THE_PROGRAM = ("nodes", "retry_policy", "cache_policy")
 _MODES = (*get_args(StreamMode), "tools")  # any other gives no chunk
@@ -188,9 +188,7 @@ class Switched(Defined):
         keys = options.output_keys
         if keys is None and not self._definition.program.channels.is_root:
             keys = tuple(self.stream_channels_list)
-        named = [
-            one for one in (mode if isinstance(mode, list | tuple) else [mode]) if one in _MODES
-        ]
+        named = [one for one in as_list(mode) if one in _MODES]
         modes, subgraphs = read_modes("stream_mode", named), bool(given.get("subgraphs"))
         format = TheirFormat(modes, isinstance(mode, list), subgraphs, options.is_v2, keys)
         format.mapper = getattr(self, "_output_mapper", None)

@@ -9,8 +9,9 @@ from langgraph.config import get_config
 
 from .._engine.ending import Ending, output, with_interrupts
 from .._engine.outcome import Outcome, WriteBuffer
-from .._engine.run import Attempt, RunState, Step
+from .._engine.run import Attempt, Perform, RunState, Step
 from .._features.node_call import NodeCall
+from .._features.reporting import reported
 from .._features.streaming.buffer import Chunk, Printer
 from .._features.streaming.modes import Streaming, subscriptions
 from .._langchain.messages_mode import MessagesMode, with_tags
@@ -32,6 +33,11 @@ class TheirStreaming(Streaming):
     async def _values(self, run: RunState, interrupts: Any = ()) -> None:
         if not self._is_silent:
             await super()._values(run, interrupts)
+
+    def wrap_task(self, perform: Perform) -> Perform:
+        if "values" in self.modes:
+            return reported(perform, self._task_ended)
+        return super().wrap_task(perform)
 
     def _in_order(self, step: Step) -> Any:
         return sorted(step.plan.tasks, key=lambda task: not task.origin)

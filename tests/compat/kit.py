@@ -6,7 +6,7 @@ from benchmarks.differential.engines import OURS
 
 START, END = "__start__", "__end__"
 T = {"configurable": {"thread_id": "t"}}
-ROWS = set()
+ROWS = {}  # each row's tests, by its title
 
 
 class State(TypedDict, total=False):
@@ -16,12 +16,17 @@ class State(TypedDict, total=False):
 
 def row(title):
     """Marks the test that shows both sides of a row of the migration page."""
-    ROWS.add(title)
-    return lambda test: test
+
+    def note(test):
+        ROWS.setdefault(title, []).append(test)
+        return test
+
+    return note
 
 
 def either(e, ours, theirs):
-    return ours if e is OURS else theirs
+    """Under the switch, `e.sides` says which to expect each time."""
+    return ours if e is OURS or (hasattr(e, "sides") and next(e.sides) == "o") else theirs
 
 
 def attempt(call, *args, **kwargs):
