@@ -125,7 +125,9 @@ class Script:
                 return True
             await self.ours.look(with_questions=False)
             return self.ours.state.metadata["step"] == self.calls[-1].limit
-        if their_error == _CLASH and self.is_saved:  # [Two writes to one field] At a pause.
+        if their_error == _CLASH:  # [Two writes to one field] At a pause.
+            if not self.is_saved:
+                return SWITCHED.get() and self.shape.can_ask
             await self.ours.look(with_questions=False)
             return bool(self.ours.state.interrupts)
         return False

@@ -6,13 +6,15 @@ notes each pause as it is raised, so the task pauses whatever becomes of the exc
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Iterable
 from typing import Any, Never
 
 from langgraph import errors, types
 
 from .._engine.execute.call import Call
-from .._engine.run import digest
+from .._engine.outcome import Outcome
+from .._engine.run import Attempt, Hook, Perform, Step, digest
 from .._features.replay_log import replay_log
 from .._types import runtime
 from .._types.control import Command, Interrupt, ParentCommand, Pause
@@ -76,6 +78,29 @@ class Handover(errors.ParentCommand):
             types.Command(graph=namespace, update=first.update, goto=goto[0] if is_one else goto)
         )
         self.commands = commands
+
+
+class SiblingsFinish(Hook):
+    """A `Command.PARENT` ends its graph only when the other tasks of its step have ended."""
+
+    async def before(self, step: Step) -> None:
+        self._running, self._all_ended = len(step.plan.tasks), asyncio.Event()
+
+    def wrap_task(self, perform: Perform) -> Perform:
+        async def counted(attempt: Attempt) -> Outcome:
+            try:
+                try:
+                    return await perform(attempt)
+                finally:
+                    self._running -= 1
+                    if not self._running:
+                        self._all_ended.set()
+            except ParentCommand:
+                if not attempt.scope.cancelled:
+                    await self._all_ended.wait()
+                raise
+
+        return counted
 
 
 def hand_over(call: Call, commands: list[Any]) -> Never:

@@ -31,6 +31,7 @@ from .._types.policies import positive_int
 from .._types.runtime import CURRENT
 from ._chains import TheirChains
 from ._node_config import TASK_ID, CallersSettings
+from ._pauses import SiblingsFinish
 from ._values import own_input
 
 _PLACE = ("checkpoint_ns", "checkpoint_id", "checkpoint_map")
@@ -112,6 +113,8 @@ def adapt(graph: Definition, given: Any, options: Options) -> tuple[Definition, 
     rules = next((hook for hook in options.hooks if isinstance(hook, Rules)), None)
     if rules is None:
         options.hooks = (*options.hooks, rules := Rules())
+    if _caller() is not None:
+        options.hooks = (*options.hooks, SiblingsFinish())
     options.variants = {**_VARIANTS, **(options.variants or {})}
     if graph.saver is not None:
         graph = _placed(graph, options, rules)

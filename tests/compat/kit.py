@@ -24,9 +24,10 @@ def row(title):
     return note
 
 
-def either(e, ours, theirs):
-    """Under the switch, `e.sides` says which to expect each time."""
-    return ours if e is OURS or (hasattr(e, "sides") and next(e.sides) == "o") else theirs
+def either(e, ours, theirs, switched=None):
+    """Under the switch, `e.sides` says each time which of the three to expect."""
+    side = next(e.sides) if hasattr(e, "sides") else "o" if e is OURS else "t"
+    return {"o": ours, "t": theirs, "s": switched}[side]
 
 
 def attempt(call, *args, **kwargs):

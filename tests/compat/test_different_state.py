@@ -265,7 +265,8 @@ def test_command_parent(e):
         return END
 
     graph = wired(e, "S>a", a=child).add_conditional_edges("a", router).compile()
-    assert attempt(asyncio.run, graph.ainvoke({})) == either(e, {"log": ["c", "d"]}, "TypeError")
+    routed = attempt(asyncio.run, graph.ainvoke({}))
+    assert routed == either(e, {"log": ["c", "d"]}, "TypeError", {"log": ["d"]})
 
 
 @row("Names and drawings")

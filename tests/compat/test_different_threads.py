@@ -29,7 +29,7 @@ def test_resume(e):
     unknown_id = attempt(lambda: questions(graph.invoke(e.Command(resume={"0" * 32: 1}), T)))
     assert unknown_id == either(e, "InvalidResumeError", ["?"])
     none = attempt(graph.invoke, e.Command(resume=None), T)
-    assert none == either(e, {"log": [None]}, "UnboundLocalError")
+    assert none == either(e, {"log": [None]}, "UnboundLocalError", "InvalidUpdateError")
 
 
 @row("Answers")
