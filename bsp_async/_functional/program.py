@@ -18,6 +18,7 @@ from .._engine.program import Program
 from .._engine.run import Attempt
 from .._features.layers import Layers
 from .._features.node_call import NodeCall
+from .._features.subtasks.records import CONTROL_TYPES
 from .._graph.build.compiler import Blueprint, build_program
 from .._graph.build.nodes import NodeSpec, check_name
 from .._state.isolation import copy_nested, shallow_copy
@@ -58,7 +59,9 @@ def function_program(
     for hidden in (_INPUT, _SAVED):
         channels.fields[hidden], channels.reducers[hidden] = _field(hidden, list), None
     channels.names = frozenset(channels.fields)
-    view = _Input if {"previous", "runtime"}.isdisjoint(signature.parameters) else _InputAndPrevious
+    view = (
+        InputView if {"previous", "runtime"}.isdisjoint(signature.parameters) else _InputAndPrevious
+    )
     node.view, node.label = view(channels.state, channels), f"Entrypoint {name!r}"
     if "previous" in signature.parameters:
         program.types.append(signature.hint("previous"))
@@ -66,7 +69,7 @@ def function_program(
         program,
         public=View(channels.state, channels),
         output=_Result(blueprint.output, channels),
-        types=[*program.types, hints[-1]],
+        types=[*program.types, hints[-1], *CONTROL_TYPES],
     )
     return program, Layers({START: _take_input, name: partial(_call, action)})
 
@@ -87,13 +90,13 @@ def _extras(signature: Signature, name: str) -> tuple[tuple[str, str], ...]:
     return tuple((parameter, parameter) for parameter in supplied)
 
 
-class _Input(View):
+class InputView(View):
     def select(self, values: Values) -> Values:
         given = values.get(_INPUT)
         return {ROOT: given[0]} if given else {}
 
 
-class _InputAndPrevious(_Input):
+class _InputAndPrevious(InputView):
     """The function is handed the input alone, but a cache must tell its calls apart by both."""
 
     def select(self, values: Values) -> Values:

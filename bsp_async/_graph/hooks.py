@@ -44,7 +44,7 @@ def add_hooks(
         readers.append(variant(Streaming)(printing))
     chains = messages = observing = quorums = lookahead = None
     if readers or inherited or "callbacks" in run.config:
-        chains, messages = bridge(run, given, readers, variant)
+        chains, messages = bridge(run, given, readers, variant, is_adapted=graph.adapt is not None)
     if graph.observers or options.observers or (above and above.hooks and above.find(Watching)):
         from .._features.observing.hook import Observing
 
@@ -67,7 +67,7 @@ def add_hooks(
     # parked tasks, and the journal saves that decision.
     table = (
         store_hook(graph.store, above),
-        cache_hook(graph.cache, run),
+        cache_hook(graph.cache, run, inherits=graph.adapt is None),
         observing and observing.outermost,
         chains,  # it closes late, so it sees a failure to save
         limit,

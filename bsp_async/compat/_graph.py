@@ -27,7 +27,7 @@ from .._graph.compiled import AnyGraph, CompiledStateGraph
 from .._graph.definition import Defined, Definition, definition_of
 from .._graph.driver import Driver
 from .._graph.history import Thread
-from .._graph.options import Durability, Options, RunOptions, StreamMode, read_modes, read_options
+from .._graph.options import Durability, Options, RunOptions, read_options
 from .._graph.stream import ChunkStream
 from .._graph.sync import read_in_sync, wait_for
 from .._langchain.messages_mode import MessagesMode
@@ -35,6 +35,8 @@ from .._state.isolation import is_model
 from .._state.schema import ROOT
 from .._types.control import INTERRUPT, StateUpdate
 from .._types.errors import NotSupportedError
+from ._caches import own_cache
+from ._callbacks import read_their_modes
 from ._errors import raising_theirs
 from ._inputs import LenientInput
 from ._node_config import RUNTIME, TASK_ID
@@ -43,10 +45,9 @@ from ._runs import Rules, adapt, own_config
 from ._savers import ours_for
 from ._shapes import TheirFormat, TheirStream, their_snapshot
 from ._streams import TheirMessages, TheirPrinter, TheirStreaming
-from ._values import as_list, own_patch
+from ._values import own_patch
 
 _IN_THE_PROGRAM = ("nodes", "retry_policy", "cache_policy")
-_MODES = (*get_args(StreamMode), "tools")  # any other gives no chunk
 
 
 class Switched(Defined):
@@ -106,7 +107,7 @@ class Switched(Defined):
             debug=graph.debug,
             config=own_config(config),
             store=self.store,
-            cache=None,
+            cache=own_cache(self.cache),
             builder=getattr(self, "builder", None),
             adapt=adapt,
         )
@@ -188,8 +189,7 @@ class Switched(Defined):
         keys = options.output_keys
         if keys is None and not self._definition.program.channels.is_root:
             keys = tuple(self.stream_channels_list)
-        named = [one for one in as_list(mode) if one in _MODES]
-        modes, subgraphs = read_modes("stream_mode", named), bool(given.get("subgraphs"))
+        modes, subgraphs = read_their_modes(mode, options), bool(given.get("subgraphs"))
         format = TheirFormat(modes, isinstance(mode, list), subgraphs, options.is_v2, keys)
         format.mapper = getattr(self, "_output_mapper", None)
         return TheirStream(ChunkStream(self._definition, input, options, format))

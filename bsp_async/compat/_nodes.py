@@ -26,7 +26,7 @@ from .._state.isolation import copy_items
 from .._state.patches import Write
 from .._state.schema import ROOT, Schema
 from .._state.views import Values, View, edited, fields_of
-from .._types.control import Command, ParentCommand, Stop
+from .._types.control import Command, ParentCommand, Pause, Stop
 from .._types.errors import InvalidRouteError, NodeCancelledError
 from .._types.runtime import CURRENT, Action
 from .._types.topology import END, START
@@ -121,6 +121,8 @@ def _error_key(call: NodeCall) -> dict[str, Any]:
 
 
 def _instead_of(call: NodeCall, raised: errors.GraphBubbleUp) -> Any:
+    if isinstance(raised, Pause):  # a task's, which must not be taken for a failure
+        raise Pause(raised.interrupts) from None
     if isinstance(raised, Handover):
         return raised.commands
     if isinstance(raised, errors.ParentCommand):

@@ -29,6 +29,7 @@ from .._types.control import Stop
 from .._types.errors import GraphRecursionError
 from .._types.policies import positive_int
 from .._types.runtime import CURRENT
+from ._callbacks import Lifecycle
 from ._chains import TheirChains
 from ._node_config import TASK_ID, CallersSettings
 from ._pauses import SiblingsFinish
@@ -113,6 +114,8 @@ def adapt(graph: Definition, given: Any, options: Options) -> tuple[Definition, 
     rules = next((hook for hook in options.hooks if isinstance(hook, Rules)), None)
     if rules is None:
         options.hooks = (*options.hooks, rules := Rules())
+    if options.config.get("callbacks") or graph.config.get("callbacks"):
+        options.hooks = (*options.hooks, Lifecycle())
     if _caller() is not None:
         options.hooks = (*options.hooks, SiblingsFinish())
     options.variants = {**_VARIANTS, **(options.variants or {})}

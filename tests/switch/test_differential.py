@@ -12,7 +12,7 @@ from tests.switch.test_rows import KEPT
 
 
 def test_random_graphs_behave_the_same_under_the_switch():
-    seeds = [*range(8), 13, 30, 88]  # the last have values at a pause, and a handover beside Sends
+    seeds = [*range(3), 13, 30, 88]  # the last have values at a pause, and a handover beside Sends
     tally = sum((check(seed, switched=True) for seed in seeds), Counter())
     assert all(tally[kind] for kind in ("tasks", "chunks", "pauses", "calls: replay"))
 

@@ -7,6 +7,7 @@ They must show LangGraph's throughout, unless the row is among those kept.
 import asyncio
 import inspect
 import itertools
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
@@ -76,12 +77,12 @@ def cases():
                 yield pytest.param(test, word, arguments, id=title)
 
 
+@pytest.mark.filterwarnings("ignore:bsp_async does not use the aput")
 @pytest.mark.parametrize(("test", "word", "arguments"), list(cases()))
-def test_a_row_is_as_in_langgraph_or_else_is_kept(switch, test, word, arguments):
+async def test_a_row_is_as_in_langgraph_or_else_is_kept(switch, test, word, arguments):
     sides = itertools.repeat("t") if word is None else iter(word)
-    result = test(SimpleNamespace(**vars(THEIRS), sides=sides), *arguments)
-    if inspect.iscoroutine(result):
-        asyncio.run(result)
+    run = partial(test, SimpleNamespace(**vars(THEIRS), sides=sides), *arguments)
+    await (run() if inspect.iscoroutinefunction(test) else asyncio.to_thread(run))
     assert word is None or not list(sides)
 
 

@@ -3,7 +3,7 @@
 import asyncio
 import re
 from dataclasses import dataclass
-from typing import Annotated, TypedDict
+from typing import Annotated
 
 import pytest
 from langchain.agents import create_agent
@@ -18,7 +18,7 @@ from pydantic import BaseModel, ValidationError
 
 from benchmarks.differential.engines import OURS
 from benchmarks.differential.engines import THEIRS as e
-from tests.compat.kit import START, asks, fails_once, outline, saved, says, single, wired
+from tests.compat.kit import START, asks, fails_once, outline, saved, says, schema_of, single, wired
 from tests.switch.kit import Log, T, raised, said, same_on_both, scripted
 
 
@@ -140,7 +140,7 @@ def test_pushed_messages_come_at_once():
 @same_on_both
 def test_other_kinds_of_conversation():
     root = MessageGraph().add_node("a", lambda state: [("ai", "x")]).add_edge(START, "a").compile()
-    schema = TypedDict("State", {"messages": Annotated[list, TranscriptChannel(list)]})
+    schema = schema_of(messages=Annotated[list, TranscriptChannel(list)])
     graph = saved(e, "S>a", schema, a=lambda state: {"messages": [("ai", "x")]})
     graph.invoke({"messages": ["first"]}, T)
     return [m.text for m in root.invoke("hi")], said(graph.invoke({"messages": ["second"]}, T))
@@ -164,10 +164,8 @@ def test_payloads():
     graph = saved(e, "S>a", Count, a=lambda state: {"n": 1})
     config, modes = {**T, "tags": ["x"], "metadata": {"m": 1}}, ["tasks", "checkpoints"]
     chunks = graph.stream({"n": 3}, config, stream_mode=modes, version="v2")
-    return [
-        {key: without_ids(c["data"][key]) for key in c["data"] if "config" not in key}
-        for c in chunks
-    ]
+    payloads = [chunk["data"] for chunk in chunks]
+    return [{k: without_ids(v) for k, v in one.items() if "config" not in k} for one in payloads]
 
 
 @same_on_both
@@ -189,9 +187,8 @@ def test_what_handlers_are_told():
         return "b"
 
     builder = wired(e, "S>a", Count, a=lambda state: Command(update={"n": 1}), b=asks(e))
-    builder.add_conditional_edges("a", router).compile().invoke(
-        {"n": 0}, {"callbacks": [Handler()]}
-    )
+    graph = builder.add_conditional_edges("a", router).compile()
+    graph.invoke({"n": 0}, {"callbacks": [Handler()]})
     return told
 
 
