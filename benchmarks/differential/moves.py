@@ -46,8 +46,11 @@ class Moves:
             return None  # [Unfinished joins]
         if self.made and _has_finished_tasks(self.side.state):
             return None  # [New input on a paused thread]
-        is_dropping = self.made and any(self._is_lasting(t.name) for t in self.side.state.tasks)
-        if is_dropping and not SWITCHED.get():
+        tasks = self.side.state.tasks if self.made else ()
+        dropped = [self.shape.nodes[t.name].child for t in tasks if self._is_lasting(t.name)]
+        if any(child.defers or child.has_children for child in dropped):
+            return None  # [Unfinished joins] A dropped call's deferred node carries over too.
+        if dropped and not SWITCHED.get():
             return None  # [Subgraph patch]* LangGraph hands back the dropped call's marks later.
         call = Call("input", self._values(), self._options())
         if not (self.made or self.shape.has_children) and self.rng.random() < 0.1:

@@ -160,4 +160,6 @@ def _choice(rng: Random, shape: Shape, ahead: list[str], back: list[str]) -> Cho
         return rng.sample(names, rng.randint(0, min(most, len(names))))
 
     takes_sends = [] if shape.defers and not SWITCHED.get() else ahead  # [Deferred nodes]*
+    if shape.hands_over and shape.can_fail:
+        takes_sends = []  # [Several tasks fail] LangGraph may take a handover in an error's place.
     return Choice([*some(ahead, 3), END], some(back, 2), some(takes_sends, 2), rng.random() < 0.4)

@@ -40,7 +40,8 @@ class LenientInput(Hook):
         command = entry.command
         if command is None:
             return entry if entry.writes is not None or run.caller is None else _go_on(run.caller)
-        if command.resume is not MISSING and run.caller is None and run.thread_id is not None:
+        has_thread = entry.fit is not None  # it is a saved root
+        if command.resume is not MISSING and has_thread:
             resume = self._usable(command.resume, saved)
             command = Command(update=command.update, goto=command.goto, resume=resume)
         if saved is not None:

@@ -14,13 +14,12 @@ from langgraph.errors import GraphDrained
 from .._engine.execute.call import Call
 from .._engine.outcome import WriteBuffer
 from .._engine.program import Plan
-from .._engine.run import Attempt, Hook, RunState, Step
+from .._engine.run import Attempt, RunState, Step
 from .._features.breakpoints import Breakpoints
 from .._features.limits import RunLimit, run_limit
 from .._features.saving import saving_of
 from .._graph.config import CONFIG_KEYS, thread_of
 from .._graph.definition import Definition
-from .._graph.hooks import breakpoints_of
 from .._graph.launch import calling_node
 from .._graph.options import Options
 from .._journal.hook import Journal
@@ -90,7 +89,8 @@ class Rules(CallersSettings):
             self.shown = run.values
         if not run.plan.tasks:
             run.plan = Plan()  # a list edge that is still waiting gives no warning
-        if not run.remaining:  # even with nothing left to do, so N steps need a limit of N + 1
+        # Even with nothing left to do, so N steps need a limit of N + 1.
+        if not (run.remaining or _is_at_breakpoint(run, buffer)):
             raise GraphRecursionError(
                 f"Recursion limit of {self._limit} reached by graph {run.program.name!r}. If it "
                 'needs more steps, pass a larger config["recursion_limit"]. Otherwise check the '
@@ -168,19 +168,24 @@ def _placed(graph: Definition, options: Options, rules: Rules) -> Definition:
     return replace(graph, checkpointer=True)
 
 
-class _Unsaved(Hook):
-    def __init__(self, breakpoints: Breakpoints) -> None:
-        self._breakpoints = breakpoints
-
-    async def after(self, step: Step, buffer: WriteBuffer) -> None:
-        await self._breakpoints.after(step, buffer)
+class _UnsavedBreakpoints(Breakpoints):
+    async def open(self, run: RunState) -> None:
+        """There is no earlier run to look at."""
 
 
 def _with_unsaved_breakpoints(graph: Definition, options: Options) -> Definition:
     """Such a run stops and cannot go on. Our own API refuses to start it."""
-    breakpoints: Breakpoints | None = breakpoints_of(graph, options)
-    if breakpoints is None and not graph.has_inner_breakpoints:
+    before, after = options.interrupt_before, options.interrupt_after
+    before = graph.interrupt_before if before is None else before
+    after = graph.interrupt_after if after is None else after
+    if not (before or after or graph.has_inner_breakpoints):
         return graph
     options.interrupt_before = options.interrupt_after = ()
-    options.hooks = (*options.hooks, *([_Unsaved(breakpoints)] if breakpoints else ()))
+    options.hooks = (*options.hooks, _UnsavedBreakpoints(before, after))
     return replace(graph, subgraphs={})
+
+
+def _is_at_breakpoint(run: RunState, buffer: WriteBuffer) -> bool:
+    """One after a step comes before the step budget is looked at."""
+    breakpoints, ran = run.find(Breakpoints), (one.task.node.name for one in buffer.outcomes)
+    return breakpoints is not None and breakpoints.lie_between(ran, ())

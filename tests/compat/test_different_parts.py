@@ -11,19 +11,20 @@ from langchain_core.messages import AIMessage
 
 import bsp_async.cache
 import bsp_async.prebuilt
+from benchmarks.differential.engines import OURS
 from tests.compat.kit import State, T, attempt, either, row
 
 
 def functional(e):
-    return either(e, bsp_async, langgraph.func)
+    return bsp_async if e is OURS else langgraph.func
 
 
 def new_cache(e):
-    return either(e, bsp_async.cache, langgraph.cache.memory).InMemoryCache()
+    return (bsp_async.cache if e is OURS else langgraph.cache.memory).InMemoryCache()
 
 
 def tool_graph(e, *tools):
-    node = either(e, bsp_async.prebuilt, langgraph.prebuilt).ToolNode(tools)
+    node = (bsp_async.prebuilt if e is OURS else langgraph.prebuilt).ToolNode(tools)
     builder = e.StateGraph(e.MessagesState).add_node(node).add_edge(e.START, "tools")
     return builder.compile(e.InMemorySaver())
 

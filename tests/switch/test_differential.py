@@ -12,7 +12,7 @@ from tests.switch.test_rows import KEPT
 
 
 def test_random_graphs_behave_the_same_under_the_switch():
-    seeds = [*range(3), 13, 30, 88]  # the last have values at a pause, and a handover beside Sends
+    seeds = [*range(3), 13, 30, 922]  # values at a pause, and a breakpoint at the budget's end
     tally = sum((check(seed, switched=True) for seed in seeds), Counter())
     assert all(tally[kind] for kind in ("tasks", "chunks", "pauses", "calls: replay"))
 
@@ -20,7 +20,7 @@ def test_random_graphs_behave_the_same_under_the_switch():
 def test_the_comparison_notices_another_rule_for_deferred_nodes(monkeypatch):
     monkeypatch.setattr(_state_graph, "_hold_deferred", None)
     with pytest.raises(Mismatch):
-        check(88, switched=True)
+        check(480, switched=True)
 
 
 def test_each_allowance_under_the_switch_names_a_kept_row():

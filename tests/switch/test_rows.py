@@ -34,6 +34,9 @@ KEPT = {
     "Deferred nodes": ("An input's goto, an update's route and an arrival are lost.", "ttoo o"),
     "Unfinished joins": ("Arrivals leak into the thread's next run.", "to"),
     "Command.PARENT": ("An async router crashes.", "tts"),
+    "A task whose arguments changed": ("Another call's result is given.", "o"),
+    "Tasks under a caller's retry_policy": ("A finished task runs twice.", "o"),
+    "A task's failure that nobody looks at": ("The failure is lost.", "o"),
     "Cancelled tasks": ("Tasks outlive the call.", "o o"),
     "A router that raises or pauses": ("The route is lost.", "oo"),
     "Several tasks fail": ("The other errors are lost.", "to"),
@@ -47,7 +50,7 @@ KEPT = {
     "Breakpoints": ("An approval is skipped.", "o"),
     "New input on a paused thread": ("Finished tasks' patches are lost.", "o"),
     "update_state on a paused thread": ("Finished tasks, questions and gotos are lost.", "ooo"),
-    "update_state without as_node": ("It undoes the last update's as_node.", "o"),
+    "update_state without as_node": ("An earlier node's successors run twice.", "o"),
     "History entries": ("Questions and tasks are lost. We store no older results.", "oooo"),
     "Time travel in subgraphs": ("Steps run twice, and an edit is lost.", "o"),
     "Subgraphs with checkpointer=True": ("A call is skipped, and branches leak.", "oo"),
@@ -57,15 +60,7 @@ KEPT = {
     "Default durability": ("A crash loses finished steps.", "o"),
     'Durability "exit"': ("It streams what is not saved, and loses a fork.", "oo"),
 }
-# Their tests pick an engine's modules through `either`, or start a process without the switch.
-ELSEWHERE = {
-    "A task whose arguments changed",
-    "A task's failure that nobody looks at",
-    "A cached entrypoint",
-    "Cache keys",
-    "Whose cached results",
-    "Messages without LangChain",
-}
+ELSEWHERE = {"Messages without LangChain"}  # its process has no switch, which needs LangChain
 
 
 def cases():
