@@ -109,7 +109,7 @@ class Switched(Defined):
             store=self.store,
             cache=own_cache(self.cache),
             builder=getattr(self, "builder", None),
-            adapt=adapt,
+            adapt=partial(adapt, step_timeout=graph.step_timeout),
         )
 
     def _subgraphs(self: Any, program: Program) -> Iterator[tuple[str, Definition]]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from langgraph.graph import state
@@ -18,12 +18,14 @@ from .._graph.build.compiler import Blueprint, RouterSpec, build_program
 from .._graph.build.nodes import NodeSpec, read_policies
 from .._graph.compiled import AnyGraph
 from .._graph.compiled import CompiledStateGraph as OurGraph
+from .._graph.definition import Definition
 from .._state.schema import Field
 from .._types.runtime import Action
 from .._types.topology import START, ListEdge
 from ._caches import own_cache_policy
 from ._callbacks import own_trace_policy
 from ._channels import expires, part_of_state, read_field, whole_state
+from ._declaration import declaration_of
 from ._graph import Switched
 from ._nodes import Function, SharedView, call_node, read_handled, router_action
 from ._policies import own_retries
@@ -41,6 +43,10 @@ class CompiledStateGraph(Switched, state.CompiledStateGraph, OurGraph):  # type:
 
     def translate(self) -> tuple[Program, Layers]:
         return _Translation(self, self._declared).result()
+
+    def _define(self, program: Program, layers: Layers) -> Definition:
+        declare = cache(partial(declaration_of, self._declared, program))
+        return replace(super()._define(program, layers), declare=declare)
 
 
 def switched(compiled: Any) -> AnyGraph:
@@ -131,7 +137,7 @@ class _Translation:
     def _view(self, program: Program, schema: Any) -> SharedView:
         declared = self.builder.schemas[schema]
         return SharedView(
-            part_of_state(schema, declared, self.fields),
+            part_of_state(program.channels.state.source, declared, self.fields),
             program.channels,
             {name: kind for name, kind in declared.items() if name not in self.fields},
             self.graph.schema_to_mapper.get(schema),
