@@ -53,7 +53,7 @@ def _patch(shape: Shape, path: tuple[str, ...], patch):
     return plain(patch) or None  # [Empty patch]*
 
 
-def chunks_of(shape: Shape, chunks: list, options: dict, error: tuple | None) -> list:
+def chunks_of(shape: Shape, chunks: list, options: dict, error: tuple | None, kind: str) -> list:
     """For each moment and each run of a graph, its chunks in order."""
     moments: dict[tuple, list] = {}
     paused, is_own_api = set(), not SWITCHED.get()
@@ -71,7 +71,8 @@ def chunks_of(shape: Shape, chunks: list, options: dict, error: tuple | None) ->
         else:
             read = mode, plain(_READERS[mode](shape, ns, data))
             moments.setdefault((moment, ns, run), []).append(read)
-    found = [(moment, ns, _starts_sorted(read)) for (moment, ns, _), read in moments.items()]
+    ordered = list if kind == "input" and not is_own_api else _starts_sorted
+    found = [(moment, ns, ordered(read)) for (moment, ns, _), read in moments.items()]
     return sorted(found, key=lambda entry: (entry[0], repr(entry)))
 
 

@@ -84,7 +84,8 @@ class Side:
         except Exception as error:
             seen["error"] = error_of(error)
         seen["calls"] = sorted(self.program.calls)
-        return {**seen, "chunks": chunks_of(self.shape, chunks, call.options, seen.get("error"))}
+        chunks = chunks_of(self.shape, chunks, call.options, seen.get("error"), call.kind)
+        return {**seen, "chunks": chunks}
 
     def _input(self, call: Call):
         if call.kind not in ("command", "answer"):

@@ -28,7 +28,7 @@ KEPT = {
     "In-place reducers": ("A write is applied twice.", "o"),
     "Reducers": ("An Overwrite of a plain field is stored in place of its value.", "tto"),
     "Message ids": ("A router sees ids that are not stored.", "ot"),
-    "Order of tasks": ("The order of a result's interrupts depends on timing.", "t"),
+    "Order of tasks": ("Interrupts, and chunks on resume, come in no fixed order.", "t"),
     "More is accepted": ("An async node under invoke crashes.", "oottt"),
     "What a router sees": ("Fields leak across a subgraph's border.", "o"),
     "Deferred nodes": ("An input's goto, an update's route and an arrival are lost.", "ttoo o"),

@@ -169,6 +169,13 @@ def test_payloads():
 
 
 @same_on_both
+def test_a_checkpoint_lists_sends_first():
+    builder = wired(e, "S>z S>a").add_conditional_edges(START, lambda state: e.Send("z", {}))
+    chunks = builder.compile(e.InMemorySaver()).stream({}, T, stream_mode="checkpoints")
+    return [(chunk["next"], [task["name"] for task in chunk["tasks"]]) for chunk in chunks]
+
+
+@same_on_both
 def test_what_handlers_are_told():
     told, names = [], {}
 
