@@ -71,6 +71,14 @@ class ParentWrites(Hook):
         return result
 
 
+def reaches_parent(run: RunState, name: str) -> bool:
+    """Whether the run is a node that has written this field, and its parent can add to it."""
+    if (written := run.find(ParentWrites)) is None or run.caller is None:
+        return False
+    reducer = run.caller.step.run.program.channels.reducers.get(name)
+    return reducer is not None and any(row[0] == name for row in written.rows)
+
+
 def _as_validated(step: Step, buffer: WriteBuffer) -> WriteBuffer:
     """With the records that the child's model built, which the parent's would build anew."""
     run = step.run
