@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, get_args
 
 from langchain_core.callbacks.manager import ahandle_event
 from langgraph.callbacks import GraphCallbackHandler, GraphInterruptEvent, GraphResumeEvent
@@ -16,7 +16,7 @@ from .._engine.run import Attempt, Hook, RunState, Step
 from .._features.breakpoints import Breakpoints
 from .._features.node_call import NodeCall
 from .._features.saving import checkpoint_id_of, saving_of
-from .._graph.options import Options, read_modes
+from .._graph.options import Options, StreamMode, read_modes
 from .._langchain.chains import handlers_in
 from .._langchain.wiring import merge_callbacks
 from .._types.control import Pause
@@ -78,9 +78,9 @@ def _write_tool_event(chunk: tuple[Any, str, Any]) -> None:
 
 
 def read_their_modes(given: Any, options: Options) -> frozenset[str]:
-    """Ours and "tools", for which it adds a handler to the options."""
+    """Ours and "tools", for which it adds a handler to the options. Any other is ignored."""
     modes = list(given) if isinstance(given, list | tuple | set | frozenset) else [given]
-    own = read_modes("stream_mode", [mode for mode in modes if mode != "tools"])
+    own = read_modes("stream_mode", [mode for mode in modes if mode in get_args(StreamMode)])
     if "tools" not in modes:
         return own
     callbacks = options.config.get("callbacks") or []

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
+from uuid import UUID
 
 from langgraph._internal._config import DEFAULT_RECURSION_LIMIT
 from langgraph.errors import GraphDrained
@@ -12,18 +14,24 @@ from langgraph.errors import GraphDrained
 from .._engine.execute.call import Call
 from .._engine.outcome import WriteBuffer
 from .._engine.program import Plan
-from .._engine.run import RunState, Step
+from .._engine.run import Attempt, RunState, Step
 from .._features.breakpoints import Breakpoints
+from .._features.limits import RunLimit, run_limit
 from .._features.saving import saving_of
 from .._graph.config import CONFIG_KEYS, thread_of
 from .._graph.definition import Definition
-from .._graph.hooks import breakpoints_of
+from .._graph.launch import calling_node
 from .._graph.options import Options
+from .._journal.hook import Journal
+from .._langchain.chains import Chains
+from .._types.control import Stop
 from .._types.errors import GraphRecursionError
 from .._types.policies import positive_int
 from .._types.runtime import CURRENT
 from ._callbacks import Lifecycle
+from ._chains import TheirChains
 from ._node_config import TASK_ID, CallersSettings
+from ._pauses import SiblingsFinish
 from ._values import own_input
 
 _PLACE = ("checkpoint_ns", "checkpoint_id", "checkpoint_map")
@@ -40,7 +48,9 @@ def own_config(config: Any) -> dict[str, Any]:
         if key not in left_out and not str(key).startswith("__pregel_")
     }
     if "metadata" in own:
-        own["metadata"] = dict(own["metadata"])
+        own["metadata"] = {k: v for k, v in own["metadata"].items() if k != "thread_id"}
+    if not isinstance(given.get("thread_id"), str | int | UUID | None):
+        own["configurable"]["thread_id"] = str(given["thread_id"])
     if config["recursion_limit"] == DEFAULT_RECURSION_LIMIT:
         del own["recursion_limit"]
     else:
@@ -53,17 +63,20 @@ class Rules(CallersSettings):
 
     is_nested = False  # it was given the config of a node, by hand or through the context
     step_timeout: float | None = None
+    output_keys: Collection[str] = ()
+    shown: dict[str, Any] | None = None  # the values when one of those was last written
     _timer: asyncio.TimerHandle | None = None
 
     async def open(self, run: RunState) -> None:
         self._limit = run.limit
         saving = saving_of(run)
-        run.limit = run.remaining = self._limit + (2 if saving and saving.resumed else 0)
+        if saving and saving.resumed:
+            run.limit = run.remaining = self._limit + 2
+            self.shown = run.values
 
     async def before(self, step: Step) -> None:
-        control = self.runtime.control
-        if control is not None and control.drain_requested and not step.is_input:
-            raise GraphDrained(control.drain_reason or "shutdown")
+        if not step.is_input:
+            self._stop_if_drained()
         if self.step_timeout is not None:
             late = TimeoutError(f"Step {step.number} took over {self.step_timeout:g} s.")
             self._timer = step.run.family.loop.call_later(self.step_timeout, step.run.stop, late)
@@ -72,9 +85,12 @@ class Rules(CallersSettings):
         if self._timer is not None:
             self._timer.cancel()
         run = step.run
+        if not buffer.writes.keys().isdisjoint(self.output_keys):
+            self.shown = run.values
         if not run.plan.tasks:
             run.plan = Plan()  # a list edge that is still waiting gives no warning
-        if not run.remaining:  # even with nothing left to do, so N steps need a limit of N + 1
+        # Even with nothing left to do, so N steps need a limit of N + 1.
+        if not (run.remaining or _is_at_breakpoint(run, buffer)):
             raise GraphRecursionError(
                 f"Recursion limit of {self._limit} reached by graph {run.program.name!r}. If it "
                 'needs more steps, pass a larger config["recursion_limit"]. Otherwise check the '
@@ -84,6 +100,13 @@ class Rules(CallersSettings):
     async def close(self, run: RunState, error: BaseException | None) -> None:
         if self._timer is not None:
             self._timer.cancel()
+        if isinstance(error, Stop):
+            self._stop_if_drained()
+
+    def _stop_if_drained(self) -> None:
+        control = self.runtime.control
+        if control is not None and control.drain_requested:
+            raise GraphDrained(control.drain_reason or "shutdown") from None
 
 
 def adapt(
@@ -96,6 +119,9 @@ def adapt(
         rules.step_timeout = step_timeout
     if options.config.get("callbacks") or graph.config.get("callbacks"):
         options.hooks = (*options.hooks, Lifecycle())
+    if _caller() is not None:
+        options.hooks = (*options.hooks, SiblingsFinish())
+    options.variants = {**_VARIANTS, **(options.variants or {})}
     if graph.saver is not None:
         graph = _placed(graph, options, rules)
     if graph.saver is None and not _saved_caller():
@@ -104,7 +130,16 @@ def adapt(
         graph = replace(graph, store=rules.runtime.store)
     if options.context is None:
         options.context = rules.runtime.context
-    return graph, own_input(graph.program, given)
+    run_id = options.config.get("configurable", {}).get("run_id")
+    return graph, own_input(graph.program, given, run_id)
+
+
+def _own_limit(count: int | None, caller: Attempt | None) -> RunLimit | None:
+    """`max_concurrency` is counted for each graph apart."""
+    return run_limit(count, None)
+
+
+_VARIANTS = {Chains: TheirChains, run_limit: _own_limit}
 
 
 def _caller() -> RunState | None:
@@ -119,20 +154,41 @@ def _saved_caller() -> RunState | None:
 def _placed(graph: Definition, options: Options, rules: Rules) -> Definition:
     """A subgraph is saved with its parent, and its own saver is left unused.
 
-    Under a node of our own API, which has no such rule, it keeps its state between calls.
+    But one that is given a thread of its own is a run apart. If that is its caller's thread in its
+    caller's saver, the two cannot both hold it. Then it keeps its state in a namespace there.
     """
     if rules.is_nested and _caller() is not None:
         return replace(graph, checkpointer=None)
     if (above := _saved_caller()) is None or thread_of(options.config) != above.thread_id:
         return graph
+    if (
+        above.find(Rules)
+        and (journal := above.find(Journal))
+        and journal.session.saver is not graph.saver
+    ):
+        options.variants = {**(options.variants or {}), calling_node: lambda *_: None}
+        return graph
     return replace(graph, checkpointer=True)
+
+
+class _UnsavedBreakpoints(Breakpoints):
+    async def open(self, run: RunState) -> None:
+        """There is no earlier run to look at."""
 
 
 def _with_unsaved_breakpoints(graph: Definition, options: Options) -> Definition:
     """Such a run stops and cannot go on. Our own API refuses to start it."""
-    breakpoints: Breakpoints | None = breakpoints_of(graph, options)
-    if breakpoints is None and not graph.has_inner_breakpoints:
+    before, after = options.interrupt_before, options.interrupt_after
+    before = graph.interrupt_before if before is None else before
+    after = graph.interrupt_after if after is None else after
+    if not (before or after or graph.has_inner_breakpoints):
         return graph
     options.interrupt_before = options.interrupt_after = ()
-    options.hooks = (*options.hooks, *filter(None, [breakpoints]))
+    options.hooks = (*options.hooks, _UnsavedBreakpoints(before, after))
     return replace(graph, subgraphs={})
+
+
+def _is_at_breakpoint(run: RunState, buffer: WriteBuffer) -> bool:
+    """One after a step comes before the step budget is looked at."""
+    breakpoints, ran = run.find(Breakpoints), (one.task.node.name for one in buffer.outcomes)
+    return breakpoints is not None and breakpoints.lie_between(ran, ())
