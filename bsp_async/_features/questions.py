@@ -54,6 +54,8 @@ class Questions:
         question_id = digest(f"{attempt.task_id}|{call.role}|?{position}")
         if log.effects:
             question_id = inherited_id(log, _innermost_saved(attempt), question_id)
+        if log.supply is not None and question_id not in log.answers:
+            log.supply(question_id)
         if (answer := log.answers.get(question_id, MISSING)) is not MISSING:
             log.last_answer[_innermost_saved(attempt).task_id] = question_id
             answer = copy_nested(answer)

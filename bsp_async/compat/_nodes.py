@@ -26,8 +26,8 @@ from .._state.isolation import copy_items
 from .._state.patches import Write
 from .._state.schema import ROOT, Schema
 from .._state.views import Values, View, edited, fields_of
-from .._types.control import Command, ParentCommand, Pause
-from .._types.errors import InvalidRouteError
+from .._types.control import Command, ParentCommand, Pause, Stop
+from .._types.errors import InvalidRouteError, NodeCancelledError
 from .._types.runtime import CURRENT, Action
 from .._types.topology import END, START
 from ._errors import make_theirs
@@ -127,6 +127,8 @@ def _instead_of(call: NodeCall, raised: errors.GraphBubbleUp) -> Any:
         return raised.commands
     if isinstance(raised, errors.ParentCommand):
         return raised.args[0]
+    if isinstance(raised, errors.GraphDrained):  # a subgraph's, which is no failure of this task
+        raise Stop from None
     if isinstance(raised, errors.GraphInterrupt) and not call.raised:
         pause_for(call, raised)
     raise raised
@@ -164,6 +166,9 @@ async def call_node(function: Function, attempt: Attempt) -> Outcome:
         result = await invoke(call, function.action(call), (state, sent, {}))
     except ParentCommand as handover:  # from one of our own graphs
         result = handover.commands
+    except NodeCancelledError as error:
+        vars(error).setdefault("node", task.node.name)
+        raise
     writes, targets = _read(call, result, sent)
     outcome = await read_result(attempt, as_command(step.run.program, writes, targets))
     outcome.__class__ = _AsWritten

@@ -73,9 +73,9 @@ class Importer:
         try:
             standing = await self.bring(thread_id, heads)
         except ThreadBusyError:
-            if await self.standing(thread_id, heads) == "new":
-                raise
-            return True  # a run is going on from the earlier copy, and the next use will say so
+            if await self.standing(thread_id, heads) != "new":
+                return True  # a run is going on from the earlier copy, and the next use will say so
+            standing = await self.bring(thread_id, heads)  # the holder was importing it anew
         if standing == "split":
             logging.getLogger("bsp_async").warning(split_text(thread_id))
             warnings.warn(split_text(thread_id), GraphWarning, stacklevel=1)

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator
 from contextlib import aclosing
 from typing import Any
 
+from ..._graph.definition import Definition
 from .._savers import as_stored_by_langgraph
 from .._savers.heads import heads_of
 from .._savers.tuples import as_their_id
@@ -44,9 +45,10 @@ async def older_state(saver: Any, config: Any, subgraphs: bool) -> Any:
 
 
 async def with_older(
-    saver: Any, config: Any, own: Any, options: dict[str, Any]
+    graph: Definition, config: Any, own: Any, options: dict[str, Any]
 ) -> AsyncIterator[Any]:
     """`own` is our history of the thread, which comes first."""
+    saver = graph.saver
     importer, where = getattr(saver, "importer", None), config["configurable"]
     before = (options.get("before") or {}).get("configurable", {}).get("checkpoint_id")
     left = options.get("limit")
@@ -58,7 +60,7 @@ async def with_older(
         if not is_their_id(before):
             async for snapshot in own:
                 left = left and left - 1
-                yield their_snapshot(snapshot)
+                yield their_snapshot(snapshot, graph)
     if importer is None or where.get("checkpoint_id") or left == 0:
         return
     await importer.on_use(thread_id := str(where["thread_id"]))
