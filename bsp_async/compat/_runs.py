@@ -28,6 +28,7 @@ from .._types.control import Stop
 from .._types.errors import GraphRecursionError
 from .._types.policies import positive_int
 from .._types.runtime import CURRENT
+from ..checkpoint._base import behind
 from ._callbacks import Lifecycle
 from ._chains import TheirChains
 from ._node_config import TASK_ID, CallersSettings
@@ -164,7 +165,7 @@ def _placed(graph: Definition, options: Options, rules: Rules) -> Definition:
     if (
         above.find(Rules)
         and (journal := above.find(Journal))
-        and journal.session.saver is not graph.saver
+        and behind(journal.session.saver) is not behind(graph.saver)
     ):
         options.variants = {**(options.variants or {}), calling_node: lambda *_: None}
         return graph
