@@ -26,6 +26,11 @@ _MEANT_FOR_POSTGRES = re.compile(
 def open_saver(
     db: str, graph: Definition | None, *, create: bool, runs: bool = True
 ) -> BaseCheckpointSaver:
+    if runs and graph and graph.adapt and outlives_process(graph.saver):
+        raise Problem(
+            "This graph has a LangGraph saver, and --db would start the threads in it empty. "
+            "Leave --db out."
+        )
     types: tuple[Any, ...] = graph.saver.types if graph and graph.saver else ()
     scheme, is_url, rest = db.partition("://")
     if is_url and scheme in ("postgres", "postgresql"):

@@ -172,6 +172,7 @@ def test_db_finds_the_threads_beside_langgraphs_file(app, switch):
         assert "Hire?" in app(f"history {where} --thread t").out
         assert "is interrupted" in app(f"cancel {where} --thread t").err
     assert "Leave --db out" in app("run app.py --db theirs.db").complaint
+    assert "start the threads in it empty" in app("run app.py:saving --db other.db").complaint
 
 
 def test_draw_and_check_show_the_declared_routes_and_find_mistakes(app, switch):
