@@ -1,0 +1,86 @@
+"""langgraph-supervisor."""
+
+from langchain.agents import create_agent
+from langchain.agents.middleware import HumanInTheLoopMiddleware
+from langgraph_supervisor import create_supervisor
+from langgraph_supervisor.handoff import create_forward_message_tool
+
+from benchmarks.programs.kit import (
+    decide,
+    edit,
+    look,
+    main,
+    model,
+    pay,
+    paying,
+    scenario,
+    weather,
+)
+
+
+def to(name):
+    return f"transfer_to_{name}", {}
+
+
+def scout():
+    return create_agent(model([look()], "It is sunny.", label="scout"), [weather], name="scout")
+
+
+def clerk(*middleware):
+    chat = model([paying(5)], "It is paid.", label="clerk")
+    return create_agent(chat, [pay], middleware=middleware, name="clerk")
+
+
+def team(s, agents, *replies, **options):
+    return create_supervisor(agents, model=model(*replies), **options).compile(checkpointer=s.saver)
+
+
+async def two_turns(s, **options):
+    graph = team(s, [scout(), clerk()], [to("scout")], "Sunny.", [to("clerk")], "Paid.", **options)
+    await s.run(graph, "Weather?")
+    await s.run(graph, "Pay.")
+    await s.history(graph)
+
+
+@scenario
+async def last_message(s):
+    await two_turns(s, output_mode="last_message")
+
+
+@scenario
+async def full_history(s):
+    await two_turns(s, output_mode="full_history")
+
+
+@scenario
+async def without_handoff_messages(s):
+    await two_turns(s, add_handoff_messages=False, include_agent_name="inline")
+
+
+@scenario(parallel=True)
+async def parallel_handoffs(s):
+    for mode in ("last_message", "full_history"):
+        options = {"parallel_tool_calls": True, "output_mode": mode}
+        graph = team(s, [scout(), clerk()], [to("scout"), to("clerk")], "Both done.", **options)
+        await s.run(graph, "Both.", thread=mode)
+
+
+@scenario
+async def a_forwarded_message(s):
+    forward = [("forward_message", {"from_agent": "scout"})]
+    graph = team(s, [scout()], [to("scout")], forward, tools=[create_forward_message_tool()])
+    await s.run(graph, "Weather?")
+
+
+@scenario
+async def a_pause_two_teams_down(s):
+    careful = clerk(HumanInTheLoopMiddleware({"pay": True}))
+    manager = model([to("clerk")], "We paid.", label="manager")
+    office = create_supervisor([careful], model=manager, supervisor_name="manager")
+    graph = team(s, [office.compile(name="office")], [to("office")], "Paid.")
+    await s.run(graph, "Pay.")
+    await s.run(graph, decide(edit(4)))
+
+
+if __name__ == "__main__":
+    main()
