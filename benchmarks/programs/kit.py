@@ -203,20 +203,26 @@ class Session:
             self.show("event", *map(_event, events))
 
     def _show_state(self, label, state):
-        self.show(label, [state.values, state.next, state.metadata, state.interrupts])
+        self.show(label, [state.values, state.next, _metadata(state), state.interrupts])
         for task in state.tasks:
             self.show(f"{label} task", [task.name, task.interrupts, task.result, bool(task.error)])
-            if isinstance(task.state, tuple):
+            # LangGraph cannot show the state of a graph that a tool calls. The switch can.
+            if isinstance(task.state, tuple) and task.name != "tools":
                 self._show_state(f"{label} {task.name}", task.state)
 
     async def history(self, graph, thread="t"):
         states = await self.call(graph, "get_state_history", _config(thread))
-        self.show("history", *([one.metadata, one.next, one.values] for one in states))
+        self.show("history", *([_metadata(one), one.next, one.values] for one in states))
         return states
 
 
 def _config(thread):
     return {"configurable": {"thread_id": thread, "user": "ada"}}
+
+
+def _metadata(state):
+    """Without LangGraph's notes on how it stores a field."""
+    return {k: v for k, v in state.metadata.items() if k != "counters_since_delta_snapshot"}
 
 
 def _place(metadata):

@@ -36,6 +36,8 @@ def failing(times):
 class Judge(BaseDecisionModel):
     """It finds any mention of 900 risky, and hard."""
 
+    model: str = "judge"
+
     @property
     def _provider(self):
         return "scripted"

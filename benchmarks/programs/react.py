@@ -91,7 +91,7 @@ async def an_edit_at_a_breakpoint(s):
 @scenario
 async def out_of_steps(s):
     graph = create_react_agent(model(*[[look()]] * 3), [weather], checkpointer=s.saver)
-    await s.run(graph.with_config(recursion_limit=6), "Loop.")
+    await s.run(graph, "Loop.", at={"configurable": {"thread_id": "t"}, "recursion_limit": 6})
 
 
 if __name__ == "__main__":
