@@ -41,6 +41,12 @@ class _WholeStep(Reducer):
             raise WriteRejected(0) from error
 
 
+class DeltaReducer(_WholeStep):
+    """Its writes are given message ids first, since it gives none itself."""
+
+    __slots__ = ()
+
+
 def _acts_as(channel: Any, kind: type[Any]) -> bool:
     return isinstance(channel, kind) and all(
         getattr(type(channel), name) is getattr(kind, name) for name in ("update", "get")
@@ -57,7 +63,7 @@ def read_field(name: str, channel: Any) -> Field:
     elif _acts_as(channel, theirs.UntrackedValue):
         lifetime = UntrackedValue(guard=channel.guard)
     elif _acts_as(channel, theirs.DeltaChannel):
-        reducer = _WholeStep(channel.reducer)
+        reducer = DeltaReducer(channel.reducer)
     elif type(channel).__module__ == "langgraph.channels.transcript":
         reducer = Reducer(add_messages)
     elif _acts_as(channel, theirs.Topic):

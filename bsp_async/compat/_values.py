@@ -25,6 +25,7 @@ from .._types.control import MISSING, Command, Overwrite, Send
 from .._types.errors import InvalidRouteError, InvalidUpdateError
 from .._types.policies import TimeoutPolicy
 from .._types.topology import END
+from ._channels import DeltaReducer
 
 COMMANDS = theirs.Command, Command
 SENDS = theirs.Send, Send
@@ -70,10 +71,26 @@ def own_writes(program: Program, pairs: Iterable[Write], known: Container[str]) 
         if name in known:
             is_overwrite = isinstance(value, theirs.Overwrite)
             value = value.value if is_overwrite else value
+            if isinstance(program.channels.reducers[name], DeltaReducer):
+                value = _as_delta(value)
             if program.channels.reducers[name] is not None:
                 value = _with_ids(value, program.channels.prepared.get(name))
             writes.append((name, Overwrite(value) if is_overwrite else value))
     return writes
+
+
+def _as_delta(value: Any) -> Any:
+    """In a list, a dict that spells a message becomes one. Alone, it only gets an id."""
+    if isinstance(value, list):
+        return [_spelled_message(item) or item for item in value]
+    return {**value, "id": value.get("id") or str(uuid4())} if _spelled_message(value) else value
+
+
+def _spelled_message(item: Any) -> BaseMessage | None:
+    try:
+        return convert_to_messages([item])[0] if type(item) is dict else None
+    except (ValueError, KeyError, TypeError):
+        return None
 
 
 def _with_ids(value: Any, prepare: Any) -> Any:

@@ -1,0 +1,26 @@
+"""What `benchmarks.programs` showed that libraries rely on, in graphs that need none of them."""
+
+from typing import Annotated, TypedDict
+
+from langchain_core.messages import AIMessage
+from langgraph.channels import DeltaChannel
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.types import Command
+
+from tests.switch.kit import Log, same_on_both
+
+
+@same_on_both
+def test_a_delta_field_gets_message_dicts_with_ids():
+    class State(TypedDict):
+        writes: Annotated[list, DeltaChannel(lambda current, writes: [*current, *writes])]
+
+    def shape(item):
+        if isinstance(item, list):
+            return [shape(one) for one in item]
+        return type(item).__name__, bool(getattr(item, "id", None) or "id" in item)
+
+    message, others = {"role": "user", "content": "Hi."}, [{"role": "admin"}, {"content": "a"}, "b"]
+    builder = StateGraph(State).add_node("a", lambda _: {"writes": dict(message)})
+    result = builder.add_edge(START, "a").compile().invoke({"writes": [dict(message), *others]})
+    return shape(result["writes"])
