@@ -150,7 +150,10 @@ class Chains(ShowsSubtasks):
                 for buffer in self._buffers:  # a chunk is an event only once it has been read
                     await buffer.drained()
         finally:
-            await _end(self._graph, output(run), ending_of(error))
+            await _end(self._graph, self.result_of(run), ending_of(error))
+
+    def result_of(self, run: RunState) -> Any:
+        return output(run)
 
 
 async def _start(manager: AsyncCallbackManager, attempt: Attempt, given: Any) -> Attempt:

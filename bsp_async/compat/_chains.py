@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from .._engine.ending import DONE, Ending, ending_of
+from .._engine.ending import DONE, Ending, ending_of, output
 from .._engine.outcome import Outcome
 from .._engine.run import Attempt, Perform, RunState
 from .._features.node_call import Callbacks
@@ -19,6 +19,7 @@ from .._features.streaming.buffer import Buffer
 from .._langchain.chains import Chains, chain_of
 from .._types.control import Pause
 from ._errors import make_theirs
+from ._node_config import CallersSettings
 from ._pauses import their_pause
 
 
@@ -74,6 +75,10 @@ class TheirChains(Chains):
         if hasattr(outcome, "returned"):
             return outcome.returned
         return super().output_of(attempt, outcome)
+
+    def result_of(self, run: RunState) -> Any:
+        settings = run.find(CallersSettings)
+        return output(run, settings.streamed_keys if settings else None)
 
     async def close(self, run: RunState, error: BaseException | None) -> None:
         if isinstance(error, Pause):

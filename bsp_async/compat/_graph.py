@@ -193,6 +193,7 @@ class Switched(Defined):
         keys = options.output_keys
         if keys is None and not self._definition.program.channels.is_root:
             keys = tuple(self.stream_channels_list)
+        options.hooks[0].streamed_keys = keys
         modes, subgraphs = read_their_modes(mode, options), bool(given.get("subgraphs"))
         format = TheirFormat(modes, isinstance(mode, list), subgraphs, options.is_v2, keys)
         format.mapper = getattr(self, "_output_mapper", None)

@@ -32,6 +32,7 @@ class CallersSettings(Hook):
     is_sync = False  # a runnable may have a sync and an async function that differ
     runtime: Runtime[Any] = Runtime()  # with what only LangGraph's has, such as `control`
     checkpointer: Any = None  # the user's own object
+    streamed_keys: Any = None  # a stream's, with which the graph's chain ends too
 
 
 _UNSET = CallersSettings()  # for a graph that is a node of one of ours

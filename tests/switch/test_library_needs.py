@@ -24,3 +24,10 @@ def test_a_delta_field_gets_message_dicts_with_ids():
     builder = StateGraph(State).add_node("a", lambda _: {"writes": dict(message)})
     result = builder.add_edge(START, "a").compile().invoke({"writes": [dict(message), *others]})
     return shape(result["writes"])
+
+
+@same_on_both
+async def test_the_last_event_holds_fields_that_the_output_schema_leaves_out():
+    builder = StateGraph(Log, output_schema=TypedDict("Output", {"x": int}))
+    graph = builder.add_node("a", lambda _: {"x": 1, "log": ["a"]}).add_edge(START, "a").compile()
+    return [event["data"] async for event in graph.astream_events({"log": []})][-1]
