@@ -30,7 +30,7 @@ class TheirChains(Chains):
 
     def wrap_call(self, perform: Perform) -> Perform:
         async def chained(attempt: Attempt) -> Outcome:
-            if attempt.step.is_input:
+            if attempt.step.is_input and not attempt.task.node.routers:
                 return await perform(attempt)
             await self._routed(attempt, DONE)  # an earlier attempt, whose router failed
             inner = await self._attempt_started(attempt)
@@ -66,12 +66,16 @@ class TheirChains(Chains):
 
     def input_of(self, attempt: Attempt) -> Any:
         step, task = attempt.step, attempt.task
+        if step.is_input:
+            return self._given
         if not task.origin:
             with suppress(Exception):  # a state that fits no model is for the node to report
                 return task.node.view.copy_for_node(step.values, step.remaining, "")[0]
         return super().input_of(attempt)
 
     def output_of(self, attempt: Attempt, outcome: Outcome) -> Any:
+        if attempt.step.is_input:
+            return self._given
         if hasattr(outcome, "returned"):
             return outcome.returned
         return super().output_of(attempt, outcome)

@@ -31,3 +31,16 @@ async def test_the_last_event_holds_fields_that_the_output_schema_leaves_out():
     builder = StateGraph(Log, output_schema=TypedDict("Output", {"x": int}))
     graph = builder.add_node("a", lambda _: {"x": 1, "log": ["a"]}).add_edge(START, "a").compile()
     return [event["data"] async for event in graph.astream_events({"log": []})][-1]
+
+
+@same_on_both
+async def test_a_router_of_start_runs_in_a_chain_of_that_name():
+    def choose(state):
+        return "a"
+
+    builder = StateGraph(Log).add_node("a", lambda _: {"x": 1})
+    graph = builder.add_conditional_edges(START, choose).compile()
+    return [
+        (event["event"], event["name"], len(event["parent_ids"]), event["data"].get("output"))
+        async for event in graph.astream_events({"x": 0})
+    ]
