@@ -4,10 +4,12 @@ from typing import Annotated, TypedDict
 
 from langchain_core.messages import AIMessage
 from langgraph.channels import DeltaChannel
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command
+from pydantic import BaseModel
 
-from tests.switch.kit import Log, same_on_both
+from tests.switch.kit import Log, T, same_on_both
 
 
 @same_on_both
@@ -44,3 +46,15 @@ async def test_a_router_of_start_runs_in_a_chain_of_that_name():
         (event["event"], event["name"], len(event["parent_ids"]), event["data"].get("output"))
         async for event in graph.astream_events({"x": 0})
     ]
+
+
+class Report(BaseModel):
+    city: str
+
+
+@same_on_both
+def test_a_field_may_be_declared_as_any_model():
+    builder = StateGraph(TypedDict("State", {"report": dict | BaseModel}))
+    builder.add_node("a", lambda _: {"report": Report(city="Oslo")}).add_edge(START, "a")
+    graph = builder.compile(InMemorySaver())
+    return graph.invoke({}, T), graph.get_state(T).values

@@ -48,7 +48,7 @@ def classes_in(annotations: Iterable[Any]) -> list[type]:
 
 
 def _members(cls: type) -> Iterator[_Found]:
-    if is_model(cls):
+    if is_model(cls) and hasattr(cls, "__pydantic_generic_metadata__"):  # not BaseModel itself
         model: Any = cls
         generic = model.__pydantic_generic_metadata__
         fields = [field.annotation for field in model.model_fields.values()]
