@@ -30,7 +30,7 @@ def their_snapshot(snapshot: Any, root: Definition) -> types.StateSnapshot:
     return types.StateSnapshot(
         *snapshot._replace(
             next=tuple(task.name for task in _unfinished(tasks, snapshot.next)),
-            metadata=snapshot.metadata and _their_metadata(snapshot.metadata),
+            metadata=snapshot.metadata and _as_saved(_their_metadata(snapshot.metadata)),
             tasks=tuple(tasks),
             interrupts=tuple(question for task in tasks for question in task.interrupts),
         )[: len(types.StateSnapshot._fields)]
@@ -53,6 +53,11 @@ def _unfinished(tasks: list[Any], names: tuple[str, ...]) -> list[Any]:
 
 def _their_metadata(metadata: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in metadata.items() if key not in EXCLUDED_METADATA_KEYS}
+
+
+def _as_saved(metadata: dict[str, Any]) -> dict[str, Any]:
+    """Of a caller's metadata, LangGraph's savers keep only text and numbers."""
+    return {k: v for k, v in metadata.items() if k == "parents" or isinstance(v, str | int | float)}
 
 
 def _their_patch(patch: Any) -> Any:

@@ -58,3 +58,11 @@ def test_a_field_may_be_declared_as_any_model():
     builder.add_node("a", lambda _: {"report": Report(city="Oslo")}).add_edge(START, "a")
     graph = builder.compile(InMemorySaver())
     return graph.invoke({}, T), graph.get_state(T).values
+
+
+@same_on_both
+def test_a_snapshot_has_only_the_plain_metadata():
+    graph = StateGraph(Log).add_node("a", lambda _: None).add_edge(START, "a")
+    graph = graph.compile(InMemorySaver())
+    graph.invoke({"x": 0}, {**T, "metadata": {"a": 1.5, "b": None, "c": {"d": 1}, "e": False}})
+    return graph.get_state(T).metadata
