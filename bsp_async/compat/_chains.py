@@ -2,6 +2,7 @@
 
 A node's chain takes what the node was given and gives what it returned. It holds the chains of the
 node's routers, so it ends only with them. A pause is the error of each chain but the outermost.
+A handover is the error of each chain that it leaves, and of the node that takes it.
 """
 
 from __future__ import annotations
@@ -17,10 +18,10 @@ from .._features.node_call import Callbacks
 from .._features.reporting import Ended
 from .._features.streaming.buffer import Buffer
 from .._langchain.chains import Chains, chain_of
-from .._types.control import Pause
+from .._types.control import ParentCommand, Pause
 from ._errors import make_theirs
 from ._node_config import CallersSettings
-from ._pauses import their_pause
+from ._pauses import Handover, is_handed_over, their_pause
 
 
 class TheirChains(Chains):
@@ -40,7 +41,9 @@ class TheirChains(Chains):
                 await self._attempt_ended(Ended(inner, _as_error(raised)))
                 raise
             self._routing[attempt.task.key] = Ended(inner, DONE, outcome)
-            if attempt.task.node.routers:
+            if is_handed_over(returned := getattr(outcome, "returned", None)):
+                await self._routed(attempt, _as_error(ParentCommand(returned)))
+            elif attempt.task.node.routers:
                 attempt.attach(Callbacks(chain_of(inner).get_child("seq:step:3")))
             else:
                 await self._routed(attempt, DONE)
@@ -87,8 +90,12 @@ class TheirChains(Chains):
     async def close(self, run: RunState, error: BaseException | None) -> None:
         if isinstance(error, Pause):
             error = None if run.caller is None else their_pause(error)
+        elif isinstance(error, ParentCommand):
+            error = Handover(error.commands, "")
         await super().close(run, make_theirs(error))
 
 
 def _as_error(raised: BaseException) -> Ending:
+    if isinstance(raised, ParentCommand):
+        return ending_of(Handover(raised.commands, ""))
     return ending_of(their_pause(raised) if isinstance(raised, Pause) else make_theirs(raised))

@@ -22,13 +22,12 @@ from .._graph.compiled import CompiledStateGraph as OurGraph
 from .._graph.definition import Definition
 from .._state.schema import ROOT
 from .._state.views import Values
-from .._types.control import Command
 from .._types.topology import START
 from ._caches import own_cache_policy
 from ._declaration import entrypoint_declaration
 from ._graph import Switched
 from ._nodes import Function
-from ._pauses import Handover
+from ._pauses import Handover, is_handed_over
 from ._policies import own_retries
 from ._values import own_timeout
 
@@ -82,6 +81,6 @@ def switched_entrypoint(theirs: Any) -> AnyGraph:
 def _read(call: NodeCall, result: Any, sent: object) -> Any:
     if isinstance(result, entrypoint.final):
         return Final(value=result.value, save=result.save)
-    if type(result) is list and result and type(result[0]) is Command:  # from a subgraph
+    if is_handed_over(result):
         return Handover(result, call.info.checkpoint_ns).args[0]
     return result

@@ -87,6 +87,11 @@ class Handover(errors.ParentCommand):
         self.commands = commands
 
 
+def is_handed_over(result: Any) -> bool:
+    """Whether a node's result is a subgraph's `Command.PARENT`, which LangGraph sees as raised."""
+    return type(result) is list and bool(result) and type(result[0]) is Command
+
+
 class SiblingsFinish(Hook):
     """A `Command.PARENT` ends its graph only when the other tasks of its step have ended."""
 

@@ -11,13 +11,14 @@ from .._engine.ending import Ending, output, with_interrupts
 from .._engine.outcome import Outcome, WriteBuffer
 from .._engine.run import Attempt, Perform, RunState, Step
 from .._features.node_call import NodeCall
-from .._features.reporting import reported
+from .._features.reporting import Ended, reported
 from .._features.streaming.buffer import Chunk, Printer
 from .._features.streaming.modes import Streaming, subscriptions
 from .._langchain.messages_mode import MessagesMode, with_tags
 from .._state.schema import ROOT
 from .._types.control import INTERRUPT, Pause, as_dict
 from .._types.runtime import CURRENT
+from ._pauses import is_handed_over
 
 
 class TheirStreaming(Streaming):
@@ -103,6 +104,10 @@ class TheirMessages(MessagesMode):
         """A subgraph's tokens need `subgraphs=True`. Without it, its node shows whole messages."""
         is_read = any("messages" in reader.modes for reader in subscriptions(run))
         return not is_read or super().keeps_out(run)
+
+    async def _show_new(self, event: Ended) -> None:
+        if not is_handed_over(getattr(event.outcome, "returned", None)):
+            await super()._show_new(event)
 
 
 class TheirPrinter(Printer):

@@ -5,6 +5,7 @@ from typing import Annotated, TypedDict
 from langchain_core.messages import AIMessage
 from langgraph.channels import DeltaChannel
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.errors import ParentCommand
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command
 from pydantic import BaseModel
@@ -66,3 +67,23 @@ def test_a_snapshot_has_only_the_plain_metadata():
     graph = graph.compile(InMemorySaver())
     graph.invoke({"x": 0}, {**T, "metadata": {"a": 1.5, "b": None, "c": {"d": 1}, "e": False}})
     return graph.get_state(T).metadata
+
+
+def handing_over():
+    update = {"messages": [AIMessage("Over to you.")]}
+    child = StateGraph(MessagesState).add_edge(START, "leave")
+    child.add_node("leave", lambda _: Command(graph=Command.PARENT, goto="b", update=update))
+    builder = StateGraph(MessagesState).add_node("a", child.compile()).add_edge(START, "a")
+    return builder.add_node("b", lambda _: {"messages": [AIMessage("Got it.")]}).compile()
+
+
+@same_on_both
+def test_a_handover_streams_no_message():
+    chunks = handing_over().stream({"messages": []}, stream_mode="messages")
+    return [message.text for message, _ in chunks]
+
+
+@same_on_both
+async def test_a_handover_is_the_error_of_the_chains_that_it_leaves():
+    events = [event async for event in handing_over().astream_events({"messages": []})]
+    return [(e["event"], e["name"], isinstance(e["data"].get("error"), ParentCommand)) for e in events]
