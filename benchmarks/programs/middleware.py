@@ -224,7 +224,7 @@ async def tool_retry(s):
 @scenario
 async def tool_search(s):
     chat = model([("tool_search", {"query": "pay money"})], [paying(5)], "Paid.", "Yes.")
-    graph = agent(s, chat, m.ToolSearchMiddleware(searchable_tools=[pay]), tools=[weather])
+    graph = agent(s, chat, m.ToolSearchMiddleware(searchable_tools=["pay"]))
     await s.run(graph, "Pay.")
     await s.run(graph, "Sure?")
 

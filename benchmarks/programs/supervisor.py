@@ -2,12 +2,15 @@
 
 from langchain.agents import create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware
-from langgraph_supervisor import create_supervisor
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import create_react_agent
+from langgraph_supervisor import create_handoff_tool, create_supervisor
 from langgraph_supervisor.handoff import create_forward_message_tool
 
 from benchmarks.programs.kit import (
     decide,
     edit,
+    effects,
     look,
     main,
     model,
@@ -59,10 +62,24 @@ async def without_handoff_messages(s):
 
 @scenario(parallel=True)
 async def parallel_handoffs(s):
-    for mode in ("last_message", "full_history"):
-        options = {"parallel_tool_calls": True, "output_mode": mode}
-        graph = team(s, [scout(), clerk()], [to("scout"), to("clerk")], "Both done.", **options)
-        await s.run(graph, "Both.", thread=mode)
+    """Its tools join their handoffs only if one task runs them all, as in version 1."""
+    tools = [create_handoff_tool(agent_name=name) for name in ("scout", "clerk")]
+    chief = create_react_agent(model([to("scout"), to("clerk")], "Both done."), tools, version="v1")
+    builder = StateGraph(MessagesState).add_node("chief", chief).add_edge(START, "chief")
+    for agent in (scout(), clerk()):
+        builder.add_node(agent).add_edge(agent.name, "chief")
+    await s.run(builder.compile(s.saver), "Both.")
+
+
+@scenario(ways=["invoke", "ainvoke"])
+async def parallel_handoffs_in_separate_tasks(s):
+    """`create_supervisor` follows only one of them. Which one is chance, so the agents are alike."""
+    chat = model("Done.", label="twin")
+    twins = [create_agent(chat, name=name) for name in ("a", "b")]
+    graph = team(s, twins, [to("a"), to("b")], "One did it.", parallel_tool_calls=True)
+    result = await s.call(graph, "invoke", {"messages": ["Both."]}, {"thread_id": "t"})
+    s.show("said", *(message.text for message in result["messages"]))
+    effects.clear()
 
 
 @scenario
