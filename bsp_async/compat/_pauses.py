@@ -87,6 +87,9 @@ class Handover(errors.ParentCommand):
         self.commands = commands
 
 
+Handover.__name__ = "ParentCommand"  # which traces show
+
+
 def is_handed_over(result: Any) -> bool:
     """Whether a node's result is a subgraph's `Command.PARENT`, which LangGraph sees as raised."""
     return type(result) is list and bool(result) and type(result[0]) is Command

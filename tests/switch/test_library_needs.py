@@ -5,7 +5,6 @@ from typing import Annotated, TypedDict
 from langchain_core.messages import AIMessage
 from langgraph.channels import DeltaChannel
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.errors import ParentCommand
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command
 from pydantic import BaseModel
@@ -86,4 +85,4 @@ def test_a_handover_streams_no_message():
 @same_on_both
 async def test_a_handover_is_the_error_of_the_chains_that_it_leaves():
     events = [event async for event in handing_over().astream_events({"messages": []})]
-    return [(e["event"], e["name"], isinstance(e["data"].get("error"), ParentCommand)) for e in events]
+    return [(e["event"], e["name"], type(e["data"].get("error")).__name__) for e in events]
