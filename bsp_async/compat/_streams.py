@@ -18,6 +18,7 @@ from .._langchain.messages_mode import MessagesMode, with_tags
 from .._state.schema import ROOT
 from .._types.control import INTERRUPT, Pause, as_dict
 from .._types.runtime import CURRENT
+from ._node_config import CallersSettings
 from ._pauses import is_handed_over
 
 
@@ -25,6 +26,13 @@ class TheirStreaming(Streaming):
     """`values` follows only a step that wrote, and each task that paused."""
 
     _is_silent = False
+
+    async def open(self, run: RunState) -> None:
+        """A subgraph shows the fields that its own caller gets."""
+        settings = run.find(CallersSettings)
+        if settings and not (self._is_read_directly or run.program.channels.is_root):
+            self._keys = settings.streamed_keys or tuple(run.program.output.names)
+        await super().open(run)
 
     async def after(self, step: Step, buffer: WriteBuffer) -> None:
         self._is_silent = buffer.writes.keys().isdisjoint(self._shown(step.run))

@@ -86,3 +86,14 @@ def test_a_handover_streams_no_message():
 async def test_a_handover_is_the_error_of_the_chains_that_it_leaves():
     events = [event async for event in handing_over().astream_events({"messages": []})]
     return [(e["event"], e["name"], type(e["data"].get("error")).__name__) for e in events]
+
+
+@same_on_both
+def test_a_subgraph_streams_the_fields_that_its_caller_gets():
+    child = StateGraph(Log, output_schema=TypedDict("Output", {"x": int}))
+    child.add_sequence([("a", lambda _: {"log": ["a"]}), ("b", lambda _: {"x": 1, "log": ["b"]})])
+    child = child.add_edge(START, "a").compile()
+    builder = StateGraph(Log).add_edge(START, "invoked")
+    builder.add_sequence([("invoked", child), ("streamed", lambda s: [*child.stream(s)][-1])])
+    chunks = builder.compile().stream({"x": 0}, stream_mode=["updates", "values"], subgraphs=True)
+    return [(len(namespace), mode, data) for namespace, mode, data in chunks]
