@@ -39,6 +39,11 @@ class MessagesMode(ShowsSubtasks):
             ):
                 self._shown[id_of(message) or id(message)] = None, message
 
+    def note_state(self, run: RunState) -> None:
+        for name, value in run.values.items():
+            for message in _messages_in(run, name, value):
+                self._shown[id_of(message) or id(message)] = None, message
+
     def keeps_out(self, run: RunState) -> bool:
         """Whether this is a subgraph that was called with the tag for that, or is inside one."""
         return run.depth > self._depth and not NO_STREAM.isdisjoint(run.config.get("tags", ()))

@@ -108,6 +108,12 @@ class TheirStreaming(Streaming):
 
 
 class TheirMessages(MessagesMode):
+    async def open(self, run: RunState) -> None:
+        """A resumed subgraph's result has messages that an earlier stream showed."""
+        if run.caller is not None and not self.keeps_out(run):
+            self.note_state(run)
+        await super().open(run)
+
     def keeps_out(self, run: RunState) -> bool:
         """A subgraph's tokens need `subgraphs=True`. Without it, its node shows whole messages."""
         is_read = any("messages" in reader.modes for reader in subscriptions(run))

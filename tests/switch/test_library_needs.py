@@ -6,7 +6,7 @@ from langchain_core.messages import AIMessage
 from langgraph.channels import DeltaChannel
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
-from langgraph.types import Command
+from langgraph.types import Command, interrupt
 from pydantic import BaseModel
 
 from tests.switch.kit import Log, T, same_on_both
@@ -97,3 +97,17 @@ def test_a_subgraph_streams_the_fields_that_its_caller_gets():
     builder.add_sequence([("invoked", child), ("streamed", lambda s: [*child.stream(s)][-1])])
     chunks = builder.compile().stream({"x": 0}, stream_mode=["updates", "values"], subgraphs=True)
     return [(len(namespace), mode, data) for namespace, mode, data in chunks]
+
+
+@same_on_both
+def test_a_resumed_subgraph_does_not_stream_its_earlier_messages_again():
+    child = StateGraph(MessagesState).add_edge(START, "say")
+    say, ask = lambda _: {"messages": AIMessage("One.")}, lambda _: {"messages": interrupt("?")}
+    child.add_sequence([("say", say), ("ask", ask)])
+    builder = StateGraph(MessagesState).add_node("a", child.compile()).add_edge(START, "a")
+    graph, shown = builder.compile(InMemorySaver()), []
+    for subgraphs in (True, False):
+        for given in ({"messages": []}, Command(resume=AIMessage("Two."))):
+            chunks = graph.stream(given, T, stream_mode="messages", subgraphs=subgraphs)
+            shown.append([(chunk[1] if subgraphs else chunk)[0].text for chunk in chunks])
+    return shown
