@@ -189,7 +189,8 @@ class Switched(Defined):
         options = self._options(input, config, given, is_sync)
         mode = given.get("stream_mode")
         if mode is None:
-            mode = "values" if options.hooks[0].is_nested else self.stream_mode
+            is_passed_on = TASK_ID in ((config or {}).get("configurable") or ())  # not just ambient
+            mode = "values" if is_passed_on else self.stream_mode
         keys = options.output_keys
         if keys is None and not self._definition.program.channels.is_root:
             keys = tuple(self.stream_channels_list)

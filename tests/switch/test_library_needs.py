@@ -111,3 +111,13 @@ def test_a_resumed_subgraph_does_not_stream_its_earlier_messages_again():
             chunks = graph.stream(given, T, stream_mode="messages", subgraphs=subgraphs)
             shown.append([(chunk[1] if subgraphs else chunk)[0].text for chunk in chunks])
     return shown
+
+
+@same_on_both
+def test_a_stream_in_a_node_gives_values_only_if_it_is_passed_the_config():
+    child = StateGraph(Log).add_node("a", lambda _: {"x": 1}).add_edge(START, "a").compile()
+
+    def node(state, config):
+        return {"log": [[*child.stream(state, given)] for given in (None, {"tags": []}, config)]}
+
+    return StateGraph(Log).add_node(node).add_edge(START, "node").compile().invoke({"x": 0})
