@@ -41,14 +41,15 @@ def compare(program: str, scenarios: Sequence[str] = (), engine: str = "bsp_asyn
     """The lines that differ from LangGraph's, which are none for a run that matches."""
     with ThreadPoolExecutor() as pool:
         theirs, ours = pool.map(lambda e: transcript(e, program, scenarios), ("langgraph", engine))
-    return {title: list(_differences(lines, ours[title])) for title, lines in theirs.items()}
+    return {title: list(differences(lines, ours[title])) for title, lines in theirs.items()}
 
 
-def _differences(theirs: list[str], ours: list[str]) -> Iterator[str]:
+def differences(theirs: list[str], ours: list[str]) -> Iterator[str]:
     """A line may hold a whole state, so of a changed one only the changed parts are shown."""
     for kind, *ends in SequenceMatcher(None, theirs, ours, autojunk=False).get_opcodes():
         if kind != "equal":
             sides = theirs[ends[0] : ends[1]], ours[ends[2] : ends[3]]
             yield f"line {ends[0] + 1}: {(sides[0] or sides[1])[0][:90]}"
             parts = (re.split(r"\n|(?<=[]}],) ", "\n".join(side)) for side in sides)
-            yield from (f"    {part}" for part in [*unified_diff(*parts, n=0, lineterm="")][2:])
+            changes = [*unified_diff(*parts, n=0, lineterm="")][2:]
+            yield from (f"    {part}" for part in changes if not part.startswith("@@"))

@@ -37,8 +37,13 @@ class Browser:
 
 @scenario(ways=WAYS)
 async def an_interrupt_a_reload_and_a_resume(s):
-    chat, review = model([look()], [paying(5)], "It is paid."), HumanInTheLoopMiddleware({"pay": True})
-    browser = Browser(s, create_agent(chat, [weather, pay], middleware=[review], checkpointer=s.saver))
+    chat, review = (
+        model([look()], [paying(5)], "It is paid."),
+        HumanInTheLoopMiddleware({"pay": True}),
+    )
+    browser = Browser(
+        s, create_agent(chat, [weather, pay], middleware=[review], checkpointer=s.saver)
+    )
     await browser.say("Pay.")
     await browser.send()
     await browser.send(command={"resume": {"decisions": [edit(4)]}})

@@ -79,7 +79,9 @@ async def another_answer_in_a_fork(s):
 @scenario
 async def with_limits_and_a_shell(s):
     """Both keep fields that are not saved, and so are gone after the pause."""
-    chat = model([("shell", {"command": "echo a"})], [paying(5)], [("shell", {"command": "echo b"})])
+    chat = model(
+        [("shell", {"command": "echo a"})], [paying(5)], [("shell", {"command": "echo b"})]
+    )
     limit = m.ModelCallLimitMiddleware(run_limit=2, thread_limit=3)
     graph = agent(s, chat, limit, m.ShellToolMiddleware(s.folder))
     await s.run(graph, "Pay.")

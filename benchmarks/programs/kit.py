@@ -38,7 +38,6 @@ WAYS = {
 ASYNC_WAYS = [way for way in WAYS if way.startswith("a")]
 APPROVE, REJECT = {"type": "approve"}, {"type": "reject", "message": "Not today."}
 
-_MODES = ["messages", "updates", "values", "custom"]
 _CHANCE = re.compile(
     r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}|\d{4}-\d\d-\d\d[T ][\d:.]+(\+00:00|Z| UTC)?"
 )
@@ -54,7 +53,9 @@ def plain(value):
     if isinstance(value, BaseModel):
         return {type(value).__name__: plain(dict(value))}
     if is_dataclass(value) and not isinstance(value, type):
-        return {type(value).__name__: {f.name: plain(getattr(value, f.name)) for f in fields(value)}}
+        return {
+            type(value).__name__: {f.name: plain(getattr(value, f.name)) for f in fields(value)}
+        }
     if isinstance(value, dict):
         return {str(key): plain(part) for key, part in value.items()}
     if isinstance(value, list | tuple):
@@ -95,7 +96,9 @@ class Model(BaseChatModel):
             raise reply
         if isinstance(reply, list):
             prefix = f"{self.label}{self.used}"
-            calls = [{"id": f"{prefix}-{n}", "name": t, "args": a} for n, (t, a) in enumerate(reply)]
+            calls = [
+                {"id": f"{prefix}-{n}", "name": t, "args": a} for n, (t, a) in enumerate(reply)
+            ]
             return AIMessage("", tool_calls=calls)
         return AIMessage(reply) if isinstance(reply, str) else reply
 
@@ -154,6 +157,7 @@ class Session:
     def __init__(self, way, saver, folder, is_parallel):
         self.way, self.saver, self.folder, self._is_parallel = way, saver, folder, is_parallel
         self.store = InMemoryStore()
+        self.modes = ["messages", "updates", "values", "custom"]
 
     def show(self, label, *values):
         lines = [line(value).replace(str(self.folder), "FOLDER") for value in values]
@@ -195,7 +199,7 @@ class Session:
             self.show("interrupt", *result.pop("__interrupt__", ()))
             self.show("result", result)
         elif self.way.endswith("stream"):
-            options = {"stream_mode": _MODES, "subgraphs": True, **options}
+            options = {"stream_mode": self.modes, "subgraphs": True, **options}
             chunks = await self.call(graph, "stream", given, config, **options)
             self.show("chunk", *(_chunk(*chunk) for chunk in chunks))
         else:
@@ -236,7 +240,13 @@ def _chunk(namespace, mode, data):
 
 def _event(event):
     data = {key: value for key, value in event["data"].items() if key != "input"}
-    return [event["event"], event["name"], len(event["parent_ids"]), _place(event["metadata"]), data]
+    return [
+        event["event"],
+        event["name"],
+        len(event["parent_ids"]),
+        _place(event["metadata"]),
+        data,
+    ]
 
 
 def scenario(function=None, *, parallel=False, ways=WAYS):

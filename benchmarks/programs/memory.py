@@ -1,7 +1,6 @@
 """langmem: its memory tools, its summaries and its store manager."""
 
 from langchain.agents import create_agent
-from langgraph.func import entrypoint
 from langgraph.graph import START, MessagesState, StateGraph
 from langmem import (
     ReflectionExecutor,
@@ -11,7 +10,7 @@ from langmem import (
 )
 from langmem.short_term import SummarizationNode
 
-from benchmarks.programs.kit import main, model, scenario
+from benchmarks.programs.kit import ASYNC_WAYS, main, model, scenario
 
 MINE = ("memories", "{user}")
 
@@ -25,6 +24,11 @@ def show_memories(s):
 def manager(*facts, **options):
     chat = model(*([("Memory", {"content": fact})] for fact in facts), label="manager")
     return create_memory_store_manager(chat, namespace=MINE, **options)
+
+
+def one_node(s, node):
+    builder = StateGraph(MessagesState).add_node("remember", node).add_edge(START, "remember")
+    return builder.compile(s.saver, store=s.store)
 
 
 @scenario
@@ -59,22 +63,29 @@ async def summarization_node(s):
 @scenario
 async def store_manager_in_a_node(s):
     remember = manager("Likes tea.", "Lives in Oslo.")
-    builder = StateGraph(MessagesState).add_node("remember", remember | (lambda _: {}))
-    graph = builder.add_edge(START, "remember").compile(s.saver, store=s.store)
+
+    def node(state):
+        remember.invoke(state)
+
+    async def async_node(state):
+        await remember.ainvoke(state)
+
+    s.modes.remove("values")  # on LangGraph, trustcall's edits of its input leak into those chunks
+    graph = one_node(s, async_node if s.way in ASYNC_WAYS else node)
     await s.run(graph, "I like tea.")
     await s.run(graph, "I live in Oslo.")
     show_memories(s)
 
 
-@scenario(ways=["invoke", "stream"])
+# Not streamed, since LangGraph lets the background job's chunks into the turn's stream.
+@scenario(ways=["invoke"])
 async def store_manager_in_the_background(s):
     with ReflectionExecutor(manager("Likes tea."), store=s.store) as executor:
 
-        @entrypoint(checkpointer=s.saver, store=s.store)
-        def chat(given):
-            return {"kept": executor.submit(given, after_seconds=0).result(timeout=30)}
+        def node(state):
+            executor.submit(state, after_seconds=0).result(timeout=30)
 
-        await s.run(chat, "I like tea.")
+        await s.run(one_node(s, node), "I like tea.")
     show_memories(s)
 
 

@@ -48,7 +48,12 @@ class Judge(BaseDecisionModel):
         route = "large" if is_big else "small"
         answers = {
             "is_risky": {"type": "noul", "noul": float(is_big)},
-            "model_route": dict(type="choice", choice=route, probabilities={route: 1}, confidence=1),
+            "model_route": {
+                "type": "choice",
+                "choice": route,
+                "probabilities": {route: 1},
+                "confidence": 1,
+            },
         }
         return ClassifierResponse(model="judge", answers={key: answers[key] for key in questions})
 
@@ -81,7 +86,9 @@ async def file_search(s):
     (s.folder / "notes.txt").write_text("buy milk\n")
     search = m.FilesystemFileSearchMiddleware(root_path=str(s.folder), use_ripgrep=False)
     grep = "grep_search", {"pattern": "milk", "include": "*.txt", "output_mode": "content"}
-    await s.run(agent(s, model([("glob_search", {"pattern": "*.txt"})], [grep], "Ok."), search), "?")
+    await s.run(
+        agent(s, model([("glob_search", {"pattern": "*.txt"})], [grep], "Ok."), search), "?"
+    )
 
 
 @scenario
@@ -103,7 +110,9 @@ async def model_call_limit(s):
     graph = agent(s, model([look()], [look()], [look()]), limit)
     for text in ("One.", "Two.", "Three."):
         await s.run(graph, text)
-    strict = agent(s, model([look()]), m.ModelCallLimitMiddleware(run_limit=1, exit_behavior="error"))
+    strict = agent(
+        s, model([look()]), m.ModelCallLimitMiddleware(run_limit=1, exit_behavior="error")
+    )
     await s.run(strict, "Go.", thread="u", raises=ModelCallLimitExceededError)
 
 
@@ -266,7 +275,9 @@ async def decorators(s):
             return Command(update={"spent": 20, "messages": [await handler(request)]})
 
     hooks = prompt, begin, gate, again, remember, Meter()
-    graph = agent(s, model("Hm.", [look()], "Sunny."), *hooks, context_schema=Context, store=s.store)
+    graph = agent(
+        s, model("Hm.", [look()], "Sunny."), *hooks, context_schema=Context, store=s.store
+    )
     await s.run(graph, "Weather?", context=Context("ada"))
     await s.run(graph, "Stop.", context={"user": "bob"})
     s.show("stored", *(item.value for item in s.store.search(("spent",))))

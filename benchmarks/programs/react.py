@@ -63,7 +63,9 @@ async def state_and_store_in_a_tool(s):
         return Command(update={"count": count + 1, "messages": [answer]})
 
     chat = model([("tally", {})], [("tally", {})], "Two.")
-    graph = create_react_agent(chat, [tally], state_schema=State, checkpointer=s.saver, store=s.store)
+    graph = create_react_agent(
+        chat, [tally], state_schema=State, checkpointer=s.saver, store=s.store
+    )
     await s.run(graph, {"messages": [("user", "Count.")], "count": 0})
     s.show("stored", *(item.value for item in s.store.search(("counts",))))
 

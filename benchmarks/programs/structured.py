@@ -37,13 +37,17 @@ async def turns(s, strategy, *replies):
 @scenario
 async def tool_strategy(s):
     first, second = {"city": "Oslo", "wind": {"speed": 3}}, {"city": "Rome"}
-    await turns(s, ToolStrategy(Report), [look()], [("Report", first)], [look()], [("Report", second)])
+    await turns(
+        s, ToolStrategy(Report), [look()], [("Report", first)], [look()], [("Report", second)]
+    )
 
 
 @scenario
 async def tool_strategy_with_a_union_and_mistakes(s):
     report, advice = ("Report", {"city": "Oslo"}), ("Advice", {"coat": True})
-    await turns(s, ToolStrategy(Report | Advice), [("Report", {})], [advice], [report, advice], [report])
+    await turns(
+        s, ToolStrategy(Report | Advice), [("Report", {})], [advice], [report, advice], [report]
+    )
 
 
 @scenario

@@ -50,8 +50,10 @@ async def last_message(s):
     await two_turns(s, output_mode="last_message")
 
 
-@scenario
+# On LangGraph, the library's later edits of a result leak into the chunks and events that hold it.
+@scenario(ways=["invoke", "stream", "ainvoke", "astream"])
 async def full_history(s):
+    s.modes.remove("values")
     await two_turns(s, output_mode="full_history")
 
 
@@ -73,7 +75,7 @@ async def parallel_handoffs(s):
 
 @scenario(ways=["invoke", "ainvoke"])
 async def parallel_handoffs_in_separate_tasks(s):
-    """`create_supervisor` follows only one of them. Which one is chance, so the agents are alike."""
+    """`create_supervisor` follows only one of them, by chance. So the agents are alike."""
     chat = model("Done.", label="twin")
     twins = [create_agent(chat, name=name) for name in ("a", "b")]
     graph = team(s, twins, [to("a"), to("b")], "One did it.", parallel_tool_calls=True)

@@ -30,13 +30,16 @@ def swarm(s, scout, clerk, *middleware):
 
 @scenario
 async def several_turns(s):
-    graph = swarm(s, [[look()], TO_CLERK, "Still sunny."], ["How much?", [paying(5)], "Ok.", TO_SCOUT])
+    graph = swarm(
+        s, [[look()], TO_CLERK, "Still sunny."], ["How much?", [paying(5)], "Ok.", TO_SCOUT]
+    )
     for text in ("Look, then pay.", "Five.", "Weather?"):
         await s.run(graph, text)
     await s.history(graph)
 
 
-@scenario
+# Only under `astream_events`, LangGraph lets the middleware's private field out of the subgraph.
+@scenario(ways=["invoke", "stream", "ainvoke", "astream"])
 async def pauses_before_and_after_a_handoff(s):
     review = HumanInTheLoopMiddleware({"pay": True, "transfer_to_clerk": True})
     graph = swarm(s, [TO_CLERK], [[paying(5)], "Paid.", "Welcome."], review)
