@@ -41,7 +41,8 @@ class TheirChains(Chains):
                 await self._attempt_ended(Ended(inner, _as_error(raised)))
                 raise
             self._routing[attempt.task.key] = Ended(inner, DONE, outcome)
-            if is_handed_over(returned := getattr(outcome, "returned", None)):
+            returned: Any = getattr(outcome, "returned", None)
+            if is_handed_over(returned):
                 await self._routed(attempt, _as_error(ParentCommand(returned)))
             elif attempt.task.node.routers:
                 attempt.attach(Callbacks(chain_of(inner).get_child("seq:step:3")))
