@@ -113,6 +113,14 @@ class Slots:
                 self._note(failed.pop(), _GIVEN_UP)
             return claim
 
+    def start_afresh(self) -> None:
+        """Before the first call: give up those of earlier runs, so that each is made again."""
+        with self._lock:
+            if not self._is_loaded:
+                self._load()
+                for entry in self._unclaimed(self._entries):
+                    self._note(entry.slot, _GIVEN_UP)
+
     def _next_slot(self, exact: str) -> str:
         while True:
             self._equals[exact] += 1

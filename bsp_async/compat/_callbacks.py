@@ -8,8 +8,6 @@ from functools import partial
 from typing import Any, get_args
 
 from langchain_core.callbacks.manager import ahandle_event
-from langgraph.callbacks import GraphCallbackHandler, GraphInterruptEvent, GraphResumeEvent
-from langgraph.pregel._tools import StreamToolCallHandler
 
 from .._engine.outcome import Outcome, WriteBuffer
 from .._engine.run import Attempt, Hook, RunState, Step
@@ -23,6 +21,7 @@ from .._types.control import Pause
 from .._types.policies import Traced
 from .._types.runtime import CURRENT
 from ._pauses import their_interrupts
+from ._releases import HAS_TOOLS_MODE, GraphCallbackHandler, StreamToolCallHandler
 
 
 class Lifecycle(Hook):
@@ -32,7 +31,7 @@ class Lifecycle(Hook):
 
     async def open(self, run: RunState) -> None:
         if (saving := saving_of(run)) is not None and saving.resumed:
-            await _tell(run, "on_resume", partial(GraphResumeEvent, status="pending"))
+            await _tell(run, "on_resume", "GraphResumeEvent", status="pending")
 
     async def before(self, step: Step) -> None:
         self._ran = None
@@ -50,22 +49,24 @@ class Lifecycle(Hook):
         if (saving := saving_of(run)) is not None:
             await saving.flush()  # so that a handler can read the questions from the thread
         asked = their_interrupts(error.interrupts)
-        event = partial(GraphInterruptEvent, status=status, interrupts=asked)
-        await _tell(run, "on_interrupt", event)
+        await _tell(run, "on_interrupt", "GraphInterruptEvent", status=status, interrupts=asked)
 
 
-async def _tell(run: RunState, method: str, make_event: Callable[..., Any]) -> None:
+async def _tell(run: RunState, method: str, event_class: str, **details: Any) -> None:
     callbacks = run.config.get("callbacks")
     if handlers := [h for h in handlers_in(callbacks) if isinstance(h, GraphCallbackHandler)]:
-        event = make_event(
+        from langgraph import callbacks as theirs  # which a release with such handlers has
+
+        event = getattr(theirs, event_class)(
             run_id=getattr(callbacks, "parent_run_id", None),
             checkpoint_id=checkpoint_id_of(run) or run.id,
             checkpoint_ns=run.ns,
+            **details,
         )
         await ahandle_event([*handlers], method, None, event)
 
 
-class _ToolEvents(StreamToolCallHandler):
+class _ToolEvents(StreamToolCallHandler):  # type: ignore[misc]
     """One serves a run and all its subgraphs. Each stream takes what it has asked for."""
 
     def __init__(self) -> None:
@@ -81,7 +82,7 @@ def read_their_modes(given: Any, options: Options) -> frozenset[str]:
     """Ours and "tools", for which it adds a handler to the options. Any other is ignored."""
     modes = list(given) if isinstance(given, list | tuple | set | frozenset) else [given]
     own = read_modes("stream_mode", [mode for mode in modes if mode in get_args(StreamMode)])
-    if "tools" not in modes:
+    if "tools" not in modes or not HAS_TOOLS_MODE:
         return own
     callbacks = options.config.get("callbacks") or []
     if not any(isinstance(handler, _ToolEvents) for handler in handlers_in(callbacks)):

@@ -21,6 +21,7 @@ from .._state.reducers import Reducer, WriteRejected
 from .._state.schema import ROOT, Field, Schema
 from .._types.control import MISSING
 from .._types.errors import NotSupportedError
+from ._releases import DeltaChannel
 
 _unwrapped_add_messages = cast(Any, their_add_messages)(format=None).func
 
@@ -56,7 +57,7 @@ def read_field(name: str, channel: Any) -> Field:
         lifetime = EphemeralValue(guard=getattr(channel, "guard", False))
     elif _acts_as(channel, theirs.UntrackedValue):
         lifetime = UntrackedValue(guard=channel.guard)
-    elif _acts_as(channel, theirs.DeltaChannel):
+    elif _acts_as(channel, DeltaChannel):
         reducer = _WholeStep(channel.reducer)
     elif type(channel).__module__ == "langgraph.channels.transcript":
         reducer = Reducer(add_messages)

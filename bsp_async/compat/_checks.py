@@ -10,7 +10,7 @@ from importlib.metadata import PackageNotFoundError, version
 
 from .._types.errors import NotSupportedError
 
-TESTED = (1, 2), (1, 3)  # the oldest and the newest series
+TESTED = (1, 0), (1, 3)  # the oldest and the newest series
 
 _lock = threading.RLock()
 _is_installed = False

@@ -11,7 +11,6 @@ from collections.abc import Iterator, Mapping
 from typing import Any, get_args, get_origin
 
 from langchain_core.messages import BaseMessage
-from langgraph.channels import DeltaChannel
 from langgraph.func import entrypoint
 
 from .._engine.program import Program
@@ -24,6 +23,7 @@ from .._state.reducers import Reducer
 from .._state.schema import ROOT, Field, Schema, hints_of
 from .._types.runtime import Managed
 from .._types.topology import Choice, Topology
+from ._releases import DeltaChannel
 
 
 def declaration_of(builder: Any, program: Program) -> Declaration:

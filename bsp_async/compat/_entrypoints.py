@@ -30,7 +30,7 @@ from ._graph import Switched
 from ._nodes import Function
 from ._pauses import Handover
 from ._policies import own_retries
-from ._values import own_timeout
+from ._values import timeout_of
 
 
 class Pregel(Switched, pregel.Pregel, OurGraph):  # type: ignore[misc,type-arg]
@@ -42,7 +42,7 @@ class Pregel(Switched, pregel.Pregel, OurGraph):  # type: ignore[misc,type-arg]
         [(name, node)] = self.nodes.items()
         retries = own_retries(node.retry_policy or self.retry_policy)
         cache = own_cache_policy(node.cache_policy or self.cache_policy, node, name)
-        policies = read_policies(name, retries, own_timeout(node.timeout), None, cache)
+        policies = read_policies(name, retries, timeout_of(node), None, cache)
         action = Function(node.bound, name).as_action(_read)
         program, layers = function_program(action.fn, name, policies)
         own = program.nodes[name]

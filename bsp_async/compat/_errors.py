@@ -30,7 +30,7 @@ _NAMESAKES = (
 @cache
 def _both(ours: type[Exception]) -> type[Exception]:
     for name in _NAMESAKES:
-        theirs = getattr(langgraph.errors, name)
+        theirs = getattr(langgraph.errors, name, Exception)  # an early release lacks some
         if issubclass(ours, getattr(errors, name)) and not issubclass(ours, theirs):
 
             def reduce(error: Exception) -> Any:  # no module has this class

@@ -6,10 +6,11 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
+import langgraph.runtime
 from langchain_core.callbacks import CallbackManager
 from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.config import get_config
-from langgraph.runtime import ExecutionInfo, Runtime
+from langgraph.runtime import Runtime
 
 from .._engine.barrier import merge
 from .._engine.execute.call import Call
@@ -21,6 +22,7 @@ from .._features.node_call import NodeCall
 from .._langchain.node_run import NO_RUN
 from .._state.patches import Write
 from .._types.runtime import CURRENT
+from ._releases import RUNTIME_FIELDS
 from ._values import own_writes
 
 RUNTIME, TASK_ID = "__pregel_runtime", "__pregel_task_id"
@@ -56,23 +58,25 @@ def current_runtime() -> Any:
 
 
 def _runtime_of(call: NodeCall, info: Any) -> Runtime[Any]:
-    run = call.attempt.step.run
-    return settings_of(call).runtime.override(
-        context=call.context,
-        store=call.store,
-        stream_writer=call.write,
-        heartbeat=call.heartbeat,
-        previous=_previous(call),
-        execution_info=ExecutionInfo(
-            checkpoint_id=info.checkpoint_id or run.id,
+    fields = {
+        "context": call.context,
+        "store": call.store,
+        "stream_writer": call.write,
+        "previous": _previous(call),
+    }
+    if "heartbeat" in RUNTIME_FIELDS:
+        fields["heartbeat"] = call.heartbeat
+    if "execution_info" in RUNTIME_FIELDS:
+        fields["execution_info"] = langgraph.runtime.ExecutionInfo(
+            checkpoint_id=info.checkpoint_id or call.attempt.step.run.id,
             checkpoint_ns=info.checkpoint_ns,
             task_id=info.task_id,
             thread_id=info.thread_id,
             run_id=info.run_id,
             node_attempt=info.node_attempt,
             node_first_attempt_time=info.node_first_attempt_time,
-        ),
-    )
+        )
+    return settings_of(call).runtime.override(**fields)
 
 
 def enter(call: NodeCall, sent: list[Write], **keys: Any) -> Any:

@@ -34,6 +34,7 @@ from ._errors import make_theirs
 from ._graph import Switched
 from ._node_config import enter, settings_of
 from ._pauses import Handover, hand_over, pause_for
+from ._releases import GraphDrained
 from ._values import COMMANDS, SENDS, as_command, as_list, items_of, own_targets, read_items
 
 
@@ -127,7 +128,7 @@ def _instead_of(call: NodeCall, raised: errors.GraphBubbleUp) -> Any:
         return raised.commands
     if isinstance(raised, errors.ParentCommand):
         return raised.args[0]
-    if isinstance(raised, errors.GraphDrained):  # a subgraph's, which is no failure of this task
+    if isinstance(raised, GraphDrained):  # a subgraph's, which is no failure of this task
         raise Stop from None
     if isinstance(raised, errors.GraphInterrupt) and not call.raised:
         pause_for(call, raised)

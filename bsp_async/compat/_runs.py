@@ -9,7 +9,6 @@ from typing import Any
 from uuid import UUID
 
 from langgraph._internal._config import DEFAULT_RECURSION_LIMIT
-from langgraph.errors import GraphDrained
 
 from .._engine.execute.call import Call
 from .._engine.outcome import WriteBuffer
@@ -32,6 +31,7 @@ from ._callbacks import Lifecycle
 from ._chains import TheirChains
 from ._node_config import TASK_ID, CallersSettings
 from ._pauses import SiblingsFinish
+from ._releases import GraphDrained
 from ._values import own_input
 
 _PLACE = ("checkpoint_ns", "checkpoint_id", "checkpoint_map")
@@ -66,6 +66,7 @@ class Rules(CallersSettings):
     output_keys: Collection[str] = ()
     shown: dict[str, Any] | None = None  # the values when one of those was last written
     _timer: asyncio.TimerHandle | None = None
+    _late: TimeoutError | None = None
 
     async def open(self, run: RunState) -> None:
         self._limit = run.limit
@@ -78,7 +79,9 @@ class Rules(CallersSettings):
         if not step.is_input:
             self._stop_if_drained()
         if self.step_timeout is not None:
-            late = TimeoutError(f"Step {step.number} took over {self.step_timeout:g} s.")
+            late = self._late = TimeoutError(
+                f"Step {step.number} took over {self.step_timeout:g} s."
+            )
             self._timer = step.run.family.loop.call_later(self.step_timeout, step.run.stop, late)
 
     async def after(self, step: Step, buffer: WriteBuffer) -> None:
@@ -100,11 +103,18 @@ class Rules(CallersSettings):
     async def close(self, run: RunState, error: BaseException | None) -> None:
         if self._timer is not None:
             self._timer.cancel()
+        if (
+            isinstance(error, asyncio.CancelledError)
+            and self._late
+            and run.stopped_by is self._late
+        ):
+            run.stopped_by = None  # it has failed. One that was only stopped would be recovered.
+            raise self._late from None
         if isinstance(error, Stop):
             self._stop_if_drained()
 
     def _stop_if_drained(self) -> None:
-        control = self.runtime.control
+        control = getattr(self.runtime, "control", None)
         if control is not None and control.drain_requested:
             raise GraphDrained(control.drain_reason or "shutdown") from None
 

@@ -29,7 +29,7 @@ from ._declaration import declaration_of
 from ._graph import Switched
 from ._nodes import Function, SharedView, call_node, read_handled, router_action
 from ._policies import own_retries
-from ._values import own_timeout
+from ._values import timeout_of
 
 # Their routers only look at the state, so they are spared the trip to a thread.
 _QUICK_ROUTERS = ("langchain.agents.", "langgraph.prebuilt.")
@@ -77,7 +77,7 @@ class _Translation:
         self.functions = {
             name: Function(graph.nodes[name].bound, name)
             for name, spec in builder.nodes.items()
-            if not spec.is_error_handler
+            if not getattr(spec, "is_error_handler", False)
         }
 
     def result(self) -> tuple[Program, Layers]:
@@ -121,9 +121,9 @@ class _Translation:
         spec, node = self.builder.nodes[name], self.graph.nodes[name]
         retries = own_retries(node.retry_policy or self.graph.retry_policy)
         cache = own_cache_policy(node.cache_policy or self.graph.cache_policy, node, name)
-        policies = read_policies(name, retries, own_timeout(node.timeout), None, cache)
+        policies = read_policies(name, retries, timeout_of(node), None, cache)
         policies = replace(policies, traced=own_trace_policy(getattr(node, "trace_policy", None)))
-        if handler := node.error_handler_node:
+        if handler := getattr(node, "error_handler_node", None):
             action = Function(self.graph.nodes[handler].bound, handler).as_action(read_handled)
             policies = replace(policies, handler=action, handler_name=handler)
         gotos = (

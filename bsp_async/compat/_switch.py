@@ -45,6 +45,7 @@ def switch(replace: Replace) -> None:
         replace(Pregel, name, _refuse)
     switch_savers(replace)
     replace(langgraph.types.interrupt, "__code__", _interrupt.__code__)
+    replace(langgraph.types.interrupt, "__kwdefaults__", _interrupt.__kwdefaults__)
     replace(langgraph.runtime.get_runtime, "__code__", _get_runtime.__code__)
     replace(langgraph.config.get_store, "__code__", _get_store.__code__)
     replace(langgraph.config.get_stream_writer, "__code__", _get_stream_writer.__code__)

@@ -11,7 +11,10 @@ from langgraph._internal._runnable import RunnableCallable
 from langgraph.config import get_config
 from langgraph.func import task as their_task
 
+from .._features.attempts import outwards
 from .._features.node_call import NodeCall
+from .._features.saving import saving_of
+from .._functional.slots import slots_of
 from .._functional.task import TaskFunction
 from .._graph.build.nodes import read_policies
 from .._state.patches import Write
@@ -24,7 +27,7 @@ from ._node_config import is_in_switched_node
 from ._nodes import Function
 from ._pauses import TaskPause
 from ._policies import own_retries
-from ._values import own_timeout
+from ._values import timeout_of
 
 # In a task: the `configurable` of the function that called it, unless that is of our own API.
 _CALLER: ContextVar[Any] = ContextVar("bsp_async.compat.caller", default=None)
@@ -46,7 +49,21 @@ def _start(task: Any, /, *args: Any, **kwargs: Any) -> Any:
     own = vars(task).get("_switched")
     if own is None or own.fn is not task.func:  # `functools.wraps` copies another's attributes
         own = vars(task)["_switched"] = _Task(task)
+    if isinstance(call := CURRENT.get(), NodeCall) and _is_retried(call) and is_in_switched_node():
+        slots_of(call).start_afresh()
     return own.start(args, kwargs)
+
+
+def _is_retried(call: NodeCall) -> bool:
+    """Then its tasks run again, since it may have failed because of what one returned.
+
+    A saved subgraph of a retried node is not: it goes on from where it failed.
+    """
+    return any(
+        outer.kind == "retry"
+        and (outer is call.attempt or saving_of(call.attempt.step.run) is None)
+        for outer in outwards(call.attempt)
+    )
 
 
 class _Task(TaskFunction):
@@ -54,7 +71,7 @@ class _Task(TaskFunction):
         fn = task.func
         name = getattr(task, "__name__", None) or getattr(fn, "func", type(fn)).__name__
         retries, cache = own_retries(task.retry_policy), own_cache_policy(task.cache_policy, fn)
-        policies = read_policies(name, retries, own_timeout(task.timeout), None, cache)
+        policies = read_policies(name, retries, timeout_of(task), None, cache)
         super().__init__(fn, re.sub("[:|]", " ", name), policies)
         self.name = name  # which may have signs that a node's may not
         self._is_made_in_run = vars(task).get("_is_made_in_run", False)

@@ -25,13 +25,16 @@ from .._types.control import MISSING, Command, Overwrite, Send
 from .._types.errors import InvalidRouteError, InvalidUpdateError
 from .._types.policies import TimeoutPolicy
 from .._types.topology import END
+from . import _releases
 
 COMMANDS = theirs.Command, Command
 SENDS = theirs.Send, Send
 
 
-def own_timeout(policy: Any) -> Any:
-    if not isinstance(policy, theirs.TimeoutPolicy):
+def timeout_of(owner: Any) -> Any:
+    """Of a node, a task or a `Send`."""
+    policy: Any = getattr(owner, "timeout", None)
+    if not isinstance(policy, _releases.TimeoutPolicy):
         return policy
     return TimeoutPolicy(
         run_timeout=policy.run_timeout,
@@ -43,7 +46,7 @@ def own_timeout(policy: Any) -> Any:
 def own_send(target: Any) -> Any:
     if not isinstance(target, theirs.Send):
         return target
-    return Send(target.node, target.arg, timeout=own_timeout(target.timeout))
+    return Send(target.node, target.arg, timeout=timeout_of(target))
 
 
 def as_list(targets: Any) -> list[Any]:
@@ -68,7 +71,7 @@ def own_writes(program: Program, pairs: Iterable[Write], known: Container[str]) 
     writes = []
     for name, value in pairs:
         if name in known:
-            is_overwrite = isinstance(value, theirs.Overwrite)
+            is_overwrite = isinstance(value, _releases.Overwrite)
             value = value.value if is_overwrite else value
             if program.channels.reducers[name] is not None:
                 value = _with_ids(value, program.channels.prepared.get(name))
@@ -175,7 +178,7 @@ def own_input(program: Program, given: Any, run_id: Any = None) -> Any:
     pairs = dict(pairs_in(program, given, "The input"))
     if run_id is not None and _is_uuid(run_id) and hasattr(their_messages, "input_message_id"):
         for name in pairs.keys() & program.channels.prepared.keys():
-            if not isinstance(pairs[name], theirs.Overwrite | None):
+            if not isinstance(pairs[name], _releases.Overwrite | None):
                 pairs[name] = _with_run_ids(pairs[name], run_id, name)
     writes = dict(own_writes(program, pairs.items(), accepted))
     return writes[ROOT] if program.channels.is_root else writes

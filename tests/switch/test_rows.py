@@ -35,7 +35,6 @@ KEPT = {
     "Unfinished joins": ("Arrivals leak into the thread's next run.", "to"),
     "Command.PARENT": ("An async router crashes.", "tts"),
     "A task whose arguments changed": ("Another call's result is given.", "o"),
-    "Tasks under a caller's retry_policy": ("A finished task runs twice.", "o"),
     "A task's failure that nobody looks at": ("The failure is lost.", "o"),
     "Cancelled tasks": ("Tasks outlive the call.", "o o"),
     "A router that raises or pauses": ("The route is lost.", "oo"),
