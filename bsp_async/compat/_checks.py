@@ -22,11 +22,13 @@ def install_once() -> None:
         if not _is_installed:
             _check_version()
             _check_nothing_is_compiled()
+            from ..checkpoint._leases.holder import this_process
             from ._children import carry_into_children
             from ._switch import switch
 
             switch(setattr)
             carry_into_children()
+            this_process()  # it reads files once, which a guard against blocking a loop would refuse
             _is_installed = True
 
 

@@ -76,7 +76,8 @@ def _runtime_of(call: NodeCall, info: Any) -> Runtime[Any]:
             node_attempt=info.node_attempt,
             node_first_attempt_time=info.node_first_attempt_time,
         )
-    return settings_of(call).runtime.override(**fields)
+    given = settings_of(call).runtime
+    return Runtime(**fields) if given is _UNSET.runtime else given.override(**fields)  # for speed
 
 
 def enter(call: NodeCall, sent: list[Write], **keys: Any) -> Any:

@@ -13,7 +13,6 @@ from langgraph.func import task as their_task
 
 from .._features.attempts import outwards
 from .._features.node_call import NodeCall
-from .._features.saving import saving_of
 from .._functional.slots import slots_of
 from .._functional.task import TaskFunction
 from .._graph.build.nodes import read_policies
@@ -55,15 +54,8 @@ def _start(task: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _is_retried(call: NodeCall) -> bool:
-    """Then its tasks run again, since it may have failed because of what one returned.
-
-    A saved subgraph of a retried node is not: it goes on from where it failed.
-    """
-    return any(
-        outer.kind == "retry"
-        and (outer is call.attempt or saving_of(call.attempt.step.run) is None)
-        for outer in outwards(call.attempt)
-    )
+    """Then its tasks run again, since it may have failed because of what one returned."""
+    return any(outer.kind == "retry" for outer in outwards(call.attempt))
 
 
 class _Task(TaskFunction):

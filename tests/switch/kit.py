@@ -4,8 +4,10 @@ import asyncio
 import inspect
 import operator
 from functools import wraps
+from importlib import import_module
 from typing import Annotated, TypedDict
 
+import pytest
 from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage
 
@@ -17,6 +19,33 @@ T = {"configurable": {"thread_id": "t"}}
 class Log(TypedDict, total=False):
     log: Annotated[list, operator.add]
     x: int
+
+
+class _Lacking:
+    """Skips the test that uses it."""
+
+    def __init__(self, name):
+        self.reason = f"this release of LangGraph has no {name}"
+
+    def __call__(self, *args, **kwargs):
+        pytest.skip(self.reason)
+
+    __mro_entries__ = __call__
+
+
+def recent(path):
+    """A name under `langgraph` that an early release may lack, such as "types.Overwrite"."""
+    module, _, name = path.rpartition(".")
+    try:
+        return getattr(import_module(f"langgraph.{module}"), name)
+    except (ImportError, AttributeError):
+        return _Lacking(path)
+
+
+def needs(*paths):
+    """Marks a test of a feature that came with those names."""
+    lacking = [found.reason for found in map(recent, paths) if isinstance(found, _Lacking)]
+    return pytest.mark.skipif(bool(lacking), reason="; ".join(lacking))
 
 
 def same_on_both(program):

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from functools import partial
 
 import pytest
 from langchain_core.messages import AIMessage
@@ -10,10 +11,12 @@ from langgraph.cache.sqlite import SqliteCache
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, MessagesState, StateGraph
-from langgraph.types import CachePolicy, Command, Overwrite, Send, interrupt
+from langgraph.types import CachePolicy, Command, Send, interrupt
 
 import bsp_async
-from tests.switch.kit import Log, T, said, same_on_both
+from tests.switch.kit import Log, T, recent, said, same_on_both
+
+Overwrite = recent("types.Overwrite")
 
 
 def cached(node, cache, policy=None, state=Log, **options):
@@ -101,16 +104,15 @@ def test_tasks_and_entrypoints():
         return x * x
 
     @entrypoint(cache=cache, cache_policy=CachePolicy())
-    def flow(x):
+    def flow(note):
         calls.append("flow")
-        return square(x, note="a").result() + square(x, note="b").result()
+        return square(3, note=note).result()
 
+    # One call in each run: LangGraph fills its cache in the background, until the run ends.
     results = []
-    for clear in (list, list, flow.clear_cache, flow.clear_cache, cache.clear):
+    for clear in (list, list, flow.clear_cache, partial(square.clear_cache, cache), cache.clear):
         clear()
-        results.append(flow.invoke(3))
-        if len(results) == 3:
-            square.clear_cache(cache)
+        results += [flow.invoke("a"), flow.invoke("b"), flow.invoke(len(results))]
     return results, calls
 
 

@@ -5,14 +5,17 @@ from langchain.agents import create_agent
 from langchain.tools import ToolRuntime
 from langchain_core.tools import tool
 from langchain_core.tracers.run_collector import RunCollectorCallbackHandler
-from langgraph.callbacks import GraphCallbackHandler
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
-from langgraph.types import Command, TracePolicy, interrupt, omit_payload
+from langgraph.types import Command, interrupt
 from pydantic import BaseModel
 
 import bsp_async
-from tests.switch.kit import Log, T, same_on_both, scripted
+from tests.switch.kit import Log, T, recent, same_on_both, scripted
+
+GraphCallbackHandler = recent("callbacks.GraphCallbackHandler")
+TracePolicy = recent("types.TracePolicy")
+omit_payload = recent("types.omit_payload")
 
 
 @tool

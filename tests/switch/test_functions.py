@@ -10,7 +10,7 @@ from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.config import get_stream_writer
-from langgraph.errors import GraphInterrupt, NodeTimeoutError
+from langgraph.errors import GraphInterrupt
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, StateGraph
 from langgraph.pregel import Pregel
@@ -20,7 +20,19 @@ from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, RetryPolicy, StreamWriter, interrupt
 
 import bsp_async
-from tests.switch.kit import Log, T, raised, said, same_on_both, scripted, switched_on
+from tests.switch.kit import (
+    Log,
+    T,
+    needs,
+    raised,
+    recent,
+    said,
+    same_on_both,
+    scripted,
+    switched_on,
+)
+
+NodeTimeoutError = recent("errors.NodeTimeoutError")
 
 
 @task  # before the switch is on
@@ -151,6 +163,53 @@ async def test_retries_and_errors():
     return results, raised(entrypoint()(lambda x: double(None).result()).invoke, 1)
 
 
+@pytest.mark.parametrize("is_saved", [False, True])
+@pytest.mark.parametrize("caller", ["entrypoint", "task", "node", "subgraph"])
+@same_on_both
+def test_a_callers_retry_runs_its_tasks_again(caller, is_saved):
+    drafts, saver = [], InMemorySaver() if is_saved else None
+    policy = RetryPolicy(initial_interval=0, jitter=False, retry_on=ValueError)
+
+    @task
+    def draft():
+        drafts.append(len(drafts))
+        return drafts[-1]
+
+    def checked(given):
+        if (total := draft().result() + draft().result()) < 9:
+            raise ValueError
+        return {"x": total}
+
+    def graph_of(node, policy):
+        return StateGraph(Log).add_node("n", node, retry_policy=policy).add_edge(START, "n")
+
+    if caller == "entrypoint":
+        graph = entrypoint(saver, retry_policy=policy)(checked)
+    elif caller == "task":
+        graph = entrypoint(saver)(lambda x: task(retry_policy=policy)(checked)(x).result())
+    else:
+        node = checked if caller == "node" else graph_of(checked, None).compile()
+        graph = graph_of(node, policy).compile(saver)
+    return raised(graph.invoke, {"x": 0}, T), drafts
+
+
+@same_on_both
+def test_a_pause_after_a_retry_keeps_the_result_that_was_asked_about():
+    drafts = iter(range(9))
+    draft = task(name="draft")(lambda: next(drafts))
+    policy = RetryPolicy(initial_interval=0, jitter=False, retry_on=ValueError)
+
+    @entrypoint(InMemorySaver(), retry_policy=policy)
+    def flow(given):
+        if (text := draft().result()) == 0:
+            raise ValueError
+        return [text, interrupt(text)]
+
+    [question] = flow.invoke(1, T)["__interrupt__"]
+    return question.value, flow.invoke(Command(resume="yes"), T), next(drafts)
+
+
+@needs("errors.NodeTimeoutError")
 @same_on_both
 async def test_timeouts():
     @task(timeout=0.01)

@@ -8,18 +8,22 @@ import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain_core.runnables import RunnableLambda
-from langgraph.channels import AnyValue, DeltaChannel, EphemeralValue, Topic, UntrackedValue
+from langgraph.channels import AnyValue, EphemeralValue, Topic, UntrackedValue
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.config import get_config, get_store, get_stream_writer
-from langgraph.errors import GraphInterrupt, GraphRecursionError, NodeError
+from langgraph.errors import GraphInterrupt, GraphRecursionError
 from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.managed import RemainingSteps
 from langgraph.store.memory import InMemoryStore
-from langgraph.types import Command, Overwrite, RetryPolicy, Send, interrupt
+from langgraph.types import Command, RetryPolicy, Send, interrupt
 from pydantic import BaseModel
 
 import bsp_async
-from tests.switch.kit import Log, T, raised, said, same_on_both, scripted
+from tests.switch.kit import Log, T, raised, recent, said, same_on_both, scripted
+
+DeltaChannel = recent("channels.DeltaChannel")
+NodeError = recent("errors.NodeError")
+Overwrite = recent("types.Overwrite")
 
 
 def chain(state, *nodes, **options):

@@ -77,10 +77,26 @@ bsp_async.compat.install()
 print(StateGraph.compile is once, engine())
 """
 
+GUARDED = """
+import asyncio, os
+import bsp_async.compat
+bsp_async.compat.install()
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.func import entrypoint
+
+@entrypoint(InMemorySaver())
+async def flow(given):
+    return given
+
+os.readlink = None  # as a guard against blocking calls would refuse it
+print(asyncio.run(flow.ainvoke("saved", {"configurable": {"thread_id": "t"}})))
+"""
+
 COMMANDS = {
     "script": ["-m", "bsp_async.compat", "package/app.py", "-m", "--help"],
     "module": ["-m", "bsp_async.compat", "-m", "package.module", "a b"],
     "by hand": ["package/by_hand.py"],
+    "guarded": ["-c", GUARDED],
     "no file": ["-m", "bsp_async.compat", "absent.py"],
     "nothing": ["-m", "bsp_async.compat", "-m"],
 }
@@ -124,6 +140,10 @@ def test_install_comes_after_imports_and_twice_but_not_after_a_graph(ran):
     assert ran["by hand"] == (0, ["imported []", "True True", "True {'is_ours': True}"], "")
 
 
+def test_the_first_saved_run_does_not_read_proc_on_the_loop(ran):
+    assert ran["guarded"] == (0, ["saved"], "")
+
+
 @pytest.mark.parametrize(("name", "text"), [("no file", "no file 'absent.py'"), ("nothing", "")])
 def test_a_bad_command_line_shows_the_usage(ran, name, text):
     code, lines, errors = ran[name]
@@ -132,7 +152,7 @@ def test_a_bad_command_line_shows_the_usage(ran, name, text):
     assert "usage:" in errors
 
 
-@pytest.mark.parametrize("found", ["0.6.11", "1.1.9", "1.4.0a1", "1.30.0", "2.2.0"])
+@pytest.mark.parametrize("found", ["0.6.11", "1.4.0a1", "1.30.0", "2.2.0"])
 def test_an_untested_version_is_refused(monkeypatch, found):
     monkeypatch.setattr(_checks, "version", lambda name: found)
     with pytest.raises(bsp_async.NotSupportedError, match=f"but {found} is installed"):

@@ -9,7 +9,6 @@ import pytest
 from langchain.agents import create_agent
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage, HumanMessage
-from langgraph.channels.transcript import TranscriptChannel
 from langgraph.graph.message import MessageGraph, push_message
 from langgraph.graph.ui import push_ui_message, ui_message_reducer
 from langgraph.store.memory import InMemoryStore
@@ -19,7 +18,9 @@ from pydantic import BaseModel, ValidationError
 from benchmarks.differential.engines import OURS
 from benchmarks.differential.engines import THEIRS as e
 from tests.compat.kit import START, asks, fails_once, outline, saved, says, schema_of, single, wired
-from tests.switch.kit import Log, T, raised, said, same_on_both, scripted
+from tests.switch.kit import Log, T, raised, recent, said, same_on_both, scripted
+
+TranscriptChannel = recent("channels.transcript.TranscriptChannel")
 
 
 def without_ids(value):

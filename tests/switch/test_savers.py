@@ -28,6 +28,7 @@ from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 import bsp_async
 from bsp_async import START, CheckpointError, NotSupportedError, ThreadBusyError, checkpoint
 from bsp_async.compat._savers import as_stored_by_langgraph, ours_for, switch_savers, theirs
+from tests.switch.kit import recent
 
 
 class State(TypedDict):
@@ -187,7 +188,7 @@ async def test_old_and_new_threads_are_listed_and_deleted_together(saver, switch
 
 
 async def test_the_view_rebuilds_fields_that_langgraph_keeps_in_parts(saver, switch):
-    from langgraph.channels.delta import DeltaChannel
+    DeltaChannel = recent("channels.DeltaChannel")
 
     class Parts(langgraph.graph.MessagesState):
         log: Annotated[list, DeltaChannel(lambda log, writes: sum(writes, log))]

@@ -15,11 +15,14 @@ from langchain_core.messages import AIMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.store.base import Item, SearchItem
-from langgraph.types import Command, Interrupt, Overwrite, Send
+from langgraph.types import Command, Interrupt, Send
 from pydantic import BaseModel, PrivateAttr
 
 from bsp_async import START, SerializationError, StateGraph
 from bsp_async.compat._savers import ours_for, switch_savers, values
+from tests.switch.kit import recent
+
+Overwrite = recent("types.Overwrite")
 
 T = TypeVar("T")
 CONFIG = {"configurable": {"thread_id": "t"}}

@@ -77,12 +77,14 @@ async def test_a_cancelled_run_is_not_recovered(switch):
         assert await runner.recover(graph) == []
 
 
-async def test_a_graphs_step_timeout_holds_under_a_runner(switch):
-    graph, *_ = held_chain(None)
+async def test_a_step_timeout_fails_the_thread_so_that_nobody_recovers_it(switch):
+    graph, *_ = held_chain(InMemorySaver())
     graph.step_timeout = 0.01
     async with Runner(shutdown_timeout=0) as runner, asyncio.timeout(10):
+        run = runner.start(graph, {}, T)
         with pytest.raises(TimeoutError, match="took over"):
-            await runner.start(graph, {}).result()
+            await run.result()
+        assert (run.status, await runner.recover(graph)) == ("failed", [])
 
 
 async def test_a_graph_that_was_compiled_without_the_switch_is_refused_with_the_fix():

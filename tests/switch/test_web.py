@@ -17,7 +17,7 @@ from langchain.agents.middleware import (
 from langchain.agents.middleware.types import OmitFromOutput, PrivateStateAttr
 from langchain_core.messages import AnyMessage
 from langchain_core.tools import tool
-from langgraph.channels import DeltaChannel, Topic, UntrackedValue
+from langgraph.channels import Topic, UntrackedValue
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.func import entrypoint
 from langgraph.graph import START, StateGraph, add_messages
@@ -28,8 +28,10 @@ from pydantic import BaseModel, Field, SecretStr, field_serializer, model_valida
 from benchmarks.web.serving import routed, serve
 from bsp_async import GraphError
 from bsp_async.web import EventStreamResponse, graph_router
-from tests.switch.kit import Log, scripted
+from tests.switch.kit import Log, recent, scripted
 from tests.web.serving import problem, read_all
+
+DeltaChannel = recent("channels.DeltaChannel")
 
 pytestmark = pytest.mark.usefixtures("switch")
 
