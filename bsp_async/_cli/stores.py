@@ -11,6 +11,7 @@ import anyio
 from .._graph.definition import Definition
 from .._types.errors import nearest
 from ..checkpoint import BaseCheckpointSaver, InMemorySaver, ThreadInfo
+from ..checkpoint._base import behind
 from .problems import Problem
 from .target import load_graph
 
@@ -25,6 +26,11 @@ _MEANT_FOR_POSTGRES = re.compile(
 def open_saver(
     db: str, graph: Definition | None, *, create: bool, runs: bool = True
 ) -> BaseCheckpointSaver:
+    if runs and graph and graph.adapt and outlives_process(graph.saver):
+        raise Problem(
+            "This graph has a LangGraph saver, and --db would start the threads in it empty. "
+            "Leave --db out."
+        )
     types: tuple[Any, ...] = graph.saver.types if graph and graph.saver else ()
     scheme, is_url, rest = db.partition("://")
     if is_url and scheme in ("postgres", "postgresql"):
@@ -64,7 +70,7 @@ def _suited(saver: type[Saver], graph: Definition | None) -> type[Saver]:
 
 
 def outlives_process(saver: BaseCheckpointSaver | None) -> bool:
-    return saver is not None and not isinstance(saver, InMemorySaver)
+    return saver is not None and not isinstance(behind(saver), InMemorySaver)
 
 
 def saver_to_read(
