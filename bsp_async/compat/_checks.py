@@ -10,7 +10,7 @@ from importlib.metadata import PackageNotFoundError, version
 
 from .._types.errors import NotSupportedError
 
-TESTED = (1, 0), (1, 3)  # the oldest and the newest series
+TESTED = (1, 0, 10), (1, 3)  # the oldest release and the newest series
 
 _lock = threading.RLock()
 _is_installed = False
@@ -40,11 +40,12 @@ def _check_version() -> None:
             "The switch needs LangGraph. It comes with bsp-async's `compat` extra: "
             "pip install '.[compat]' in a clone."
         ) from None
-    (major, oldest), (_, newest) = TESTED
-    if not TESTED[0] <= tuple(map(int, re.findall(r"\d+", found)[:2])) <= TESTED[1]:
+    release = tuple(map(int, re.findall(r"\d+", found)[:3]))
+    if release < TESTED[0] or release[:2] > TESTED[1]:
+        oldest, (major, newest) = ".".join(map(str, TESTED[0])), TESTED[1]
         raise NotSupportedError(
-            f"The switch is tested with LangGraph {major}.{oldest} to {major}.{newest}, but "
-            f"{found} is installed. Use pip install 'langgraph>={major}.{oldest},"
+            f"The switch is tested with LangGraph {oldest} to {major}.{newest}, but "
+            f"{found} is installed. Use pip install 'langgraph>={oldest},"
             f"<{major}.{newest + 1}', or a newer bsp-async."
         )
 

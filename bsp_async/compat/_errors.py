@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 import langgraph.errors
+from pydantic import ValidationError
 
 from .._state.validation import InvalidAnswer
 from .._types import errors
@@ -44,7 +45,9 @@ def _both(ours: type[Exception]) -> type[Exception]:
 def make_theirs(error: Raised) -> Raised:
     """In place, so that it keeps its traceback and its notes."""
     if isinstance(error, InvalidAnswer):
-        vars(error)["_langgraph_invalid_resume"] = True  # for `is_invalid_resume`
+        if not hasattr(error, "_langgraph_invalid_resume"):  # which `is_invalid_resume` reads
+            message = f"{ValidationError.__str__(error)}\n{error}"  # programs match pydantic's text
+            vars(error).update(_langgraph_invalid_resume=True, message=message)
     elif isinstance(error, errors.GraphError):
         kind: Any = type(error)
         error.__class__ = _both(kind)  # type: ignore[assignment]

@@ -41,6 +41,7 @@ from ._errors import raising_theirs
 from ._inputs import LenientInput
 from ._node_config import RUNTIME, TASK_ID
 from ._pauses import their_interrupts
+from ._releases import RUNTIME_FIELDS
 from ._runs import Rules, adapt, own_config
 from ._savers import ours_for
 from ._shapes import TheirFormat, TheirStream, their_snapshot
@@ -133,6 +134,8 @@ class Switched(Defined):
         }
         for key in known.keys() & {"interrupt_before", "interrupt_after"}:
             known[key] = _known(known[key], graph.program) if known[key] else None
+        if not hasattr(types, "GraphOutput"):  # this release has only version 1
+            known.pop("version", None)
         if known.get("output_keys") == ROOT:
             del known["output_keys"]
         if known.get("durability") not in get_args(Durability):
@@ -156,7 +159,7 @@ class Switched(Defined):
         rules.step_timeout = self.step_timeout
         rules.checkpointer = private.get("__pregel_checkpointer") or self.checkpointer
         rules.runtime = private.get(RUNTIME) or rules.runtime
-        if given.get("control") is not None:
+        if given.get("control") is not None and "control" in RUNTIME_FIELDS:
             rules.runtime = rules.runtime.override(control=given["control"])
         return options
 

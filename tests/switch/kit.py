@@ -5,11 +5,13 @@ import inspect
 import operator
 from functools import wraps
 from importlib import import_module
+from importlib.metadata import version
 from typing import Annotated, TypedDict
 
 import pytest
 from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage
+from packaging.version import Version
 
 from benchmarks.differential.engines import switched_on
 
@@ -42,10 +44,19 @@ def recent(path):
         return _Lacking(path)
 
 
-def needs(*paths):
-    """Marks a test of a feature that came with those names."""
-    lacking = [found.reason for found in map(recent, paths) if isinstance(found, _Lacking)]
-    return pytest.mark.skipif(bool(lacking), reason="; ".join(lacking))
+def has(path):
+    return not isinstance(recent(path), _Lacking)
+
+
+def needs(path):
+    """Marks a test of a feature that came with that name."""
+    return pytest.mark.skipif(not has(path), reason=_Lacking(path).reason)
+
+
+differs_in_early_releases = pytest.mark.xfail(
+    Version(version("langgraph")) < Version("1.2.25"),
+    reason="LangGraph changed this, and the switch does what its newest release does",
+)
 
 
 def same_on_both(program):

@@ -11,7 +11,7 @@ from langgraph.types import Command, interrupt
 from pydantic import BaseModel
 
 import bsp_async
-from tests.switch.kit import Log, T, recent, same_on_both, scripted
+from tests.switch.kit import Log, T, needs, recent, same_on_both, scripted
 
 GraphCallbackHandler = recent("callbacks.GraphCallbackHandler")
 TracePolicy = recent("types.TracePolicy")
@@ -36,6 +36,7 @@ def tool_event(data):
 @pytest.mark.parametrize("is_async", [False, True])
 @pytest.mark.parametrize("subgraphs", [False, True])
 @pytest.mark.parametrize("is_nested", [False, True])
+@needs("pregel._tools.StreamToolCallHandler")
 @same_on_both
 async def test_the_tools_mode(is_async, subgraphs, is_nested):
     graph = create_agent(scripted([("search", {"text": "x"})], "done"), [search])
@@ -149,6 +150,7 @@ async def test_a_trace_policy_that_raises_shows_nothing(switch, caplog):
     assert "trace policy raised" in caplog.text
 
 
+@needs("stream.StreamTransformer")
 async def test_version_3_events_are_refused_and_transformers_act_on_nothing_else(switch):
     made = []
     builder = StateGraph(Log).add_node("a", lambda state: {"x": 1}).add_edge(START, "a")

@@ -8,9 +8,11 @@ import pytest
 
 from benchmarks.differential import Mismatch, check
 from bsp_async.compat import _state_graph
+from tests.switch.kit import differs_in_early_releases
 from tests.switch.test_rows import KEPT
 
 
+@differs_in_early_releases
 def test_random_graphs_behave_the_same_under_the_switch():
     seeds = [*range(3), 13, 30, 922]  # values at a pause, and a breakpoint at the budget's end
     tally = sum((check(seed, switched=True) for seed in seeds), Counter())

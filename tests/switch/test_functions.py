@@ -23,6 +23,7 @@ import bsp_async
 from tests.switch.kit import (
     Log,
     T,
+    differs_in_early_releases,
     needs,
     raised,
     recent,
@@ -277,6 +278,7 @@ def test_a_failed_run_goes_on_after_its_finished_tasks():
     return raised(flow.invoke, 1, T), flow.invoke(None, T), log
 
 
+@differs_in_early_releases
 @same_on_both
 def test_graphs_and_entrypoints_call_each_other():
     log = []
@@ -316,6 +318,7 @@ async def test_an_agent_pauses_in_an_entrypoint():
     return asked(first), before, await flow.ainvoke(answer, T), sent
 
 
+@differs_in_early_releases
 @same_on_both
 def test_a_models_tokens_stream_from_a_task():
     reply = task(name="reply")(lambda text: scripted("a b").invoke(text).text)

@@ -19,7 +19,17 @@ from langgraph.types import Command, RetryPolicy, Send, interrupt
 from pydantic import BaseModel
 
 import bsp_async
-from tests.switch.kit import Log, T, raised, recent, said, same_on_both, scripted
+from tests.switch.kit import (
+    Log,
+    T,
+    differs_in_early_releases,
+    needs,
+    raised,
+    recent,
+    said,
+    same_on_both,
+    scripted,
+)
 
 DeltaChannel = recent("channels.DeltaChannel")
 NodeError = recent("errors.NodeError")
@@ -163,6 +173,7 @@ def test_a_node_finds_its_surroundings():
     return list(graph.stream({}, context={"a": 1}, stream_mode=["custom", "updates"]))
 
 
+@needs("errors.NodeError")
 @same_on_both
 def test_retries_and_a_handler():
     class Flaky(Exception):
@@ -195,6 +206,7 @@ def test_attributes_can_be_set_after_compile():
 
 
 @pytest.mark.parametrize("written", ["a", ("ai", "a"), {"role": "ai", "content": "a"}, ["a"]])
+@differs_in_early_releases
 @same_on_both
 def test_messages_stream_as_they_were_written(written):
     graph = chain(MessagesState, lambda s: {"messages": written})

@@ -11,7 +11,6 @@ from fastapi import FastAPI
 from langchain.agents import create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain_core.tools import tool
-from langgraph.channels import DeltaChannel
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.func import entrypoint, task
@@ -21,10 +20,13 @@ from langgraph.types import Command, Send, interrupt
 from bsp_async import CheckpointError, GraphWarning, NotSupportedError, Runner
 from bsp_async.compat._savers import ours_for
 from bsp_async.web import graph_router
+from tests.switch.kit import recent
 
 from . import test_savers
 from .kit import Log, T, said, scripted, switched_on
 from .test_savers import run_on_langgraph
+
+DeltaChannel = recent("channels.DeltaChannel")
 
 any_saver = test_savers.saver
 

@@ -152,7 +152,7 @@ def test_a_bad_command_line_shows_the_usage(ran, name, text):
     assert "usage:" in errors
 
 
-@pytest.mark.parametrize("found", ["0.6.11", "1.4.0a1", "1.30.0", "2.2.0"])
+@pytest.mark.parametrize("found", ["0.6.11", "1.0.9", "1.4.0a1", "1.30.0", "2.2.0"])
 def test_an_untested_version_is_refused(monkeypatch, found):
     monkeypatch.setattr(_checks, "version", lambda name: found)
     with pytest.raises(bsp_async.NotSupportedError, match=f"but {found} is installed"):

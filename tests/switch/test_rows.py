@@ -16,6 +16,7 @@ import pytest
 
 from benchmarks.differential.engines import THEIRS
 from tests.compat.kit import ROWS
+from tests.switch.kit import needs
 
 for path in (Path(__file__).parents[1] / "compat").glob("test_*.py"):
     if "\n@row(" in path.read_text(encoding="utf-8"):
@@ -60,6 +61,11 @@ KEPT = {
     'Durability "exit"': ("It streams what is not saved, and loses a fork.", "oo"),
 }
 ELSEWHERE = {"Messages without LangChain"}  # its process has no switch, which needs LangChain
+NEEDS = {
+    "More is accepted": "types.TimeoutPolicy",
+    "Error handlers": "errors.NodeError",
+    "Default retry": "errors.NodeTimeoutError",
+}
 
 
 def cases():
@@ -68,7 +74,8 @@ def cases():
         for test, word in zip(tests, words, strict=True) if title not in ELSEWHERE else ():
             marks = [m for m in getattr(test, "pytestmark", ()) if m.name == "parametrize"]
             for arguments in marks[0].args[1] if marks else [()]:
-                yield pytest.param(test, word, arguments, id=title)
+                skips = [needs(NEEDS[title])] if title in NEEDS else []
+                yield pytest.param(test, word, arguments, id=title, marks=skips)
 
 
 @pytest.mark.filterwarnings("ignore:bsp_async does not use the aput")
@@ -81,4 +88,4 @@ async def test_a_row_is_as_in_langgraph_or_else_is_kept(switch, test, word, argu
 
 
 def test_only_rows_are_listed():
-    assert KEPT.keys() | ELSEWHERE <= ROWS.keys()
+    assert KEPT.keys() | NEEDS.keys() | ELSEWHERE <= ROWS.keys()

@@ -18,7 +18,17 @@ from pydantic import BaseModel, ValidationError
 from benchmarks.differential.engines import OURS
 from benchmarks.differential.engines import THEIRS as e
 from tests.compat.kit import START, asks, fails_once, outline, saved, says, schema_of, single, wired
-from tests.switch.kit import Log, T, raised, recent, said, same_on_both, scripted
+from tests.switch.kit import (
+    Log,
+    T,
+    differs_in_early_releases,
+    needs,
+    raised,
+    recent,
+    said,
+    same_on_both,
+    scripted,
+)
 
 TranscriptChannel = recent("channels.transcript.TranscriptChannel")
 
@@ -53,6 +63,7 @@ def test_an_answer_at_a_breakpoint_serves_the_next_question_only():
 
 
 @pytest.mark.parametrize("answer", [{}, 1, {"0" * 32: 1}])
+@needs("errors.UnknownInterruptError")
 @same_on_both
 def test_a_strict_resume(answer):
     graph = saved(e, "S>a S>b", a=asks(e), b=asks(e))
@@ -62,11 +73,12 @@ def test_a_strict_resume(answer):
     return caught.value.reason, caught.value.interrupt_ids, len(caught.value.pending_ids)
 
 
+@needs("errors.is_invalid_resume")
 @same_on_both
 def test_a_bad_answer_is_known_as_one():
     graph = saved(e, "S>a", a=lambda state: {"x": e.interrupt("?", response_schema=Count).n})
     graph.invoke({}, T)
-    with pytest.raises(ValidationError) as caught:
+    with pytest.raises(ValidationError, match=r"^1 validation error for Count\nn\n") as caught:
         graph.invoke(Command(resume={"n": "x"}), T)
     return e.is_invalid_resume(caught.value), graph.invoke(Command(resume={"n": 1}), T)
 
@@ -113,6 +125,7 @@ def test_a_run_that_writes_nothing_gives_nothing():
     return results, list(graph.stream({}, T, stream_mode=["values", "unknown"]))
 
 
+@needs("runtime.RunControl")
 @same_on_both
 def test_a_drain_inside_a_subgraph_is_no_failure():
     control = e.RunControl()
@@ -147,6 +160,7 @@ def test_other_kinds_of_conversation():
     return [m.text for m in root.invoke("hi")], said(graph.invoke({"messages": ["second"]}, T))
 
 
+@needs("graph.message.input_message_id")
 @same_on_both
 def test_an_inputs_messages_get_their_ids_from_the_run():
     graph, config = single(e, lambda state: None, e.MessagesState), {"run_id": "1" * 32}
@@ -160,6 +174,7 @@ def test_what_is_printed(capsys):
     return without_ids(capsys.readouterr().out)
 
 
+@differs_in_early_releases
 @same_on_both
 def test_payloads():
     graph = saved(e, "S>a", Count, a=lambda state: {"n": 1})

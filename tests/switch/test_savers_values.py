@@ -20,7 +20,7 @@ from pydantic import BaseModel, PrivateAttr
 
 from bsp_async import START, SerializationError, StateGraph
 from bsp_async.compat._savers import ours_for, switch_savers, values
-from tests.switch.kit import recent
+from tests.switch.kit import has, recent
 
 Overwrite = recent("types.Overwrite")
 
@@ -118,10 +118,10 @@ def read(graph):
         defaultdict(lambda: 1, a=2),
         ValueError("no"),
         Send("a", Order(item="tea")),
-        Send("a", None, timeout=3),
+        *([Send("a", None, timeout=3)] if has("types.TimeoutPolicy") else []),
         Command(goto=[Send("a", 1)], update={"n": 1}),
         Interrupt("why?", "id"),
-        Overwrite([1]),
+        *([Overwrite([1])] if has("types.Overwrite") else []),
         Item(value={"a": 1}, key="k", namespace=("n",), created_at=NOW, updated_at=NOW),
         SearchItem(("n",), "k", {"a": 1}, NOW, NOW, 0.5),
     ],
