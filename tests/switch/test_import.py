@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import gc
 import sqlite3
 from typing import Annotated, TypedDict
 
@@ -20,13 +21,10 @@ from langgraph.types import Command, Send, interrupt
 from bsp_async import CheckpointError, GraphWarning, NotSupportedError, Runner
 from bsp_async.compat._savers import ours_for
 from bsp_async.web import graph_router
-from tests.switch.kit import recent
 
 from . import test_savers
-from .kit import Log, T, said, scripted, switched_on
+from .kit import Log, T, recent, said, scripted, switched_on
 from .test_savers import run_on_langgraph
-
-DeltaChannel = recent("channels.DeltaChannel")
 
 any_saver = test_savers.saver
 
@@ -191,13 +189,16 @@ def extend(items, batches):
     return [*items, *(item for batch in batches for item in batch)]
 
 
-class Deltas(TypedDict):
-    log: Annotated[list, DeltaChannel(extend)]
+def deltas():
+    return TypedDict("Deltas", {"log": Annotated[list, recent("channels.DeltaChannel")(extend)]})
 
 
-@pytest.mark.parametrize("schema", [Log, Deltas])
+@pytest.mark.parametrize("has_deltas", [False, True])
 @pytest.mark.parametrize("is_async", [False, True])
-def test_subagents_that_paused_in_parallel_tools_go_on(schema, is_async):
+def test_subagents_that_paused_in_parallel_tools_go_on(has_deltas, is_async):
+    schema = deltas() if has_deltas else Log
+    gc.collect()  # the import searches all graphs, and other tests leave some with such a field
+
     def build(saver, calls, *replies):
         helpers = {
             "any": chain(None, schema, c=logs("c", calls), ask=lambda s: asks(s["log"][0])(s))

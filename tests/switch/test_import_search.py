@@ -17,6 +17,7 @@ from benchmarks.differential.programs import BrokenError, Program
 from benchmarks.differential.shapes import random_shape
 from bsp_async._graph.definition import definition_of
 from bsp_async.compat._threads.importer import Importer
+from tests.switch.kit import needs
 
 from .kit import T, switched_on
 
@@ -130,6 +131,7 @@ async def compare(seed):
     return [*verdicts, f"own API: {verdict(await finish(moved, how, answered), expected, how)}"]
 
 
+@needs("runtime.ExecutionInfo")
 def test_a_random_thread_goes_on_as_it_would_have_on_langgraph():
     tally, wrong = Counter(), []
     for seed in SEEDS:
