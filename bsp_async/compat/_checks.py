@@ -28,7 +28,7 @@ def install_once() -> None:
 
             switch(setattr)
             carry_into_children()
-            this_process()  # it reads files once, which a guard against blocking a loop would refuse
+            this_process()  # it reads files once, which a guard on the event loop would refuse
             _is_installed = True
 
 
