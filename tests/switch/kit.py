@@ -4,10 +4,14 @@ import asyncio
 import inspect
 import operator
 from functools import wraps
+from importlib import import_module
+from importlib.metadata import version
 from typing import Annotated, TypedDict
 
+import pytest
 from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage
+from packaging.version import Version
 
 from benchmarks.differential.engines import switched_on
 
@@ -17,6 +21,42 @@ T = {"configurable": {"thread_id": "t"}}
 class Log(TypedDict, total=False):
     log: Annotated[list, operator.add]
     x: int
+
+
+class _Lacking:
+    """Skips the test that uses it."""
+
+    def __init__(self, name):
+        self.reason = f"this release of LangGraph has no {name}"
+
+    def __call__(self, *args, **kwargs):
+        pytest.skip(self.reason)
+
+    __mro_entries__ = __call__
+
+
+def recent(path):
+    """A name under `langgraph` that an early release may lack, such as "types.Overwrite"."""
+    module, _, name = path.rpartition(".")
+    try:
+        return getattr(import_module(f"langgraph.{module}"), name)
+    except (ImportError, AttributeError):
+        return _Lacking(path)
+
+
+def has(path):
+    return not isinstance(recent(path), _Lacking)
+
+
+def needs(path):
+    """Marks a test of a feature that came with that name."""
+    return pytest.mark.skipif(not has(path), reason=_Lacking(path).reason)
+
+
+differs_in_early_releases = pytest.mark.xfail(
+    Version(version("langgraph")) < Version("1.2.25"),
+    reason="LangGraph changed this, and the switch does what its newest release does",
+)
 
 
 def same_on_both(program):
