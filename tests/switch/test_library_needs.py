@@ -3,13 +3,14 @@
 from typing import Annotated, TypedDict
 
 from langchain_core.messages import AIMessage
-from langgraph.channels import DeltaChannel
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, interrupt
 from pydantic import BaseModel
 
-from tests.switch.kit import Log, T, same_on_both
+from tests.switch.kit import Log, T, recent, same_on_both
+
+DeltaChannel = recent("channels.DeltaChannel")
 
 
 @same_on_both
