@@ -193,6 +193,7 @@ async def read_child(view: Any, stored: Any, likely: Iterable[Any], **options: b
         except CannotCarry as error:
             refusal = error
     # Nothing declares the graphs that a tool calls, and copies of them are made in many ways.
+    gc.collect()  # a graph that the program has dropped has no say
     graphs = [found for found in gc.get_objects() if Pregel in type(found).__mro__]
     readings = []
     for graph in {id(graph.channels): graph for graph in graphs if _fits(graph, stored)}.values():
