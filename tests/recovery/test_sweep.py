@@ -13,13 +13,13 @@ IS_WHOLE = os.environ.get("BSP_ASYNC_TEST_SWEEP") == "all"
 
 
 def cases():
-    """Unless asked for all, a scenario has memory and one other store, each at one durability."""
+    """Unless asked for all, a scenario has one store and one durability, each taken in turn."""
     for kind in KINDS:
         for place, name in enumerate(SCENARIOS):
             if IS_WHOLE:
                 yield from ((kind, name, durability) for durability in DURABILITIES)
-            elif kind in ("memory", KINDS[1 + place % 3]):
-                yield kind, name, DURABILITIES[(place // 3 + (kind == "memory")) % 3]
+            elif kind == KINDS[place % len(KINDS)]:
+                yield kind, name, DURABILITIES[place % len(DURABILITIES)]
 
 
 @pytest.fixture(scope="module")
