@@ -37,6 +37,7 @@ from .._types.control import INTERRUPT, StateUpdate
 from .._types.errors import NotSupportedError
 from ._caches import own_cache
 from ._callbacks import read_their_modes
+from ._callers import called_by, lost_caller, read_by
 from ._errors import raising_theirs
 from ._inputs import LenientInput
 from ._node_config import RUNTIME, TASK_ID
@@ -60,6 +61,7 @@ class Switched(Defined):
     checkpointer: Any = None
     store: Any = None
     cache: Any = None
+    config: Any = None
     _translated: tuple[Program, Layers] | None = None
     _defined: Definition | None = None
 
@@ -183,10 +185,12 @@ class Switched(Defined):
         return {**(value if isinstance(value, dict) else {}), INTERRUPT: list(asked)}
 
     async def ainvoke(self, input: Any, config: Any = None, **options: Any) -> Any:
-        return await self.run(input, config, options, is_sync=False)
+        with called_by(lost_caller(self.config, config)):
+            return await self.run(input, config, options, is_sync=False)
 
     def invoke(self, input: Any, config: Any = None, **options: Any) -> Any:
-        return wait_for(lambda: self.run(input, config, options, is_sync=True), WaitingThread())
+        with called_by(lost_caller(self.config, config)):
+            return wait_for(lambda: self.run(input, config, options, is_sync=True), WaitingThread())
 
     def _stream(self: Any, input: Any, config: Any, given: dict[str, Any], is_sync: bool) -> Any:
         options = self._options(input, config, given, is_sync)
@@ -201,13 +205,17 @@ class Switched(Defined):
         modes, subgraphs = read_their_modes(mode, options), bool(given.get("subgraphs"))
         format = TheirFormat(modes, isinstance(mode, list), subgraphs, options.is_v2, keys)
         format.mapper = getattr(self, "_output_mapper", None)
-        return TheirStream(ChunkStream(self._definition, input, options, format))
+        stream = TheirStream(ChunkStream(self._definition, input, options, format))
+        stream.caller = lost_caller(self.config, config)
+        return stream
 
     def astream(self, input: Any, config: Any = None, **options: Any) -> Any:
         return self._stream(input, config, options, False)
 
     def stream(self, input: Any, config: Any = None, **options: Any) -> Any:
-        return read_in_sync(self._stream(input, config, options, True))
+        stream = self._stream(input, config, options, True)
+        chunks = read_in_sync(stream)
+        return chunks if stream.caller is None else read_by(stream.caller, chunks)
 
     def stream_events(self, input: Any, config: Any = None, **options: Any) -> Any:
         _refuse_version_3(options)

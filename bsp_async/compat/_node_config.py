@@ -22,6 +22,7 @@ from .._features.node_call import NodeCall
 from .._langchain.node_run import NO_RUN
 from .._state.patches import Write
 from .._types.runtime import CURRENT
+from ._callers import CALL
 from ._releases import RUNTIME_FIELDS
 from ._values import own_writes
 
@@ -92,6 +93,7 @@ def enter(call: NodeCall, sent: list[Write], **keys: Any) -> Any:
         "checkpoint_map": {"|".join(run.ns): info.checkpoint_id or run.id},
         RUNTIME: _runtime_of(call, info),
         TASK_ID: info.task_id,
+        CALL: call,
         "__pregel_checkpointer": settings.checkpointer,
         "__pregel_send": sent.extend,
         # A `ToolNode` may take the fields' names from the second argument.

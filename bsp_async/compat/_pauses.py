@@ -18,6 +18,7 @@ from .._engine.run import Attempt, Hook, Perform, Step, digest
 from .._features.replay_log import replay_log
 from .._types import runtime
 from .._types.control import Command, Interrupt, ParentCommand, Pause
+from ._callers import called_by, lost_caller
 from ._values import as_list, own_send
 
 
@@ -43,6 +44,9 @@ class TaskPause(Pause, errors.GraphInterrupt):
 
 
 def interrupt(value: Any, response_schema: Any) -> Any:
+    if (lost := lost_caller()) is not None:
+        with called_by(lost):
+            return interrupt(value, response_schema)
     call = runtime.CURRENT.get()
     is_shown = isinstance(response_schema, dict)  # to whoever answers, but never enforced
     try:

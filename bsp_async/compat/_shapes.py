@@ -8,6 +8,7 @@ from typing import Any
 from langgraph import types
 from langgraph.checkpoint.base import EXCLUDED_METADATA_KEYS
 
+from .._engine.execute.call import Call
 from .._features.streaming.buffer import Chunk
 from .._features.streaming.subscription import StreamFormat
 from .._graph.definition import Definition
@@ -15,6 +16,7 @@ from .._graph.history import Thread
 from .._graph.stream import AsyncStream
 from .._types.control import INTERRUPT, Overwrite, ParentCommand, Pause
 from .._types.errors import GraphError
+from ._callers import called_by
 from ._errors import as_theirs, make_theirs
 from ._pauses import their_interrupts
 
@@ -116,10 +118,13 @@ def _their_update(patch: Any) -> Any:
 
 
 class TheirStream(AsyncStream):
+    caller: Call | None = None  # if only the config names it
+
     async def __anext__(self) -> Any:
-        try:
-            return await super().__anext__()
-        except (GraphError, Pause, ParentCommand) as raised:
-            if (theirs := as_theirs(raised)) is raised:
-                raise
-            raise theirs from None
+        with called_by(self.caller):
+            try:
+                return await super().__anext__()
+            except (GraphError, Pause, ParentCommand) as raised:
+                if (theirs := as_theirs(raised)) is raised:
+                    raise
+                raise theirs from None

@@ -18,6 +18,7 @@ from .._langchain.messages_mode import MessagesMode, with_tags
 from .._state.schema import ROOT
 from .._types.control import INTERRUPT, Pause, as_dict
 from .._types.runtime import CURRENT
+from ._callers import lost_caller
 from ._node_config import CallersSettings
 from ._pauses import is_handed_over
 
@@ -132,7 +133,11 @@ class TheirPrinter(Printer):
 
 def push_message(given: Any, state_key: str | None) -> Any:
     """LangGraph's own looks for its engine's callback handler."""
-    [message], call, config = convert_to_messages([given]), CURRENT.get(), get_config()
+    [message], call, config = (
+        convert_to_messages([given]),
+        lost_caller() or CURRENT.get(),
+        get_config(),
+    )
     if message.id is None:
         raise ValueError("Message ID is required. Give the pushed message an id.")
     if isinstance(call, NodeCall) and (mode := call.attempt.step.run.find(MessagesMode)):

@@ -21,6 +21,7 @@ from .._types.control import Pause
 from .._types.errors import GraphError
 from .._types.runtime import CURRENT
 from ._caches import own_cache_policy
+from ._callers import called_by, lost_caller
 from ._errors import make_theirs
 from ._node_config import is_in_switched_node
 from ._nodes import Function
@@ -48,9 +49,11 @@ def _start(task: Any, /, *args: Any, **kwargs: Any) -> Any:
     own = vars(task).get("_switched")
     if own is None or own.fn is not task.func:  # `functools.wraps` copies another's attributes
         own = vars(task)["_switched"] = _Task(task)
-    if isinstance(call := CURRENT.get(), NodeCall) and _is_retried(call) and is_in_switched_node():
-        slots_of(call).start_afresh()
-    return own.start(args, kwargs)
+    with called_by(lost_caller()):
+        call = CURRENT.get()
+        if isinstance(call, NodeCall) and _is_retried(call) and is_in_switched_node():
+            slots_of(call).start_afresh()
+        return own.start(args, kwargs)
 
 
 def _is_retried(call: NodeCall) -> bool:
