@@ -120,12 +120,16 @@ class Definition:
             changes["program"] = replace(self.program, name=read_graph_name(changes.pop("name")))
         return replace(self, **changes).checked()
 
-    def check_saved_by(self, parents: object) -> None:
+    def is_saved_by(self, parents: object) -> bool:
+        """Whether it has no saver but that one."""
         if self.saver is None:
-            return
+            return True
         from ..checkpoint._base import behind
 
-        if behind(self.saver) is not behind(parents):
+        return behind(self.saver) is behind(parents)
+
+    def check_saved_by(self, parents: object) -> None:
+        if not self.is_saved_by(parents):
             raise InvalidGraphError(
                 f"Subgraph {self.name!r} has a saver of its own, but a subgraph is saved with its "
                 "parent. Compile it with no checkpointer (or True, to keep its state between "

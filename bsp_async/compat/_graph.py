@@ -19,6 +19,7 @@ from langgraph._internal._config import DEFAULT_RECURSION_LIMIT, ensure_config
 
 from .._aio.threads import WaitingThread
 from .._engine.program import Program
+from .._features.configurable import Configurable
 from .._features.layers import Layers
 from .._features.streaming.buffer import Printer
 from .._features.streaming.modes import Streaming
@@ -37,7 +38,7 @@ from .._types.control import INTERRUPT, StateUpdate
 from .._types.errors import NotSupportedError
 from ._caches import own_cache
 from ._callbacks import read_their_modes
-from ._callers import called_by, lost_caller, read_by
+from ._callers import CALL, called_by, lost_caller, read_by
 from ._errors import raising_theirs
 from ._inputs import LenientInput
 from ._node_config import RUNTIME, TASK_ID
@@ -158,6 +159,7 @@ class Switched(Defined):
             StreamFormat: partial(TheirFormat, subgraphs=bool(given.get("subgraphs"))),
         }
         rules.is_sync, rules.is_nested = is_sync, TASK_ID in private
+        rules.given_by, rules.names_thread = private.get(CALL), _names_thread(config, self.config)
         rules.step_timeout = self.step_timeout
         rules.checkpointer = private.get("__pregel_checkpointer") or self.checkpointer
         rules.runtime = private.get(RUNTIME) or rules.runtime
@@ -283,6 +285,15 @@ async def _result(graph: Definition, input: Any, options: Options) -> Any:
     if run.step is None and not graph.program.channels.is_root:
         run.values = rules.shown or {}
     return driver.result_of(ending)
+
+
+def _names_thread(*configs: Any) -> bool:
+    """Whether the caller chose the thread, and did not just pass on the config of our own node."""
+    for config in filter(None, configs):
+        given = config.get("configurable") or ()
+        if "thread_id" in config or ("thread_id" in given and type(given) is not Configurable):
+            return True
+    return False
 
 
 def _as_context(schema: Any, given: Any) -> Any:

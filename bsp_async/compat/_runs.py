@@ -63,6 +63,8 @@ class Rules(CallersSettings):
     """LangGraph's rules for a run's steps."""
 
     is_nested = False  # it was given the config of a node, by hand or through the context
+    given_by: Call | None = None  # that node's call
+    names_thread = True  # False if it has only inherited one
     step_timeout: float | None = None
     output_keys: Collection[str] = ()
     shown: dict[str, Any] | None = None  # the values when one of those was last written
@@ -133,6 +135,8 @@ def adapt(
     if _caller() is not None:
         options.hooks = (*options.hooks, SiblingsFinish())
     options.variants = {**_VARIANTS, **(options.variants or {})}
+    if graph.checkpointer is not None and _is_left_behind(graph, options, rules):
+        graph = replace(graph, checkpointer=None)
     if graph.saver is not None:
         graph = _placed(graph, options, rules)
     if graph.saver is None and not _saved_caller():
@@ -160,6 +164,22 @@ def _caller() -> RunState | None:
 
 def _saved_caller() -> RunState | None:
     return run if (run := _caller()) and saving_of(run) else None
+
+
+def _is_left_behind(graph: Definition, options: Options, rules: Rules) -> bool:
+    """It has the thread of a node that is over. Saved, it would overwrite that node's own run."""
+    call = rules.given_by or CURRENT.get()
+    if _caller() is not None or not isinstance(call, Call):
+        return False
+    above = call.attempt.step.run
+    if thread_of(options.config) != above.thread_id:
+        return False
+    return rules.is_nested or (not rules.names_thread and _shares_saver(graph, above.root))
+
+
+def _shares_saver(graph: Definition, run: RunState) -> bool:
+    journal = run.find(Journal)
+    return journal is not None and graph.is_saved_by(journal.session.saver)
 
 
 def _placed(graph: Definition, options: Options, rules: Rules) -> Definition:
