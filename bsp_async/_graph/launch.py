@@ -122,7 +122,9 @@ def child_run(
     own_limit = options.config.get("max_concurrency") or graph.config.get("max_concurrency")
     journal = None
     if parents_journal is not None and graph.checkpointer is not False:
-        journal = parents_journal.for_subgraph(run, entry)
+        from .._journal.hook import Journal
+
+        journal = options.variant(Journal)(run, parents_journal.session, entry)
         journal.writer.labels |= labels
     if subscription is not None:
         subscription.readers_gate = gate_of(attempt)
@@ -201,7 +203,7 @@ def _root_journal(graph: Definition, run: RunState, entry: Entry, options: Optio
     if before or after:
         session.call_breakpoints = [sorted(before), sorted(after)]
     entry.fit = options.fit_input
-    return Journal(run, session, entry)
+    return options.variant(Journal)(run, session, entry)
 
 
 def _require_no_saver(graph: Definition, entry: Entry, options: Options) -> None:

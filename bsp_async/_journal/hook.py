@@ -70,9 +70,6 @@ class Journal(Saving):
     def checkpoint_id(self) -> str | None:
         return self.writer.chain.head_id
 
-    def for_subgraph(self, run: ChildRun, entry: Entry) -> Journal:
-        return Journal(run, self.session, entry)
-
     async def open(self, run: RunState) -> None:
         self._modes = {mode for reader in subscriptions(run) for mode in reader.modes}
         self._is_streamed = not self._modes.isdisjoint(("checkpoints", "debug"))

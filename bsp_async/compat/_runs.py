@@ -30,6 +30,7 @@ from .._types.runtime import CURRENT
 from ..checkpoint._base import behind
 from ._callbacks import Lifecycle
 from ._chains import TheirChains
+from ._journal import TheirJournal
 from ._node_config import TASK_ID, CallersSettings
 from ._pauses import SiblingsFinish
 from ._releases import GraphDrained
@@ -154,7 +155,7 @@ def _own_limit(count: int | None, caller: Attempt | None) -> RunLimit | None:
     return run_limit(count, None)
 
 
-_VARIANTS = {Chains: TheirChains, run_limit: _own_limit}
+_VARIANTS = {Chains: TheirChains, Journal: TheirJournal, run_limit: _own_limit}
 
 
 def _caller() -> RunState | None:
