@@ -72,6 +72,10 @@ class EditingAt(Hook):
         self.checkpoint_id = checkpoint_id
 
 
+class OtherSaversApart(Hook):
+    """On a run whose nodes may name its thread_id to a graph with another saver: a run apart."""
+
+
 def saving_of(run: RunState) -> Saving | None:
     return run.find(Saving)  # type: ignore[type-abstract]
 

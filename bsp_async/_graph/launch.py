@@ -13,7 +13,7 @@ from .._features.gate import gate_of
 from .._features.limits import run_limit
 from .._features.mixed_engines import refuse_foreign_parent
 from .._features.node_call import config_within
-from .._features.saving import saving_of
+from .._features.saving import OtherSaversApart, saving_of
 from .._features.streaming.subscription import Subscription
 from .._features.subgraphs.children import ChildRun, children_of
 from .._features.subgraphs.parent_writes import ParentWrites
@@ -54,7 +54,16 @@ def calling_node(graph: Definition, options: Options) -> Call | None:
         return call
     above = call.attempt.step.run
     journal = _journal_of(above)
-    if journal is None or thread_of(options.config) not in (None, above.thread_id):
+    thread_id = thread_of(options.config)
+    if (
+        journal is None
+        or thread_id not in (None, above.thread_id)
+        or (
+            thread_id is not None
+            and above.find(OtherSaversApart)
+            and not graph.is_saved_by(journal.session.saver)
+        )
+    ):
         options.config = merge_configs(above.config, options.config)
         return None  # with a saver and a thread of its own, it is a run apart
     graph.check_saved_by(journal.session.saver)

@@ -14,10 +14,11 @@ from langgraph import errors, types
 
 from .._engine.execute.call import Call
 from .._engine.outcome import Outcome
-from .._engine.run import Attempt, Hook, Perform, Step, digest
+from .._engine.run import Attempt, Hook, Perform, RunState, Step, digest
 from .._features.replay_log import replay_log
 from .._types import runtime
 from .._types.control import Command, Interrupt, ParentCommand, Pause
+from .._types.errors import MixedEnginesError
 from ._callers import called_by, lost_caller
 from ._values import as_list, own_send
 
@@ -120,6 +121,37 @@ class SiblingsFinish(Hook):
                 raise
 
         return counted
+
+
+class PauseApart(Hook):
+    """On a run apart that has the thread_id of our own calling node, which expects it to rise."""
+
+    def __init__(self, call: Call, saver: object) -> None:
+        self._left = call.dependent((_LeftPaused, id(saver)), _LeftPaused)
+        self._label = call.attempt.task.node.label
+
+    async def close(self, run: RunState, error: BaseException | None) -> None:
+        if error is None:
+            self._left.error = None
+        elif isinstance(error, Pause):
+            self._left.error = MixedEnginesError(
+                f"{self._label} called the LangGraph graph {run.program.name!r}, which paused. It "
+                "has a checkpointer of its own, so that does not pause this run, and nobody would "
+                "be asked. Compile it with no checkpointer, or resume it from the node."
+            )
+
+
+class _LeftPaused:
+    """Among a call's dependents. A node that has itself paused may be passing the question on."""
+
+    error: Exception | None = None
+
+    def cancel(self) -> None:
+        pass
+
+    async def settle(self, ending: BaseException | None) -> None:
+        if self.error is not None and isinstance(ending, Exception | ParentCommand | None):
+            raise self.error
 
 
 def hand_over(call: Call, commands: list[Any]) -> Never:

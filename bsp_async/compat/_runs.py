@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Collection
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 from uuid import UUID
 
 from langgraph._internal._config import DEFAULT_RECURSION_LIMIT
@@ -16,7 +16,7 @@ from .._engine.program import Plan
 from .._engine.run import Attempt, RunState, Step
 from .._features.breakpoints import Breakpoints
 from .._features.limits import RunLimit, run_limit
-from .._features.saving import saving_of
+from .._features.saving import OtherSaversApart, saving_of
 from .._graph.config import CONFIG_KEYS, thread_of
 from .._graph.definition import Definition
 from .._graph.launch import calling_node
@@ -27,12 +27,11 @@ from .._types.control import Stop
 from .._types.errors import GraphRecursionError
 from .._types.policies import positive_int
 from .._types.runtime import CURRENT
-from ..checkpoint._base import behind
 from ._callbacks import Lifecycle
 from ._chains import TheirChains
 from ._journal import TheirJournal
 from ._node_config import TASK_ID, CallersSettings
-from ._pauses import SiblingsFinish
+from ._pauses import PauseApart, SiblingsFinish
 from ._releases import GraphDrained
 from ._values import own_input
 
@@ -60,7 +59,7 @@ def own_config(config: Any) -> dict[str, Any]:
     return own
 
 
-class Rules(CallersSettings):
+class Rules(CallersSettings, OtherSaversApart):
     """LangGraph's rules for a run's steps."""
 
     is_nested = False  # it was given the config of a node, by hand or through the context
@@ -193,14 +192,13 @@ def _placed(graph: Definition, options: Options, rules: Rules) -> Definition:
         return replace(graph, checkpointer=None)
     if (above := _saved_caller()) is None or thread_of(options.config) != above.thread_id:
         return graph
-    if (
-        above.find(Rules)
-        and (journal := above.find(Journal))
-        and behind(journal.session.saver) is not behind(graph.saver)
-    ):
-        options.variants = {**(options.variants or {}), calling_node: lambda *_: None}
-        return graph
-    return replace(graph, checkpointer=True)
+    is_ours = above.find(Rules) is None
+    if _shares_saver(graph, above) or (is_ours and not rules.names_thread):
+        return replace(graph, checkpointer=True)
+    if is_ours:
+        options.hooks = (*options.hooks, PauseApart(cast(Call, CURRENT.get()), graph.saver))
+    options.variants = {**(options.variants or {}), calling_node: lambda *_: None}
+    return graph
 
 
 class _UnsavedBreakpoints(Breakpoints):
