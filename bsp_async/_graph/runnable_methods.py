@@ -15,6 +15,7 @@ from .._types.errors import NotSupportedError
 from .arguments import own
 from .config import COUNTS, Config, read_config
 from .schema_methods import SchemaMethods
+from .stream import stop_with
 
 
 def _borrowed(name: str, shown: str = "") -> Callable[..., Any]:
@@ -107,4 +108,5 @@ class RunnableMethods(SchemaMethods):
             exclude_tags=exclude_tags,
             **options,
         )
+        stop_with(events, source.streams)
         return events

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import weakref
 from functools import partial
 from typing import Any, Self
 
@@ -79,10 +80,13 @@ class ChunkStream:
             if not (was_over or driver.task.cancelled()):
                 log_unraised(driver.task.exception())
 
-    def __del__(self) -> None:
-        # A bare `break` leaves no chance to wait. The run cleans up by itself.
+    def drop(self) -> None:
+        """A bare `break` leaves no chance to wait. The run cleans up by itself."""
+        self._is_over = True
         if self.driver is not None and not self.driver.task.done():
             call_on(self._buffer.loop, _abandon, self.driver, self._buffer)
+
+    __del__ = drop
 
 
 def _abandon(driver: Driver, buffer: Buffer) -> None:
@@ -113,6 +117,19 @@ class AsyncStream:
 
     async def __aexit__(self, *exc_info: object) -> None:
         await self.aclose()
+
+
+def stop_with(reader: object, streams: list[AsyncStream]) -> None:
+    """Stop their runs as soon as that generator is dropped.
+
+    Its own cleanup takes many turns of the loop, during which their threads would be busy.
+    """
+
+    def drop() -> None:
+        for stream in streams:
+            chunks_of(stream).drop()
+
+    weakref.finalize(reader, drop).atexit = False
 
 
 def chunks_of(stream: AsyncStream) -> ChunkStream:

@@ -85,6 +85,7 @@ class ThreadSession:
         self.after_failure: list[Row] = []  # tried even then, since they build on no lost row
         self.is_settled = True  # everything queued so far is written
         self.is_pausing = False  # a reader may have seen the pause, and nothing else is running
+        self.will_pause = False  # the same, once the tasks that still run have ended
         self.lease: Lease | None = None
         self.previous: ThreadInfo | None = None  # the thread as it was found
         self.persistent: set[str] = set()  # namespaces of `checkpointer=True` children now running
@@ -101,7 +102,7 @@ class ThreadSession:
 
     @property
     def is_ending(self) -> bool:
-        return self._run.scope.cancelled or self.is_pausing
+        return self._run.scope.cancelled or self.is_pausing or self.will_pause
 
     async def acquire(self, run: RunState, graph: str | None) -> None:
         """The thread takes the name `graph` with the first write."""

@@ -12,6 +12,7 @@ class EventSource(Runnable[Any, Any]):
 
     def __init__(self, graph: Any) -> None:
         self._graph = graph
+        self.streams: list[Any] = []
 
     def invoke(self, input: Any, config: Any = None, **options: Any) -> Any:
         return self._graph.invoke(input, config, **options)
@@ -19,4 +20,5 @@ class EventSource(Runnable[Any, Any]):
     def astream(self, input: Any, config: Any = None, **options: Any) -> Any:
         # The caller's limit is on the graph already. This one is LangChain's.
         config = {key: value for key, value in (config or {}).items() if key != "recursion_limit"}
-        return self._graph.astream(input, config, **options)
+        self.streams.append(stream := self._graph.astream(input, config, **options))
+        return stream

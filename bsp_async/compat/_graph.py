@@ -29,7 +29,7 @@ from .._graph.definition import Defined, Definition, definition_of
 from .._graph.driver import Driver
 from .._graph.history import Thread
 from .._graph.options import Durability, Options, RunOptions, read_options
-from .._graph.stream import ChunkStream
+from .._graph.stream import ChunkStream, stop_with
 from .._graph.sync import read_in_sync, wait_for
 from .._langchain.messages_mode import MessagesMode
 from .._state.isolation import is_model
@@ -53,6 +53,7 @@ from ._threads.saver import importing
 from ._values import own_patch
 
 _IN_THE_PROGRAM = ("nodes", "retry_policy", "cache_policy")
+_OPENED = "_bsp_opened"  # an option that LangChain hands from `astream_events` to `astream`
 
 
 class Switched(Defined):
@@ -209,6 +210,8 @@ class Switched(Defined):
         format.mapper = getattr(self, "_output_mapper", None)
         stream = TheirStream(ChunkStream(self._definition, input, options, format))
         stream.caller = lost_caller(self.config, config)
+        if _OPENED in given:
+            given[_OPENED].append(stream)
         return stream
 
     def astream(self, input: Any, config: Any = None, **options: Any) -> Any:
@@ -225,7 +228,10 @@ class Switched(Defined):
 
     def astream_events(self, input: Any, config: Any = None, **options: Any) -> Any:
         _refuse_version_3(options)
-        return super().astream_events(input, config, **options)  # type: ignore[misc]
+        streams = options[_OPENED] = list[Any]()
+        events = super().astream_events(input, config, **options)  # type: ignore[misc]
+        stop_with(events, streams)
+        return events
 
     # Threads
 

@@ -16,6 +16,7 @@ from .._engine.run import Attempt, Perform, RunState, Step
 from .._journal import format as fmt
 from .._journal.hook import Journal
 from .._state.isolation import copy_items
+from .._types.control import Pause
 from .._types.errors import SerializationError
 
 
@@ -28,7 +29,12 @@ class TheirJournal(Journal):
 
     def wrap_task(self, perform: Perform) -> Perform:
         async def noted(attempt: Attempt) -> Outcome:
-            outcome = await perform(attempt)
+            try:
+                outcome = await perform(attempt)
+            except Pause:
+                if self._modes and self.run.root.find(TheirJournal):
+                    self.session.will_pause = True  # its reader sees the question, and may answer
+                raise
             self._has_result = self._has_result or not attempt.step.is_input
             for name in outcome.handed_back:
                 self._at_start.pop(name, None)
