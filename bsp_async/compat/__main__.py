@@ -13,6 +13,8 @@ from .._types.errors import GraphError
 from . import install
 
 _USAGE = "usage: python -m bsp_async.compat (SCRIPT | -m MODULE) [ARGUMENT ...]"
+# LangGraph imports packages that are pytest's plugins too, and a project may make warnings errors.
+_PLUGINS_ARE_IMPORTED = "-Wignore:Module already imported:pytest.PytestAssertRewriteWarning"
 
 
 def _main(arguments: list[str]) -> None:
@@ -32,6 +34,9 @@ def _main(arguments: list[str]) -> None:
             del sys.path[0]  # the working folder, which Python put there for our own `-m`
         if not (is_script and sys.flags.safe_path):
             sys.path.insert(0, str(path.parent if is_script else path))
+    if Path(target).name == "pytest":
+        last = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
+        sys.argv.insert(last, _PLUGINS_ARE_IMPORTED)
     try:
         install()
     except (GraphError, ImportError) as error:
