@@ -60,7 +60,7 @@ def calling_node(graph: Definition, options: Options) -> Call | None:
         or thread_id not in (None, above.thread_id)
         or (
             thread_id is not None
-            and above.find(OtherSaversApart)
+            and above.find(OtherSaversApart) is not None
             and not graph.is_saved_by(journal.session.saver)
         )
     ):

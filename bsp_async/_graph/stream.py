@@ -119,10 +119,11 @@ class AsyncStream:
         await self.aclose()
 
 
-def stop_with(reader: object, streams: list[AsyncStream]) -> None:
+def stop_with(reader: object, streams: weakref.WeakSet[AsyncStream]) -> None:
     """Stop their runs as soon as that generator is dropped.
 
-    Its own cleanup takes many turns of the loop, during which their threads would be busy.
+    Its own cleanup takes many turns of the loop, during which their threads would be busy. The
+    set is weak because a run's config may hold the generator.
     """
 
     def drop() -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from typing import Any
+from weakref import WeakSet
 
 from langchain_core.runnables import Runnable
 
@@ -12,7 +13,7 @@ class EventSource(Runnable[Any, Any]):
 
     def __init__(self, graph: Any) -> None:
         self._graph = graph
-        self.streams: list[Any] = []
+        self.streams = WeakSet[Any]()
 
     def invoke(self, input: Any, config: Any = None, **options: Any) -> Any:
         return self._graph.invoke(input, config, **options)
@@ -20,5 +21,5 @@ class EventSource(Runnable[Any, Any]):
     def astream(self, input: Any, config: Any = None, **options: Any) -> Any:
         # The caller's limit is on the graph already. This one is LangChain's.
         config = {key: value for key, value in (config or {}).items() if key != "recursion_limit"}
-        self.streams.append(stream := self._graph.astream(input, config, **options))
+        self.streams.add(stream := self._graph.astream(input, config, **options))
         return stream

@@ -13,6 +13,7 @@ from contextlib import aclosing, closing
 from dataclasses import is_dataclass, replace
 from functools import partial
 from typing import Any, Self, cast, get_args
+from weakref import WeakSet
 
 from langgraph import types
 from langgraph._internal._config import DEFAULT_RECURSION_LIMIT, ensure_config
@@ -211,7 +212,7 @@ class Switched(Defined):
         stream = TheirStream(ChunkStream(self._definition, input, options, format))
         stream.caller = lost_caller(self.config, config)
         if _OPENED in given:
-            given[_OPENED].append(stream)
+            given[_OPENED].add(stream)
         return stream
 
     def astream(self, input: Any, config: Any = None, **options: Any) -> Any:
@@ -228,7 +229,7 @@ class Switched(Defined):
 
     def astream_events(self, input: Any, config: Any = None, **options: Any) -> Any:
         _refuse_version_3(options)
-        streams = options[_OPENED] = list[Any]()
+        streams = options[_OPENED] = WeakSet[Any]()
         events = super().astream_events(input, config, **options)  # type: ignore[misc]
         stop_with(events, streams)
         return events

@@ -32,7 +32,7 @@ class TheirJournal(Journal):
             try:
                 outcome = await perform(attempt)
             except Pause:
-                if self._modes and self.run.root.find(TheirJournal):
+                if self._modes and self.run.root.find(TheirJournal) is not None:
                     self.session.will_pause = True  # its reader sees the question, and may answer
                 raise
             self._has_result = self._has_result or not attempt.step.is_input

@@ -133,11 +133,8 @@ class TheirPrinter(Printer):
 
 def push_message(given: Any, state_key: str | None) -> Any:
     """LangGraph's own looks for its engine's callback handler."""
-    [message], call, config = (
-        convert_to_messages([given]),
-        lost_caller() or CURRENT.get(),
-        get_config(),
-    )
+    [message], config = convert_to_messages([given]), get_config()
+    call = lost_caller() or CURRENT.get()
     if message.id is None:
         raise ValueError("Message ID is required. Give the pushed message an id.")
     if isinstance(call, NodeCall) and (mode := call.attempt.step.run.find(MessagesMode)):

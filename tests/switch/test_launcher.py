@@ -97,6 +97,7 @@ COMMANDS = {
     "module": ["-m", "bsp_async.compat", "-m", "package.module", "a b"],
     "by hand": ["package/by_hand.py"],
     "guarded": ["-c", GUARDED],
+    "pytest": ["-m", "bsp_async.compat", "-m", "pytest", "-Werror", "--version", "--version"],
     "no file": ["-m", "bsp_async.compat", "absent.py"],
     "nothing": ["-m", "bsp_async.compat", "-m"],
 }
@@ -138,6 +139,11 @@ def test_a_module_runs_as_main(ran):
 
 def test_install_comes_after_imports_and_twice_but_not_after_a_graph(ran):
     assert ran["by hand"] == (0, ["imported []", "True True", "True {'is_ours': True}"], "")
+
+
+def test_pytest_starts_where_warnings_are_errors(ran):
+    code, _, errors = ran["pytest"]
+    assert code == 0, errors
 
 
 def test_the_first_saved_run_does_not_read_proc_on_the_loop(ran):
