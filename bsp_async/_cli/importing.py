@@ -55,9 +55,16 @@ def import_threads(request: Request) -> int:
         into, ours = _destination(request, graph, theirs)
         importer = Importer(graph, theirs, into, stack.enter_context(ours))
         importer.owner_key = request.owner_key
+        # On our own API a router shows no thread that lacks its graph's name.
+        importer.gives_name = bool(request.threads or request.into)
         tally = anyio.run(_import_all, importer, request)
     parts = ", ".join(f"{count} {what}" for what, count in sorted(tally.items()))
     say(f"{counted(tally.total(), 'thread')}{parts and ': '}{parts}.")
+    if tally[_FOREIGN]:
+        say(
+            "A thread with a node or a field that this graph lacks is left for its own graph. If "
+            "an earlier version of this one wrote it, name it with --thread."
+        )
     return FAILED if tally[_REFUSED] else 0
 
 
@@ -144,12 +151,12 @@ async def _import_one(importer: Importer, thread_id: str, request: Request) -> s
 
     if "" not in (heads := await heads_of(importer.saver, thread_id)):
         raise Problem("LangGraph has no such thread. Check --thread.")
+    if not request.threads:
+        config = {"configurable": {"thread_id": thread_id, "checkpoint_ns": ""}}
+        if not await importer.has_written(await acall(importer.saver, "get_tuple", config)):
+            return _FOREIGN
     standing = await importer.standing(thread_id, heads)
     if standing in ("new", "stale") or request.replace:
-        config = {"configurable": {"thread_id": thread_id, "checkpoint_ns": ""}}
-        stored = await acall(importer.saver, "get_tuple", config)
-        if not (request.threads or importer.has_written(stored)):
-            return _FOREIGN
         if request.is_dry:
             await importer.translate(thread_id, heads)
             return "to import"

@@ -287,6 +287,33 @@ def test_what_cannot_be_carried_over_is_refused_on_every_use():
         assert approval(saver).invoke(Command(resume="yes"), T)["log"] == ["a", "yes", "b"]
 
 
+async def test_a_graph_that_only_reads_a_thread_does_not_hide_it_from_its_own():
+    class Shop(Log):
+        cart: str
+
+    def graphs():
+        faq = chain(saver, options={"name": "faq"}, agent=logs("faq"))
+        return faq, chain(saver, Shop, {"name": "shop"}, agent=lambda state: {"cart": "book"})
+
+    async def status(graph, thread, method="GET"):
+        (app := FastAPI()).include_router(graph_router(graph))
+        async with httpx.AsyncClient(transport=httpx.ASGITransport(app)) as client:
+            return (await client.request(method, f"http://test/threads/{thread}")).status_code
+
+    saver, on = InMemorySaver(), test_savers.on
+    for graph in graphs():
+        await graph.ainvoke({"log": []}, on(graph.name))
+    with switched_on():
+        faq, shop = graphs()
+        await faq.aget_state(on("shop"))
+        await shop.aget_state(on("faq"))
+        assert [await status(graph, "shop") for graph in (faq, shop)] == [404, 200]
+        assert await status(faq, "faq") == 200
+        await faq.ainvoke({"log": []}, on("faq"))
+        assert [await status(graph, "faq") for graph in (faq, shop)] == [200, 404]
+        assert await status(shop, "shop", "DELETE") == 204
+
+
 def test_the_older_history_can_be_read_but_not_replayed():
     approval(saver := InMemorySaver()).invoke({}, T)
     head, older, _ = approval(saver).get_state_history(T)

@@ -53,6 +53,7 @@ def fill(saver):
         {}, on("renamed")
     )
     adding(saver).invoke(1, on("foreign"))
+    adding(saver).invoke(5, on("foreign and paused"))
     return approval(saver).invoke({}, on("paused", user="ann"))["__interrupt__"][0].id
 
 
@@ -66,8 +67,10 @@ def test_threads_move_to_our_own_api(kind, command, tmp_path, request):
     words = f"{HERE}:old", "--from-db", source, "--into", f"{HERE}:new", "--db", db
     for more, told in (["--dry-run"], "to import"), ([], "imported"), ([], "already imported"):
         code, out, err = command(*words, "--owner-key", "user", *more)
-        assert (code, out.count("\n"), out.partition(":")[0]) == (1, 1, "renamed")
-        assert f"2 {told}" in err and "1 of other graphs" in err and "1 refused" in err
+        assert (code, out) == (0, "")
+        assert f"2 {told}" in err and "3 of other graphs" in err
+    code, out, err = command(*words, "--thread", "renamed")
+    assert (code, out.partition(":")[0]) == (1, "renamed") and "1 refused" in err
     with checkpoint.SqliteSaver(db) as ours:
         threads = [(t.thread_id, t.status, t.owner) for t in ours.list_threads()]
         assert threads == [("done", "done", None), ("paused", "interrupted", "ann")]
@@ -120,7 +123,8 @@ from langgraph.graph import START, StateGraph
 from typing import TypedDict
 from bsp_async.checkpoint import SqliteSaver
 
-graph = StateGraph(TypedDict("State", {"log": list})).add_node("ask", print).add_edge(START, "ask")
+graph = StateGraph(TypedDict("State", {"log": list})).add_node("a", print).add_node("ask", print)
+graph.add_edge(START, "a")
 SqliteSaver.write = lambda *args: os._exit(9)
 """
 

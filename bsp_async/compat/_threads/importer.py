@@ -6,6 +6,8 @@
   more is done if it has no such thread, or gives the answer that it gave last time.
 - If LangGraph has written since, a copy that nothing has changed is made anew. Otherwise the
   thread has two endings. Ours holds, with a warning.
+- LangGraph does not store which graph wrote a thread, and several may fit it. So the copy has no
+  graph's name until one writes to it. Till then each graph that it fits sees it as its own.
 """
 
 from __future__ import annotations
@@ -21,7 +23,7 @@ from ..._graph.definition import Definition
 from ..._journal.halt import halt_rows
 from ..._journal.session import Row
 from ..._types.errors import CheckpointError, GraphWarning, ThreadBusyError
-from ...checkpoint import BaseCheckpointSaver
+from ...checkpoint import BaseCheckpointSaver, ThreadInfo
 from ...checkpoint._codec.chain import read_body
 from ...checkpoint._codec.codec import Codec
 from ...checkpoint._leases.lease import rest_as
@@ -31,7 +33,7 @@ from .._savers.heads import Head, heads_of
 from .._savers.tuples import as_our_id
 from .places import imported_id
 from .rows import IMPORTED, Translation, mark_of
-from .steps import BRANCH, CannotCarry
+from .steps import RETURN, CannotCarry, apart, names_in, unswitched
 
 Standing = Literal[
     "new",  # only LangGraph has it
@@ -59,6 +61,7 @@ class Importer:
     def __init__(self, graph: Any, saver: Any, into: Definition, ours: BaseCheckpointSaver) -> None:
         self.graph, self.saver, self.into, self.ours = graph, saver, into, ours
         self.owner_key: str | None = None  # the entry of a thread's metadata that names its owner
+        self.gives_name = False  # whether the threads are known to be this graph's
 
     async def on_use(self, thread_id: str) -> bool:
         """Whether LangGraph has the thread. If so we have it now, unless it is being made anew."""
@@ -146,12 +149,29 @@ class Importer:
             ) from error
         return translation, [*rows, *halt_rows(self.ours, translation.root.id, translation.status)]
 
-    def has_written(self, stored: Any) -> bool:
-        """Whether any of the graph's nodes is named there. Other graphs may share the saver."""
-        channels = stored.checkpoint["channel_versions"]
-        names = {name.removeprefix(BRANCH) for name in channels if name.startswith(BRANCH)}
-        names |= {name for name in stored.checkpoint["versions_seen"] if not name.startswith("__")}
-        return not names or not names.isdisjoint(self.graph.nodes)
+    async def has_written(self, stored: Any) -> bool:
+        """Whether the graph may have. Other graphs may share the saver, and a node's name."""
+        nodes, channels = names_in(stored)
+        if not self._has(nodes, channels):
+            return False
+        if nodes or not stored.pending_writes:
+            return True
+        # An entrypoint's first call leaves no name, but its task's id depends on one.
+        reader = unswitched(self.graph, as_stored_by_langgraph(self.saver))
+        shown = await apart(reader.aget_state(stored.config))
+        writers = {task_id for task_id, channel, _ in stored.pending_writes if channel != RETURN}
+        return not writers or any(task.id in writers for task in shown.tasks)
+
+    def _has(self, nodes: list[str], channels: list[str]) -> bool:
+        return self.graph.nodes.keys() >= set(nodes) and self.graph.channels.keys() >= set(channels)
+
+    async def as_seen(self, info: ThreadInfo | None) -> ThreadInfo | None:
+        """An imported thread that no graph has taken yet is this one's, if it fits."""
+        if info is None or info.graph is not None:
+            return info
+        stored = await self.ours.load(info.thread_id)
+        names = _marks(stored)[2:] if stored else None
+        return info._replace(graph=self.into.name) if names and self._has(*names) else info
 
     async def _write(
         self,
@@ -163,7 +183,7 @@ class Importer:
     ) -> bool:
         """False if the thread has changed meanwhile."""
         stored = translation.root.step.stored
-        name = self.into.name if self.has_written(stored) else None
+        name = self.into.name if self.gives_name else None
         found = stored.metadata.get(self.owner_key)
         owner = None if found is None else str(found)
         if standing != "new":  # killed after this, it is new again
@@ -174,7 +194,8 @@ class Importer:
                 await self.ours.replace_checkpoints(lease, ())
             finally:
                 await self.ours.release(lease, None)
-            owner = owner or (lease.previous and lease.previous.owner)
+            if lease.previous:
+                name, owner = name or lease.previous.graph, owner or lease.previous.owner
         lease, status = await self.ours.acquire(thread_id, graph=name, owner=owner), None
         try:
             if await self.ours.list_checkpoints(thread_id, limit=1):
@@ -187,6 +208,6 @@ class Importer:
         return True
 
 
-def _marks(stored: Stored) -> list[str]:
-    marks: list[str] = read_body(Codec(opaque=True), stored.chain[-1]).get(IMPORTED, ["", ""])
+def _marks(stored: Stored) -> list[Any]:
+    marks: list[Any] = read_body(Codec(opaque=True), stored.chain[-1]).get(IMPORTED, ["", ""])
     return marks

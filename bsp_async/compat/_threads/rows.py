@@ -35,11 +35,13 @@ from .places import Place, body_of, has_finished, result_of, task_rows, values_o
 from .steps import (
     CannotCarry,
     TheirTask,
+    names_in,
     read_child,
     read_step,
 )
 
-IMPORTED = "imported"  # a key of the root's body: marks of what LangGraph held, and of our records
+# A key of the root's body: marks of what LangGraph held and of our records, then `names_in`.
+IMPORTED = "imported"
 
 
 def mark_of(items: Mapping[str, Any]) -> str:
@@ -211,7 +213,11 @@ class Translation:
             records = {key: codec.encode(v, "its open step") for key, v in place.records.items()}
             values, body = values_of(place), body_of(place, codec)
             if place is self.root:
-                body[IMPORTED] = [mark_of(self._heads), mark_of(records)]
+                body[IMPORTED] = [
+                    mark_of(self._heads),
+                    mark_of(records),
+                    *names_in(place.step.stored),
+                ]
             row = Chain(codec, place.ns).add(values, {}, body, settles=False)
             made = datetime.fromisoformat(place.step.stored.checkpoint["ts"]).timestamp()
             content = open_row(row)._replace(micros=round(made * 1e6))

@@ -71,9 +71,10 @@ class ImportingSaver(BaseCheckpointSaver):
         while True:
             is_theirs = await self.importer.on_use(thread_id)
             lease = await self._behind.acquire(thread_id, **options)
-            if not is_theirs or (lease.previous and lease.previous.status != "stopped"):
-                return lease
             try:
+                lease.previous = await self.importer.as_seen(lease.previous)
+                if not is_theirs or (lease.previous and lease.previous.status != "stopped"):
+                    return lease
                 if await self._behind.list_namespaces(thread_id):
                     return lease
             except BaseException:
@@ -86,7 +87,7 @@ class ImportingSaver(BaseCheckpointSaver):
         while True:
             is_theirs = await self.importer.on_use(thread_id)
             if (found := await self._behind.get_thread(thread_id)) or not is_theirs:
-                return found
+                return await self.importer.as_seen(found)
 
     async def load(
         self, thread_id: str, ns: str = "", checkpoint_id: str | None = None

@@ -28,6 +28,7 @@ from ..._types.topology import START
 
 BRANCH, JOIN, SENDS = "branch:to:", "join:", "__pregel_tasks"
 PREVIOUS = "__previous__"  # only an entrypoint has this channel
+RETURN = "__return__"  # what a `@task` writes
 _CALLER = "00000000-0000-0000-0000-000000000000"  # in place of a task's id: an input `Command`
 _ASKED, _ANSWERS, _ERROR = "__interrupt__", "__resume__", "__error__"
 _HANDLED = "__error_source_node__"
@@ -74,6 +75,17 @@ class TheirStep:
 def is_field(channel: str) -> bool:
     is_private = channel.startswith(("branch:", "start:", JOIN, "__pregel_"))
     return not is_private and channel not in (START, "__no_writes__")
+
+
+def names_in(stored: Any) -> tuple[list[str], list[str]]:
+    """The nodes and the channels that the graph which wrote a checkpoint had."""
+    checkpoint = stored.checkpoint
+    written = checkpoint["channel_versions"]
+    nodes = {name.removeprefix(BRANCH) for name in written if name.startswith(BRANCH)}
+    nodes |= {name for name in checkpoint["versions_seen"] if not name.startswith("__")}
+    nodes |= {send.node for send in checkpoint["channel_values"].get(SENDS) or ()}
+    channels = {name for name in written if is_field(name) or name.startswith(JOIN)}
+    return sorted(nodes), sorted(channels - nodes)  # an old LangGraph gave each node a channel
 
 
 def unswitched(graph: Any, saver: Any) -> Any:
@@ -174,7 +186,7 @@ def _share_out(tasks: list[TheirTask], writes: Iterable[Any]) -> None:
     mended = [task for task in tasks if _HANDLED in task.notes and not task.writes]
     if not begun or not tasks:
         return
-    if any(channel == "__return__" for other in begun for channel, _ in other.writes):
+    if any(channel == RETURN for other in begun for channel, _ in other.writes):
         raise CannotCarry("a @task has finished in its open step, and would run again")
     if len(mended) != 1 or len(begun) != 1 or not begun[0].writes:
         raise CannotCarry(
