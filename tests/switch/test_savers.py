@@ -11,6 +11,7 @@ import sys
 import threading
 from collections import defaultdict
 from contextlib import AsyncExitStack, closing
+from functools import partial
 from typing import Annotated, TypedDict
 
 import aiosqlite
@@ -78,7 +79,7 @@ def saver_threads():
 
 @pytest.fixture
 def switch(monkeypatch):
-    return lambda: switch_savers(monkeypatch.setattr)
+    return lambda: switch_savers(partial(monkeypatch.setattr, raising=False))
 
 
 @pytest.fixture(params=["memory", "sqlite", "async sqlite", "postgres", "async postgres"])

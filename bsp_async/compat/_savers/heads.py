@@ -11,7 +11,7 @@ from contextlib import closing
 from typing import Any, NamedTuple
 
 from .kinds import kind_of
-from .theirs import SQLITE_FILE, acall, on_its_loop
+from .theirs import SQLITE_FILE, acall, call, on_its_loop
 
 _THREADS = "SELECT DISTINCT thread_id FROM checkpoints"
 _HEADS = """
@@ -38,9 +38,10 @@ async def heads_of(saver: Any, thread_id: str) -> dict[str, Head]:
     """By namespace. Empty for a thread that LangGraph never stored."""
     rows: list[Any] = []
     if (kind := kind_of(saver)) == "memory":
-        for ns, checkpoints in list(saver.storage.get(thread_id, {}).items()):
+        held = vars(saver)  # the attributes would show our threads too
+        for ns, checkpoints in list(held["storage"].get(thread_id, {}).items()):
             if newest := max(checkpoints, default=None):
-                writes = saver.writes.get((thread_id, ns, newest), {}).values()
+                writes = held["writes"].get((thread_id, ns, newest), {}).values()
                 rows.append((ns, newest, sum(1 + len(write[2][1]) for write in writes)))
     elif kind:
         query = _SQLITE_HEADS if "sqlite" in kind else _POSTGRES_HEADS
@@ -84,9 +85,16 @@ async def _select(saver: Any, query: str, given: dict[str, str]) -> list[Any]:
         )
     except Exception as error:  # its tables were never made, or have been dropped
         if getattr(error, "sqlstate", None) == "42P01" or "no such table" in str(error):
+            if kind == "sqlite":  # LangGraph makes them on first use, and programs query them
+                await asyncio.to_thread(_set_up, saver)
             return []
         raise
     return rows
+
+
+def _set_up(saver: Any) -> None:
+    with saver.lock:
+        call(saver, "setup")
 
 
 def _in_sqlite(saver: Any, query: str, given: dict[str, str]) -> list[Any]:

@@ -75,7 +75,7 @@ def unheeded(saver: Any) -> str | None:
     if kind_of(saver) != "memory":
         return None
     parts = sorted(_overridden(saver))
-    parts += [] if type(saver.storage) is defaultdict else ["factory"]
+    parts += [] if type(vars(saver)["storage"]) is defaultdict else ["factory"]
     parts += [] if type(saver.serde) is JsonPlusSerializer else ["serde"]
     return ", ".join(parts) or None
 

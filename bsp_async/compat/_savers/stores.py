@@ -24,11 +24,11 @@ from ..._types.errors import GraphWarning, NotSupportedError
 from ...checkpoint import BaseCheckpointSaver, InMemorySaver, Lease, PostgresSaver, SqliteSaver
 from .kinds import kind_of, refusal, unheeded
 from .postgres import url_of
+from .sqlite import SUFFIX
 from .theirs import SQLITE_FILE, on_its_loop
 from .values import AnyClassCodec, types_for
 
 _OURS = "_bsp_async_saver"  # an attribute
-_SUFFIX = ".bsp"
 _FILES = "PRAGMA database_list"
 # A database in memory has no name, so it is given one. Each connection to it then holds our store.
 _GIVE_NAME = "CREATE VIEW IF NOT EXISTS bsp_async AS SELECT '{}' AS name"
@@ -41,8 +41,21 @@ _stores: WeakValueDictionary[Hashable, BaseCheckpointSaver] = WeakValueDictionar
 _users: WeakKeyDictionary[BaseCheckpointSaver, WeakSet[_Deferred]] = WeakKeyDictionary()
 
 
-class _Memory(InMemorySaver):
+class Memory(InMemorySaver):
     _codec_class = AnyClassCodec
+    has_warned = False  # that LangGraph's dicts lack what is here
+
+    def thread_ids(self) -> list[str]:
+        with self._lock:
+            return list(self._threads)
+
+    def drop(self, *thread_ids: str) -> bool:
+        """Whether any was here. A run that holds one loses its lease."""
+        with self._lock:
+            found = [self._threads[key] for key in thread_ids if key in self._threads]
+            for thread in found:
+                self._remove(thread)
+        return bool(found)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         twin = type(self)()
@@ -128,6 +141,11 @@ def attached_to(saver: Any) -> BaseCheckpointSaver:
     return ours
 
 
+def memory_behind(saver: Any) -> Memory | None:
+    """Of an `InMemorySaver`, if it has been used."""
+    return getattr(vars(saver).get("stack"), _OURS, None)
+
+
 def _new(kind: str, saver: Any) -> BaseCheckpointSaver:
     if kind == "memory":
         if parts := unheeded(saver):
@@ -136,7 +154,7 @@ def _new(kind: str, saver: Any) -> BaseCheckpointSaver:
                 "threads are kept in memory only. Use SqliteSaver if they must be kept longer."
             )
             warnings.warn(text, GraphWarning, stacklevel=2)
-        return _Memory()
+        return Memory()
     if kind != "sqlite":
         return _Deferred(partial(_async_sqlite if "sqlite" in kind else _postgres, copy(saver)))
     connection = saver.conn  # at once, since it may serve only this thread
@@ -145,7 +163,7 @@ def _new(kind: str, saver: Any) -> BaseCheckpointSaver:
         return _Deferred(partial(_beside, file))
     with saver.lock:
         connection.execute(_GIVE_NAME.format(uuid4()))
-        store = _shared(connection.execute(_READ_NAME).fetchall()[0][0], _Memory)
+        store = _shared(connection.execute(_READ_NAME).fetchall()[0][0], Memory)
         connection.create_function(f"bsp_async_{uuid4().hex}", 0, partial(id, store))
     return store
 
@@ -156,7 +174,7 @@ async def _async_sqlite(saver: Any) -> _Open:
     if file := (await connection.execute_fetchall(_FILES))[0][2]:
         return await _beside(file)
     await connection.execute_fetchall(_GIVE_NAME.format(uuid4()))
-    store = _shared((await connection.execute_fetchall(_READ_NAME))[0][0], _Memory)
+    store = _shared((await connection.execute_fetchall(_READ_NAME))[0][0], Memory)
     await connection.create_function(f"bsp_async_{uuid4().hex}", 0, partial(id, store))
     return lambda: store
 
@@ -166,7 +184,7 @@ async def _beside(file: str) -> _Open:
 
 
 def _open_beside(file: str) -> BaseCheckpointSaver:
-    path, inode = file + _SUFFIX, None
+    path, inode = file + SUFFIX, None
     # Ours is as private as theirs. If it cannot be made, the saver will say why.
     with suppress(OSError):
         os.close(os.open(path, os.O_CREAT | os.O_EXCL, os.stat(file).st_mode & 0o666 | 0o600))

@@ -17,6 +17,8 @@ from langgraph.checkpoint.base import BaseCheckpointSaver as LangGraphSaver
 from ..._aio.portal import run_sync, running_loop
 from ..._types.errors import ArgumentTypeError, InvalidArgumentError, NotSupportedError
 from .kinds import kind_of, own_kind, refusal
+from .memory import DICTS, watched
+from .sqlite import checked_setup
 from .stores import attached_to, ours_for
 from .theirs import UNSWITCHED, acall, without_overrides
 from .tuples import get_tuple, listing, load
@@ -65,6 +67,11 @@ def _switch(cls: Any, replace: Replace) -> None:
     for name, method in methods.items():
         if hasattr(cls, name):
             replace(cls, name, _switched(getattr(cls, name), method))
+    if own_kind(cls) == "memory":
+        for name in DICTS:
+            replace(cls, name, watched(name))
+    elif "sqlite" in str(own_kind(cls)):
+        replace(cls, "setup", checked_setup(cls.setup))
     if opener := vars(cls).get("from_conn_string"):
         closing = _aclosing if is_async else _closing
         replace(cls, "from_conn_string", classmethod(closing(opener.__func__)))
