@@ -116,8 +116,9 @@ class _Deferred(BaseCheckpointSaver):
             store, self._store = self._store, None
             if store is None:
                 return
-            _users[store].discard(self)
-            is_last = not _users[store]
+            users = _users.get(store, WeakSet())  # at exit its entry may have gone first
+            users.discard(self)
+            is_last = not users
         if is_last:
             await store.aclose()
 
