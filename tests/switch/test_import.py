@@ -258,6 +258,50 @@ def adding(saver):
     return total
 
 
+async def test_finished_tasks_keep_their_results_and_do_not_run_again(any_saver):
+    calls = []
+
+    @task
+    def inner(n):
+        calls.append(n)
+        return n or None
+
+    @task
+    def outer(n):
+        return [inner(n).result()]
+
+    def work(n):
+        found = [future.result() for future in (inner(n), outer(n + 1), inner(0))]
+        return [*found, interrupt("first?"), inner(n + 2).result(), interrupt("second?")]
+
+    def graphs():
+        builder = StateGraph(Log).add_node("work", lambda n: {"log": work(n)})
+        builder.add_conditional_edges(START, lambda state: [Send("work", 10), Send("work", 20)])
+        return {"function": entrypoint(any_saver)(work), "sends": builder.compile(any_saver)}
+
+    on, results = test_savers.on, {}
+    for (name, graph), given in zip(graphs().items(), (1, {"log": []}), strict=True):
+        results[name] = await run_on_langgraph(graph, given, on(name))
+    calls.clear()
+    with switched_on():
+        for name, graph in [*graphs().items()] * 2:
+            results[name] = await graph.ainvoke(answering(results[name]), on(name))
+    wanted = [[n, [n + 1], None, "first!", n + 2, "second!"] for n in (1, 10, 20)]
+    assert results == {"function": wanted[0], "sends": {"log": wanted[1] + wanted[2]}}
+    assert sorted(calls) == [3, 12, 22]
+
+
+def test_results_after_a_task_that_failed_are_refused():
+    def flow(n):
+        with pytest.raises(ZeroDivisionError):
+            task(lambda: 1 / n)().result()
+        return task(lambda: n)().result(), interrupt("ok?")
+
+    entrypoint(saver := InMemorySaver())(flow).invoke(0, T)
+    with switched_on(), pytest.raises(CheckpointError, match="overtaken by a later one"):
+        entrypoint(saver)(flow).get_state(T)
+
+
 def test_an_entrypoint_keeps_its_previous_and_its_pause():
     saver, paused = InMemorySaver(), {"configurable": {"thread_id": "paused"}}
     for given, config in (1, T), (1, T), (1, paused), (2, paused):
@@ -271,7 +315,8 @@ def test_an_entrypoint_keeps_its_previous_and_its_pause():
 def test_what_cannot_be_carried_over_is_refused_on_every_use():
     saver, other = InMemorySaver(), {"configurable": {"thread_id": "other"}}
     approval(saver).invoke({}, T)
-    adding(saver).invoke(5, other)
+    asking = entrypoint(saver)(lambda n: task(lambda: interrupt(n))().result())
+    asking.invoke(5, other)
     with switched_on():
         graph = chain(saver, a=logs("a"))
         for use in (
@@ -281,8 +326,8 @@ def test_what_cannot_be_carried_over_is_refused_on_every_use():
         ):
             with pytest.raises(CheckpointError, match=r"'ask', which the graph lacks\. Finish"):
                 use(T)
-        with pytest.raises(CheckpointError, match="@task has finished"):
-            adding(saver).invoke(Command(resume=1), other)
+        with pytest.raises(CheckpointError, match="that of a @task"):
+            entrypoint(saver)(lambda n: n).invoke(Command(resume=1), other)
         assert ours_for(saver).list_threads() == []
         assert approval(saver).invoke(Command(resume="yes"), T)["log"] == ["a", "yes", "b"]
 

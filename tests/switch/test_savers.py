@@ -373,6 +373,7 @@ async def test_a_saver_per_request_leaves_no_threads(tmp_path, switch):
     switch()
     file, before, kept = str(tmp_path / "threads.db"), saver_threads(), []
     with SqliteSaver.from_conn_string(file) as saver:
+        saver.setup()
         counter(saver).invoke({}, on("t"))
     async with AsyncSqliteSaver.from_conn_string(file) as async_saver:
         await counter(async_saver).ainvoke({}, on("t"))

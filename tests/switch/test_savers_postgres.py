@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+from functools import partial
 
 import psutil
 import psycopg
@@ -27,7 +28,7 @@ async def test_our_tables_are_beside_theirs_however_it_connects(postgres_dsn, mo
     def configure(connection):
         connection.execute('SET search_path = "Ten ant"')
 
-    switch_savers(monkeypatch.setattr)
+    switch_savers(partial(monkeypatch.setattr, raising=False))
     ask(postgres_dsn, 'CREATE SCHEMA "Ten ant"')
     dsn = psycopg.conninfo.make_conninfo(postgres_dsn, options=r'-csearch_path="Ten\ ant"')
     port = psycopg.conninfo.conninfo_to_dict(dsn)["port"]
@@ -56,7 +57,7 @@ async def test_our_tables_are_beside_theirs_however_it_connects(postgres_dsn, mo
 
 
 def test_a_saver_per_request_piles_up_no_connections(postgres_dsn, monkeypatch):
-    switch_savers(monkeypatch.setattr)
+    switch_savers(partial(monkeypatch.setattr, raising=False))
 
     # Counted on this side, since a server takes a moment to see that a client has gone.
     def connections():

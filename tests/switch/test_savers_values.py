@@ -7,6 +7,7 @@ import threading
 from collections import defaultdict
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any, Generic, NamedTuple, TypedDict, TypeVar
 
 import pydantic.v1
@@ -130,7 +131,7 @@ def read(graph):
 def test_a_value_comes_back_as_from_langgraphs_serializer(value, monkeypatch):
     serde, saver = JsonPlusSerializer(), InMemorySaver()
     [expected] = serde.loads_typed(serde.dumps_typed([value]))
-    switch_savers(monkeypatch.setattr)
+    switch_savers(partial(monkeypatch.setattr, raising=False))
     for [found] in read(saved([value], saver)), saver.get(CONFIG)["channel_values"]["value"]:
         assert (type(found), found) == (type(expected), expected)
 

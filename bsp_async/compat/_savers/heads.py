@@ -25,6 +25,12 @@ _HEADS = """
 """
 _SQLITE_HEADS = _HEADS.format(value="value", writes="writes", thread=":thread")
 _POSTGRES_HEADS = _HEADS.format(value="blob", writes="checkpoint_writes", thread="%(thread)s")
+_PATHS = """
+    SELECT DISTINCT task_id, task_path FROM {}
+    WHERE thread_id = {} AND checkpoint_ns = {} AND checkpoint_id = {}
+"""
+_SQLITE_PATHS = _PATHS.format("writes", ":thread", ":ns", ":id")
+_POSTGRES_PATHS = _PATHS.format("checkpoint_writes", "%(thread)s", "%(ns)s", "%(id)s")
 
 
 class Head(NamedTuple):
@@ -51,6 +57,23 @@ async def heads_of(saver: Any, thread_id: str) -> dict[str, Head]:
             ns = item.config["configurable"]["checkpoint_ns"]
             rows.append((ns, item.checkpoint["id"], len(item.pending_writes or ())))
     return {ns: Head(newest, int(written)) for ns, newest, written in sorted(rows)}
+
+
+async def task_paths(saver: Any, config: Any) -> dict[str, str]:
+    """By id, for the tasks that have written after a checkpoint. Empty if the saver keeps none."""
+    where = config["configurable"]
+    thread, ns, id = str(where["thread_id"]), where["checkpoint_ns"], where["checkpoint_id"]
+    if (kind := kind_of(saver)) == "memory":
+        writes = vars(saver)["writes"].get((thread, ns, id), {})
+        return {write[0]: write[3] for write in writes.values()}
+    query = _SQLITE_PATHS if "sqlite" in kind else _POSTGRES_PATHS
+    try:
+        given = {"thread": thread, "ns": ns, "id": id}
+        return dict(await _select(saver, query, given)) if kind else {}
+    except sqlite3.OperationalError as error:
+        if "no such column" not in str(error):
+            raise
+        return {}
 
 
 async def thread_ids(saver: Any) -> list[str]:

@@ -68,7 +68,7 @@ class _Dict(MutableMapping[Any, Any]):
         return key in self._read()
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._read())
+        yield from self._read()
 
     def __len__(self) -> int:
         return len(self._read())

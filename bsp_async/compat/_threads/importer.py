@@ -163,7 +163,7 @@ class Importer:
         return not writers or any(task.id in writers for task in shown.tasks)
 
     def _has(self, nodes: list[str], channels: list[str]) -> bool:
-        return self.graph.nodes.keys() >= set(nodes) and self.graph.channels.keys() >= set(channels)
+        return set(nodes).issubset(self.graph.nodes) and set(channels).issubset(self.graph.channels)
 
     async def as_seen(self, info: ThreadInfo | None) -> ThreadInfo | None:
         """An imported thread that no graph has taken yet is this one's, if it fits."""

@@ -38,6 +38,7 @@ from .steps import (
     names_in,
     read_child,
     read_step,
+    results_key,
 )
 
 # A key of the root's body: marks of what LangGraph held and of our records, then `names_in`.
@@ -129,6 +130,10 @@ class Translation:
                 place.records[fmt.RESULT + key] = result_of(place, task, key)
                 continue
             own_id = task_id(place.run_id, place.lap, key)
+            if task.results:
+                if self._ours.adapt is None:
+                    raise CannotCarry("a @task has finished in it, which only the switch can match")
+                self._log[fmt.EFFECT + results_key(own_id)] = task.results
             children = await self._children(place, task, own_id)
             asked = self._own_questions(task, own_id, children)
             asked += [question for child in children for question in child.questions]

@@ -4,6 +4,8 @@
   which, and rebuilds the fields that are stored as deltas. It runs no node.
 - That takes a graph. For one that a function called, a graph made up from the channels' names
   mostly does as well. Failing that, the graphs in this process that have those channels are asked.
+- A `@task`'s result is known only by its place among its function's calls, which the path stored
+  with it tells. It is kept if all before it are there, since a gap could shift the later places.
 - A write that no task accounts for is work that would be lost or repeated, so it is refused.
 """
 
@@ -12,6 +14,7 @@ from __future__ import annotations
 import asyncio
 import gc
 import inspect
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from contextvars import Context
@@ -25,6 +28,7 @@ from langgraph.pregel import Pregel
 
 from ..._types.errors import listed
 from ..._types.topology import START
+from .._savers.heads import task_paths
 
 BRANCH, JOIN, SENDS = "branch:to:", "join:", "__pregel_tasks"
 PREVIOUS = "__previous__"  # only an entrypoint has this channel
@@ -34,6 +38,7 @@ _ASKED, _ANSWERS, _ERROR = "__interrupt__", "__resume__", "__error__"
 _HANDLED = "__error_source_node__"
 _NOTES = (_ASKED, _ANSWERS, _ERROR, _HANDLED)
 _FORMAT = 4
+_CALLED = "~__pregel_push, "  # starts a path once for each level of `@task`
 
 
 class CannotCarry(Exception):
@@ -48,6 +53,8 @@ class TheirTask:
     writes: list[tuple[str, Any]] = field(default_factory=list)  # none until it has finished
     notes: dict[str, Any] = field(default_factory=dict)  # each outlives what it tells of
     is_handled: bool = False  # the writes are its error handler's
+    path: str = ""  # as it is stored
+    results: list[Any] = field(default_factory=list)  # of the `@task`s that it called, in order
 
     @property
     def asked(self) -> list[Any]:
@@ -70,6 +77,11 @@ class TheirStep:
     graph: Any
     values: dict[str, Any]
     tasks: list[TheirTask]  # in the order in which their writes merge
+
+
+def results_key(task_id: str) -> str:
+    """Where our replay log keeps a task's `results`."""
+    return f"{task_id}?results"
 
 
 def is_field(channel: str) -> bool:
@@ -131,7 +143,9 @@ async def read_step(view: Any, stored: Any, graph: Any, *, with_tasks: bool = Tr
     if with_tasks:
         step.tasks = _tasks(shown.tasks, kept.get(SENDS) or [])
         _check_plan(step)
-        _share_out(step.tasks, (write for write in writes if write[0] != _CALLER))
+        has_calls = any(write[1] == RETURN for write in writes)
+        paths = await task_paths(view.saver, stored.config) if has_calls else {}
+        _share_out(step.tasks, (write for write in writes if write[0] != _CALLER), paths)
     return step
 
 
@@ -157,10 +171,12 @@ def _with_gotos(view: Any, checkpoint: Any, graph: Any, given: list[Any]) -> Any
 
 
 def _tasks(shown: Iterable[Any], sends: list[Any]) -> list[TheirTask]:
-    return [
-        TheirTask(task.id, task.name, sends[task.path[1]] if type(task.path[1]) is int else None)
-        for task in sorted(shown, key=lambda task: task.path[:2])
-    ]
+    tasks = []
+    for task in sorted(shown, key=lambda task: task.path[:2]):
+        send = sends[task.path[1]] if type(task.path[1]) is int else None
+        path = ", ".join(part if type(part) is str else f"{part:010d}" for part in task.path)
+        tasks.append(TheirTask(task.id, task.name, send, path=f"~{path}"))
+    return tasks
 
 
 def _check_plan(step: TheirStep) -> None:
@@ -174,7 +190,7 @@ def _check_plan(step: TheirStep) -> None:
         raise CannotCarry(f"it has work for {listed(missing)}, which the graph lacks")
 
 
-def _share_out(tasks: list[TheirTask], writes: Iterable[Any]) -> None:
+def _share_out(tasks: list[TheirTask], writes: Iterable[Any], paths: dict[str, str]) -> None:
     known, others = {task.id: task for task in tasks}, dict[str, TheirTask]()
     for task_id, channel, value in writes:
         task = known.get(task_id) or others.setdefault(task_id, TheirTask(task_id, ""))
@@ -182,18 +198,41 @@ def _share_out(tasks: list[TheirTask], writes: Iterable[Any]) -> None:
             task.notes[channel] = value
         else:
             task.writes.append((channel, value))
+    for task in tasks:
+        _take_calls(task, others, paths)
     begun = [other for other in others.values() if other.writes or other.asked]
     mended = [task for task in tasks if _HANDLED in task.notes and not task.writes]
     if not begun or not tasks:
         return
     if any(channel == RETURN for other in begun for channel, _ in other.writes):
-        raise CannotCarry("a @task has finished in its open step, and would run again")
+        raise CannotCarry("a @task has finished in its open step, and its call is not on record")
     if len(mended) != 1 or len(begun) != 1 or not begun[0].writes:
         raise CannotCarry(
             "its open step has work that belongs to none of the graph's nodes: that of a @task, "
             "of error handlers, or of a node that has been renamed or given another list edge"
         )
     mended[0].writes, mended[0].is_handled = begun[0].writes, True
+
+
+def _take_calls(task: TheirTask, others: dict[str, TheirTask], paths: dict[str, str]) -> None:
+    """Moves the `@task`s that it called out of `others`."""
+    pattern = re.compile(rf"(?:{_CALLED})+{re.escape(task.path)}, (\d+), \d+(?P<deeper>,.*)?")
+    calls = [
+        (m, others.pop(id)) for id in list(others) if (m := pattern.fullmatch(paths.get(id, "")))
+    ]
+    if task.writes:
+        return
+    asked = {question.id for question in task.asked}
+    if any(question.id in asked for _, call in calls for question in call.asked):
+        raise CannotCarry(f"a @task of {task.name!r} has paused")
+    finished = [(int(m[1]), call.writes) for m, call in calls if call.writes and not m["deeper"]]
+    finished.sort(key=lambda pair: pair[0])
+    begun = {int(m[1]) for m, call in calls if call.writes or call.answers}
+    if [place for place, _ in finished] != list(range(len(begun))):
+        raise CannotCarry(f"a @task of {task.name!r} is part-way, or was overtaken by a later one")
+    if any([channel for channel, _ in writes] != [RETURN] for _, writes in finished):
+        raise CannotCarry(f"a @task of {task.name!r} has written to the state")
+    task.results = [writes[0][1] for _, writes in finished]
 
 
 async def read_child(view: Any, stored: Any, likely: Iterable[Any], **options: bool) -> TheirStep:
