@@ -11,6 +11,7 @@ import sys
 import threading
 from collections import defaultdict
 from contextlib import AsyncExitStack, closing
+from functools import partial
 from typing import Annotated, TypedDict
 
 import aiosqlite
@@ -78,7 +79,7 @@ def saver_threads():
 
 @pytest.fixture
 def switch(monkeypatch):
-    return lambda: switch_savers(monkeypatch.setattr)
+    return lambda: switch_savers(partial(monkeypatch.setattr, raising=False))
 
 
 @pytest.fixture(params=["memory", "sqlite", "async sqlite", "postgres", "async postgres"])
@@ -372,6 +373,7 @@ async def test_a_saver_per_request_leaves_no_threads(tmp_path, switch):
     switch()
     file, before, kept = str(tmp_path / "threads.db"), saver_threads(), []
     with SqliteSaver.from_conn_string(file) as saver:
+        saver.setup()
         counter(saver).invoke({}, on("t"))
     async with AsyncSqliteSaver.from_conn_string(file) as async_saver:
         await counter(async_saver).ainvoke({}, on("t"))

@@ -11,7 +11,7 @@ from contextlib import closing
 from typing import Any, NamedTuple
 
 from .kinds import kind_of
-from .theirs import SQLITE_FILE, acall, on_its_loop
+from .theirs import SQLITE_FILE, acall, call, on_its_loop
 
 _THREADS = "SELECT DISTINCT thread_id FROM checkpoints"
 _HEADS = """
@@ -25,6 +25,12 @@ _HEADS = """
 """
 _SQLITE_HEADS = _HEADS.format(value="value", writes="writes", thread=":thread")
 _POSTGRES_HEADS = _HEADS.format(value="blob", writes="checkpoint_writes", thread="%(thread)s")
+_PATHS = """
+    SELECT DISTINCT task_id, task_path FROM {}
+    WHERE thread_id = {} AND checkpoint_ns = {} AND checkpoint_id = {}
+"""
+_SQLITE_PATHS = _PATHS.format("writes", ":thread", ":ns", ":id")
+_POSTGRES_PATHS = _PATHS.format("checkpoint_writes", "%(thread)s", "%(ns)s", "%(id)s")
 
 
 class Head(NamedTuple):
@@ -38,9 +44,10 @@ async def heads_of(saver: Any, thread_id: str) -> dict[str, Head]:
     """By namespace. Empty for a thread that LangGraph never stored."""
     rows: list[Any] = []
     if (kind := kind_of(saver)) == "memory":
-        for ns, checkpoints in list(saver.storage.get(thread_id, {}).items()):
+        held = vars(saver)  # the attributes would show our threads too
+        for ns, checkpoints in list(held["storage"].get(thread_id, {}).items()):
             if newest := max(checkpoints, default=None):
-                writes = saver.writes.get((thread_id, ns, newest), {}).values()
+                writes = held["writes"].get((thread_id, ns, newest), {}).values()
                 rows.append((ns, newest, sum(1 + len(write[2][1]) for write in writes)))
     elif kind:
         query = _SQLITE_HEADS if "sqlite" in kind else _POSTGRES_HEADS
@@ -50,6 +57,23 @@ async def heads_of(saver: Any, thread_id: str) -> dict[str, Head]:
             ns = item.config["configurable"]["checkpoint_ns"]
             rows.append((ns, item.checkpoint["id"], len(item.pending_writes or ())))
     return {ns: Head(newest, int(written)) for ns, newest, written in sorted(rows)}
+
+
+async def task_paths(saver: Any, config: Any) -> dict[str, str]:
+    """By id, for the tasks that have written after a checkpoint. Empty if the saver keeps none."""
+    where = config["configurable"]
+    thread, ns, id = str(where["thread_id"]), where["checkpoint_ns"], where["checkpoint_id"]
+    if (kind := kind_of(saver)) == "memory":
+        writes = vars(saver)["writes"].get((thread, ns, id), {})
+        return {write[0]: write[3] for write in writes.values()}
+    query = _SQLITE_PATHS if "sqlite" in kind else _POSTGRES_PATHS
+    try:
+        given = {"thread": thread, "ns": ns, "id": id}
+        return dict(await _select(saver, query, given)) if kind else {}
+    except sqlite3.OperationalError as error:
+        if "no such column" not in str(error):
+            raise
+        return {}
 
 
 async def thread_ids(saver: Any) -> list[str]:
@@ -84,9 +108,16 @@ async def _select(saver: Any, query: str, given: dict[str, str]) -> list[Any]:
         )
     except Exception as error:  # its tables were never made, or have been dropped
         if getattr(error, "sqlstate", None) == "42P01" or "no such table" in str(error):
+            if kind == "sqlite":  # LangGraph makes them on first use, and programs query them
+                await asyncio.to_thread(_set_up, saver)
             return []
         raise
     return rows
+
+
+def _set_up(saver: Any) -> None:
+    with saver.lock:
+        call(saver, "setup")
 
 
 def _in_sqlite(saver: Any, query: str, given: dict[str, str]) -> list[Any]:
