@@ -17,10 +17,12 @@ from weakref import WeakKeyDictionary
 
 from .._aio.portal import running_loop
 from .._aio.scope import Scope, call_on, to_completion, waiter, wake
+from .._engine.execute.call import Call
 from .._engine.program import Program
 from .._engine.run import RunState
 from .._features.gate import EffectGate, closed_gate
 from .._types.errors import LeaseLostError, RunCancelledError
+from .._types.runtime import CURRENT
 from ..checkpoint._base import (
     BaseCheckpointSaver,
     behind,
@@ -102,7 +104,9 @@ class ThreadSession:
 
     @property
     def is_ending(self) -> bool:
-        return self._run.scope.cancelled or self.is_pausing or self.will_pause
+        call = CURRENT.get()  # one of its own nodes would wait for itself
+        is_own = isinstance(call, Call) and call.attempt.step.run.root is self._run
+        return self._run.scope.cancelled or self.is_pausing or (self.will_pause and not is_own)
 
     async def acquire(self, run: RunState, graph: str | None) -> None:
         """The thread takes the name `graph` with the first write."""

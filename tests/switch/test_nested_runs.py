@@ -166,3 +166,34 @@ def test_an_answer_from_inside_the_stream_waits_for_a_sibling(tmp_path):
                 threading.Timer(0.05, seen.set).start()
                 result = graph.invoke(Command(resume=1), T)
         assert (result, calls) == ({"log": ["sibling"], "x": 1}, [True])
+
+
+@same_on_both
+def test_a_deep_edit_before_a_pause_is_made_once():
+    class State(TypedDict):
+        work: dict
+        taken: int
+
+    def take(state):
+        item = state["work"]["todo"].pop(0)
+        interrupt("ok?")
+        return {"taken": item}
+
+    graph = chain(lambda state: {"taken": 0}, take, state=State, checkpointer=InMemorySaver())
+    graph.invoke({"work": {"todo": [1, 2]}}, T, durability="sync")
+    return graph.invoke(Command(resume=True), T)
+
+
+async def test_an_answer_from_inside_the_stream_does_not_hold_up_a_subgraph(switch):
+    class Steps(TypedDict):
+        log: list
+
+    child = chain(*[lambda state: {"log": ["step"]}] * 3, state=Steps)
+    builder = StateGraph(Log).add_node(ask).add_node("child", child)
+    graph = builder.add_edge(START, "ask").add_edge(START, "child").compile(InMemorySaver())
+    results = []
+    async with asyncio.timeout(20):
+        async for _, chunk in graph.astream({}, T, subgraphs=True):
+            if "__interrupt__" in chunk:
+                results.append(await graph.ainvoke(Command(resume=1), T))
+    assert [result["x"] for result in results] == [1]

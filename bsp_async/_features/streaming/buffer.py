@@ -35,6 +35,7 @@ class Buffer:
         self.loop = asyncio.get_running_loop()
         self.chunks: deque[Chunk] = deque()
         self.is_closed = False
+        self._is_paced = True
         self._room = threading.Condition()
         self._blocked = 0
         self._readers: list[asyncio.Future[None]] = []
@@ -70,8 +71,13 @@ class Buffer:
 
     async def drained(self) -> None:
         """Wait until the reader has asked for more than there is."""
-        while (self.chunks or not self._readers) and not self.is_closed:
+        while (self.chunks or not self._readers) and self._is_paced and not self.is_closed:
             await waiter(self._steps)
+
+    def stop_pacing(self) -> None:
+        """Its reader may be waiting for the run to end."""
+        self._is_paced = False
+        wake(self._steps)
 
     def take(self) -> Chunk | None:
         if not self.chunks:
