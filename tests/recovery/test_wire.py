@@ -6,6 +6,7 @@ from bsp_async.checkpoint import PostgresSaver
 from tests.recovery.process import Process
 from tests.recovery.scenarios import SCENARIOS, World
 from tests.recovery.sweep import finish, living, look
+from tests.recovery.test_sweep import IS_WHOLE
 from tests.storage.relay import relayed
 
 
@@ -28,9 +29,10 @@ class Overtaken(Process):
         return await self.store.read_thread(self.thread), await self.store.load(self.thread)
 
 
-@pytest.mark.parametrize(
-    "name", ["question in a subgraph", "update_state", "prune and delete", "request_cancel"]
-)
+NAMES = ["question in a subgraph", "prune and delete", "update_state", "request_cancel"]
+
+
+@pytest.mark.parametrize("name", NAMES if IS_WHOLE else NAMES[:2])
 async def test_a_lost_or_late_statement_changes_nothing(postgres_server, postgres_dsn, name):
     async def play(faults, lag=0):
         world, statuses = World(SCENARIOS[name], "sync"), []
