@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._engine.execute.call import Call
+from .._engine.execute.call import running_call
 from .._engine.run import Hook, RunState
-from .._types.runtime import CURRENT
 
 
 class Store(Hook):
@@ -21,7 +20,7 @@ def store_of(run: RunState) -> Any:
 
 def store_hook(own: Any, above: RunState | None) -> Store | None:
     """The calling graph's store comes first, also for a graph that runs on a thread of its own."""
-    if above is None and isinstance(call := CURRENT.get(), Call) and not call.is_over:
+    if above is None and (call := running_call()) is not None:
         above = call.attempt.step.run
     inherited = above.find(Store) if above else None
     return inherited or (None if own is None else Store(own))

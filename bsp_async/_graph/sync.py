@@ -10,11 +10,10 @@ from typing import Any, TypeVar
 
 from .._aio.portal import borrowed_loop, run_on, running_loop
 from .._aio.threads import WaitingThread, is_in_a_job
-from .._engine.execute.call import Call
+from .._engine.execute.call import running_call
 from .._features.streaming.subscription import StreamFormat
 from .._features.subgraphs.children import children_of
 from .._types.control import MISSING
-from .._types.runtime import CURRENT
 from .stream import AsyncStream, chunks_of
 
 Result = TypeVar("Result")
@@ -22,8 +21,7 @@ Result = TypeVar("Result")
 
 def sync_loop() -> AbstractContextManager[asyncio.AbstractEventLoop]:
     """The loop for a sync call: its parent's if it has one that is free, or else one of ours."""
-    call = CURRENT.get()
-    if isinstance(call, Call) and not call.is_over:
+    if (call := running_call()) is not None:
         loop = call.attempt.step.run.family.loop
         if not is_in_a_job():
             children_of(call).has_other_threads = True

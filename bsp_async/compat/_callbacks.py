@@ -10,7 +10,7 @@ from typing import Any, get_args
 from langchain_core.callbacks.manager import ahandle_event
 
 from .._engine.outcome import Outcome, WriteBuffer
-from .._engine.run import Attempt, Hook, RunState, Step
+from .._engine.run import Hook, RunState, Step
 from .._features.breakpoints import Breakpoints
 from .._features.node_call import NodeCall
 from .._features.saving import checkpoint_id_of, saving_of
@@ -20,6 +20,7 @@ from .._langchain.wiring import merge_callbacks
 from .._types.control import Pause
 from .._types.policies import Traced
 from .._types.runtime import CURRENT
+from ._node_config import input_of
 from ._pauses import their_interrupts
 from ._releases import HAS_TOOLS_MODE, GraphCallbackHandler, StreamToolCallHandler
 
@@ -94,16 +95,9 @@ def own_trace_policy(policy: Any) -> Traced | None:
     if policy is None:
         return None
     return Traced(
-        policy.process_inputs and partial(_processed, policy.process_inputs, _input_of),
+        policy.process_inputs and partial(_processed, policy.process_inputs, input_of),
         policy.process_outputs and partial(_processed, policy.process_outputs, _result_of),
     )
-
-
-def _input_of(attempt: Attempt) -> Any:
-    step, task = attempt.step, attempt.task
-    if task.origin:
-        return task.arg
-    return task.node.view.copy_for_node(step.values, step.remaining, "")[0]
 
 
 def _result_of(outcome: Outcome) -> Any:

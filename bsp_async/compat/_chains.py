@@ -20,7 +20,7 @@ from .._features.streaming.buffer import Buffer
 from .._langchain.chains import Chains, chain_of
 from .._types.control import ParentCommand, Pause
 from ._errors import make_theirs
-from ._node_config import CallersSettings
+from ._node_config import CallersSettings, input_of
 from ._pauses import Handover, is_handed_over, their_pause
 
 
@@ -74,7 +74,7 @@ class TheirChains(Chains):
             return self._given
         if not task.origin:
             with suppress(Exception):  # a state that fits no model is for the node to report
-                return task.node.view.copy_for_node(step.values, step.remaining, "")[0]
+                return input_of(attempt)
         return super().input_of(attempt)
 
     def output_of(self, attempt: Attempt, outcome: Outcome) -> Any:

@@ -54,7 +54,7 @@ def make_theirs(error: Raised) -> Raised:
     return error
 
 
-def as_theirs(raised: BaseException) -> BaseException:
+def _as_theirs(raised: BaseException) -> BaseException:
     """What a graph's method raises. A subgraph's pause rises through the code that called it."""
     if isinstance(raised, Pause | ParentCommand) and not is_in_switched_node():
         return raised
@@ -72,6 +72,6 @@ def raising_theirs() -> Iterator[None]:
     try:
         yield
     except (errors.GraphError, Pause, ParentCommand) as raised:
-        if (theirs := as_theirs(raised)) is raised:
+        if (theirs := _as_theirs(raised)) is raised:
             raise
         raise theirs from None

@@ -16,7 +16,7 @@ from .._engine.barrier import merge
 from .._engine.execute.call import Call
 from .._engine.execute.node import read_patch
 from .._engine.outcome import Outcome, WriteBuffer
-from .._engine.run import Hook
+from .._engine.run import Attempt, Hook
 from .._features.attempts import Subtask
 from .._features.node_call import NodeCall
 from .._langchain.node_run import NO_RUN
@@ -43,6 +43,13 @@ _UNSET = CallersSettings()  # for a graph that is a node of one of ours
 
 def settings_of(call: Call) -> CallersSettings:
     return call.attempt.step.run.find(CallersSettings) or _UNSET
+
+
+def input_of(attempt: Attempt) -> Any:
+    step, task = attempt.step, attempt.task
+    if task.origin:
+        return task.arg
+    return task.node.view.copy_for_node(step.values, step.remaining, "")[0]
 
 
 def is_in_switched_node() -> bool:

@@ -1,7 +1,8 @@
 """Calls LangGraph's nodes, routers and error handlers, each of which is a runnable.
 
 A node gets the very objects that the state holds, as in LangGraph, since working programs edit them
-in place. A list, dict or set that was so edited is marked, so that the saver stores it again.
+in place. `_journal.py` saves such edits at the barrier. A list, dict or set that was edited is also
+marked here, so that it is saved with the task's result if a sibling keeps the step from ending.
 """
 
 from __future__ import annotations
@@ -32,7 +33,7 @@ from .._types.runtime import CURRENT, Action
 from .._types.topology import END, START
 from ._errors import make_theirs
 from ._graph import Switched
-from ._node_config import enter, settings_of
+from ._node_config import enter, input_of, settings_of
 from ._pauses import Handover, hand_over, pause_for
 from ._releases import GraphDrained
 from ._values import COMMANDS, SENDS, as_command, as_list, items_of, own_targets, read_items
@@ -159,9 +160,9 @@ class _AsWritten(Outcome):
 
 async def call_node(function: Function, attempt: Attempt) -> Outcome:
     step, task, call = attempt.step, attempt.task, NodeCall(attempt)
-    view, sent = task.node.view, list[Write]()
-    state = task.arg if task.origin else view.copy_for_node(step.values, step.remaining, "")[0]
-    shared = {} if task.origin or step.run.thread_id is None else view.select(step.values)
+    state, sent = input_of(attempt), list[Write]()
+    is_watched = not task.origin and step.run.thread_id is not None
+    shared = task.node.view.select(step.values) if is_watched else {}
     before = copy_items(shared)
     try:
         result = await invoke(call, function.action(call), (state, sent, {}))

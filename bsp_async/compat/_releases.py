@@ -22,7 +22,6 @@ def _if_present(module: str, name: str, base: type = object) -> Any:
 DeltaChannel = _if_present("channels", "DeltaChannel")
 GraphCallbackHandler = _if_present("callbacks", "GraphCallbackHandler")
 GraphDrained = _if_present("errors", "GraphDrained", Exception)
-Overwrite = _if_present("types", "Overwrite")
 StreamToolCallHandler = _if_present("pregel._tools", "StreamToolCallHandler")
 TimeoutPolicy = _if_present("types", "TimeoutPolicy")
 

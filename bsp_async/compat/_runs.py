@@ -10,7 +10,7 @@ from uuid import UUID
 
 from langgraph._internal._config import DEFAULT_RECURSION_LIMIT
 
-from .._engine.execute.call import Call
+from .._engine.execute.call import Call, running_call
 from .._engine.outcome import WriteBuffer
 from .._engine.program import Plan
 from .._engine.run import Attempt, RunState, Step
@@ -158,8 +158,7 @@ _VARIANTS = {Chains: TheirChains, Journal: TheirJournal, run_limit: _own_limit}
 
 
 def _caller() -> RunState | None:
-    call = CURRENT.get()
-    return call.attempt.step.run if isinstance(call, Call) and not call.is_over else None
+    return call.attempt.step.run if (call := running_call()) else None
 
 
 def _saved_caller() -> RunState | None:

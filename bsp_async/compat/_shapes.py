@@ -14,10 +14,9 @@ from .._features.streaming.subscription import StreamFormat
 from .._graph.definition import Definition
 from .._graph.history import Thread
 from .._graph.stream import AsyncStream
-from .._types.control import INTERRUPT, Overwrite, ParentCommand, Pause
-from .._types.errors import GraphError
+from .._types.control import INTERRUPT, Overwrite
 from ._callers import called_by
-from ._errors import as_theirs, make_theirs
+from ._errors import make_theirs, raising_theirs
 from ._pauses import their_interrupts
 
 
@@ -121,10 +120,5 @@ class TheirStream(AsyncStream):
     caller: Call | None = None  # if only the config names it
 
     async def __anext__(self) -> Any:
-        with called_by(self.caller):
-            try:
-                return await super().__anext__()
-            except (GraphError, Pause, ParentCommand) as raised:
-                if (theirs := as_theirs(raised)) is raised:
-                    raise
-                raise theirs from None
+        with called_by(self.caller), raising_theirs():
+            return await super().__anext__()

@@ -9,7 +9,6 @@ function is changed in place, by giving it other code.
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import wraps
 from typing import Any, Never
 
@@ -23,11 +22,9 @@ from langgraph.pregel import Pregel
 
 from .._types.errors import NotSupportedError
 from ._entrypoints import switched_entrypoint
-from ._savers import switch_savers
+from ._savers import Replace, switch_savers
 from ._state_graph import switched
 from ._tasks import switch_tasks
-
-Replace = Callable[[Any, str, Any], None]  # `setattr`, or one that can be undone
 
 
 def switch(replace: Replace) -> None:

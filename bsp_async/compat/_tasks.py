@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import re
 import threading
-from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
@@ -37,6 +36,7 @@ from ._node_config import is_in_switched_node
 from ._nodes import Function
 from ._pauses import TaskPause
 from ._policies import own_retries
+from ._savers import Replace
 from ._threads.steps import results_key
 from ._values import timeout_of
 
@@ -47,7 +47,7 @@ _PLACE: ContextVar[int | None] = ContextVar("bsp_async.compat.place", default=No
 _lock = threading.Lock()
 
 
-def switch_tasks(replace: Callable[[Any, str, Any], None]) -> None:
+def switch_tasks(replace: Replace) -> None:
     kind: Any = type(their_task(switch_tasks))
     theirs = kind.__init__
 

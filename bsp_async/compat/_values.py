@@ -72,7 +72,7 @@ def own_writes(program: Program, pairs: Iterable[Write], known: Container[str]) 
     writes = []
     for name, value in pairs:
         if name in known:
-            is_overwrite = isinstance(value, _releases.Overwrite)
+            is_overwrite = isinstance(value, theirs.Overwrite)
             value = value.value if is_overwrite else value
             if isinstance(program.channels.reducers[name], DeltaReducer):
                 value = _as_delta(value)
@@ -195,7 +195,7 @@ def own_input(program: Program, given: Any, run_id: Any = None) -> Any:
     pairs = dict(pairs_in(program, given, "The input"))
     if run_id is not None and _is_uuid(run_id) and hasattr(their_messages, "input_message_id"):
         for name in pairs.keys() & program.channels.prepared.keys():
-            if not isinstance(pairs[name], _releases.Overwrite | None):
+            if not isinstance(pairs[name], theirs.Overwrite | None):
                 pairs[name] = _with_run_ids(pairs[name], run_id, name)
     writes = dict(own_writes(program, pairs.items(), accepted))
     return writes[ROOT] if program.channels.is_root else writes

@@ -75,6 +75,12 @@ class Call(Running):
 NewCall = Callable[[Attempt, str], Call]
 
 
+def running_call() -> Call | None:
+    """The call that this code runs in, unless that is over or is on an executor."""
+    call = CURRENT.get()
+    return call if isinstance(call, Call) and not call.is_over else None
+
+
 async def invoke(call: Call, action: Action, state: Any, *, on_loop: bool = False) -> Any:
     attempt = call.attempt
     has_returned = False

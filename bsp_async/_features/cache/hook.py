@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from ..._engine.execute.call import Call
+from ..._engine.execute.call import running_call
 from ..._engine.outcome import Outcome
 from ..._engine.run import Attempt, Hook, RunState
-from ..._types.runtime import CURRENT
 
 if TYPE_CHECKING:
     from ...cache import BaseCache
@@ -26,7 +25,7 @@ class Caching(Hook):
 def cache_hook(own: BaseCache | None, run: RunState, *, inherits: bool) -> Caching | None:
     """The calling graph's cache comes first, as its store does."""
     caller = run.caller
-    if caller is None and isinstance(call := CURRENT.get(), Call) and not call.is_over:
+    if caller is None and (call := running_call()) is not None:
         caller = call.attempt
     if inherits and caller and (inherited := caller.step.run.find(Caching)) is not None:
         return Caching(inherited.cache, caller)

@@ -23,7 +23,7 @@ from .stores import attached_to, ours_for
 from .theirs import UNSWITCHED, acall, without_overrides
 from .tuples import get_tuple, listing, load
 
-Replace = Callable[[Any, str, Any], object]
+Replace = Callable[[Any, str, Any], object]  # `setattr`, or one that can be undone
 
 _USE_UPDATE = "no graph would see what it wrote. Use graph.update_state(config, values)."
 _USE_STATE = "bsp_async stores whole values. Use get_tuple(config) or graph.get_state(config)."

@@ -10,9 +10,8 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 from uuid import UUID
 
-import langgraph.types
 from langgraph.checkpoint.base import CheckpointTuple
-from langgraph.types import Interrupt, Send
+from langgraph.types import Overwrite, Send
 
 from ..._journal.read import Saved, read
 from ..._journal.snapshots import metadata_of, snapshot, with_trail
@@ -21,6 +20,7 @@ from ..._types.control import PregelTask
 from ..._types.topology import START
 from ...checkpoint import BaseCheckpointSaver
 from ...checkpoint._codec.chain import read_body
+from .._pauses import their_interrupts
 from .kinds import kind_of
 from .stores import ours_for
 from .theirs import acall
@@ -174,8 +174,7 @@ def _planned(saved: Saved) -> dict[str, Any]:
 
 
 def _patch(rows: list[list[Any]]) -> list[tuple[str, Any]]:
-    overwrite = getattr(langgraph.types, "Overwrite", lambda value: value)  # 1.0.0 has none
-    return [(name, overwrite(value) if replaces else value) for name, value, *replaces in rows]
+    return [(name, Overwrite(value) if replaces else value) for name, value, *replaces in rows]
 
 
 def _writes(task: PregelTask, result: dict[str, Any] | None) -> list[tuple[str, Any]]:
@@ -183,12 +182,7 @@ def _writes(task: PregelTask, result: dict[str, Any] | None) -> list[tuple[str, 
     if task.error is not None:
         writes.append(("__error__", task.error))
     if task.interrupts:
-        writes.append(("__interrupt__", [_interrupt(item) for item in task.interrupts]))
+        writes.append(("__interrupt__", list(their_interrupts(task.interrupts))))
     if result is not None:
         writes += _patch(result["writes"] or []) or [("__no_writes__", None)]
     return writes
-
-
-def _interrupt(item: Any) -> Interrupt:
-    schema = {"response_schema": item.response_schema} if item.response_schema else {}
-    return Interrupt(item.value, item.id, **schema)  # an older LangGraph takes no schema

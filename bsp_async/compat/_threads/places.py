@@ -78,7 +78,7 @@ def write_rows(place: Place, writes: Iterable[tuple[str, Any]]) -> list[Any]:
     rows, prepared = [], place.program.channels.prepared if place.program else {}
     for name, value in writes:
         if is_field(name):
-            replaces = isinstance(value, getattr(langgraph.types, "Overwrite", ()))
+            replaces = isinstance(value, langgraph.types.Overwrite)
             value = value.value if replaces else value
             if type(value) is dict and value.keys() == {"__overwrite__"}:
                 replaces, value = True, value["__overwrite__"]
