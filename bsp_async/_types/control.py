@@ -18,7 +18,9 @@ from .runtime import CURRENT
 Target = TypeVar("Target")
 Value = TypeVar("Value")
 
-Status = Literal["running", "interrupted", "failed", "cancelled", "stopped", "done"]
+Status = Literal[
+    "running", "interrupted", "failed", "cancelled", "stopped", "done", "sleeping", "queued"
+]
 
 INTERRUPT: Final = "__interrupt__"
 

@@ -14,7 +14,7 @@ from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from typing import Any, Self, TypeVar, cast, get_args
 
 from .._aio.portal import running_loop
-from .._types.errors import ArgumentTypeError, InvalidArgumentError, nearest
+from .._types.errors import ArgumentTypeError, InvalidArgumentError, NotSupportedError, nearest
 from ._arguments import check_count, check_filters, check_seconds, check_text
 from ._codec.codec import Codec
 from ._jobs import off_loop
@@ -23,6 +23,7 @@ from ._leases.lease import Lease, Turns, busy, watchers_of
 from ._leases.renewer import LeaseRenewer
 from ._leases.status import resting_status, status_of
 from ._prune import survivors
+from ._queue.contract import Queue
 from ._rows import CheckpointRow, RecordRow, Stored, ThreadInfo, ThreadRow, ThreadStatus, describe
 
 T = TypeVar("T")
@@ -146,6 +147,10 @@ class BaseCheckpointSaver(ABC):
     def _write_now(self, lease: Lease, rows: Sequence[CheckpointRow | RecordRow]) -> bool:
         """Do `write` with no await if the store can. False means that nothing was done."""
         return False
+
+    def _open_queue(self) -> Queue | None:
+        """Only the built-in stores have one."""
+        return None
 
     # Leases.
 
@@ -341,6 +346,20 @@ def behind(saver: T) -> T:
 def codec_class(saver: BaseCheckpointSaver) -> type[Codec]:
     """The kind of codec with which this saver's rows are written and read."""
     return saver._codec_class  # noqa: SLF001
+
+
+def queue_of(saver: BaseCheckpointSaver) -> Queue | None:
+    return saver._open_queue()  # noqa: SLF001
+
+
+def require_queue(saver: BaseCheckpointSaver, what: str) -> Queue:
+    if (queue := queue_of(saver)) is None:
+        raise NotSupportedError(
+            f"{what} needs a saver that keeps timers, queued runs and signals, and "
+            f"{type(saver).__name__} does not. Use InMemorySaver, SqliteSaver or PostgresSaver, or "
+            "a subclass of one."
+        )
+    return queue
 
 
 def keeps_resting_status(saver: BaseCheckpointSaver) -> bool:

@@ -11,8 +11,11 @@ from heapq import nsmallest
 from typing import Any
 
 from ._base import BaseCheckpointSaver
-from ._leases.lease import Lease, lost, status_to_restore, status_to_write
+from ._leases.lease import Lease, lost, mail_of, status_to_restore, status_to_write
 from ._leases.status import RestingRow
+from ._queue.contract import Queue
+from ._queue.memory import MemoryQueue
+from ._queue.schedules import Schedules
 from ._rows import CheckpointRow, RecordRow, Stored, ThreadRow, ThreadStatus
 
 
@@ -40,8 +43,8 @@ class _Namespace:
 
 
 class _Thread:
-    def __init__(self, lease: Lease) -> None:
-        self.id, self.graph, self.owner = lease.thread_id, lease.graph, lease.owner
+    def __init__(self, id: str, graph: str | None, owner: str | None) -> None:
+        self.id, self.graph, self.owner = id, graph, owner
         self.status: ThreadStatus | None = None
         self.cancel = False
         self.created = self.updated = time.time()
@@ -75,6 +78,19 @@ class InMemorySaver(BaseCheckpointSaver):
         self._lock = threading.Lock()
         self._threads: dict[str, _Thread] = {}
         self._stopped: dict[str, _Thread] = {}  # those that rest so, for recovery to find
+        self._schedules = Schedules()
+        self._scheduled = self._schedules.by_thread
+
+    def _open_queue(self) -> Queue:
+        return MemoryQueue(self)
+
+    def _settle(self, thread: _Thread) -> None:
+        if thread.id in self._scheduled:
+            self._schedules.settle(thread.id, thread.graph or "", thread.status)
+
+    def _close_runs(self, thread: _Thread) -> None:
+        ids = self._space(thread.id, "").ids
+        self._schedules.close_runs(thread.id, thread.status, ids[-1] if ids else None)
 
     def _set_status(self, thread: _Thread, status: ThreadStatus | None) -> None:
         thread.status = "cancelled" if thread.cancel and status == "stopped" else status
@@ -83,8 +99,16 @@ class InMemorySaver(BaseCheckpointSaver):
         else:
             self._stopped.pop(thread.id, None)
 
+    def _create(self, thread_id: str, graph: str | None, owner: str | None) -> _Thread:
+        thread = self._threads[thread_id] = self._stopped[thread_id] = _Thread(
+            thread_id, graph, owner
+        )
+        return thread
+
     def _remove(self, thread: _Thread) -> None:
         del self._threads[thread.id]
+        if thread.id in self._scheduled:
+            self._schedules.remove(thread.id)
         self._stopped.pop(thread.id, None)
 
     def _held(self, thread_id: str, token: str) -> _Thread | None:
@@ -101,14 +125,18 @@ class InMemorySaver(BaseCheckpointSaver):
         with self._lock:
             thread, before = self._threads.get(lease.thread_id), None
             if thread is None:
-                thread = self._threads[lease.thread_id] = _Thread(lease)
-                self._stopped[thread.id] = thread
+                thread = self._create(lease.thread_id, lease.graph, lease.owner)
             else:
                 before = thread.row()
                 if thread.token not in (None, replacing) and not before.lapsed:
                     return False, before
             thread.token, thread.holder, thread.cancel = lease.token, lease.holder, False
-            thread.expires = time.monotonic() + lease.seconds
+            thread.expires = (asked := time.monotonic()) + lease.seconds
+            has_signals = None
+            if (schedule := self._scheduled.get(thread.id)) is not None:
+                self._close_runs(thread)
+                has_signals = schedule.signals > 0
+            mail_of(lease).note_claim(time.time(), asked, has_signals)
             return True, before
 
     async def renew_leases(self, leases: Sequence[Lease]) -> Mapping[str, bool]:
@@ -126,16 +154,21 @@ class InMemorySaver(BaseCheckpointSaver):
                 thread.token = thread.holder = None
                 if status is not None:
                     thread.touch(lease)
-                if status := status or status_to_restore(lease) or thread.status:
-                    self._set_status(thread, status)
-                else:
+                was = thread.status
+                if (resting := status or status_to_restore(lease) or was) is None:
                     self._remove(thread)
+                    return
+                self._set_status(thread, resting)
+                if thread.id in self._scheduled and (status or thread.status != was):
+                    self._close_runs(thread)
+                    self._settle(thread)
 
     async def flag_cancel(self, thread_id: str, token: str) -> bool:
         with self._lock:
             if thread := self._held(thread_id, token):
                 thread.cancel = True
                 self._set_status(thread, thread.status)
+                self._settle(thread)
             return thread is not None
 
     async def read_thread(self, thread_id: str) -> ThreadRow | None:
@@ -177,9 +210,12 @@ class InMemorySaver(BaseCheckpointSaver):
             thread = self._threads.get(lease.thread_id)
             if thread is None or thread.token != lease.token:
                 raise lost(lease.thread_id)
+            if orders := mail_of(lease).orders:
+                self._schedules.obey(thread.id, lease.token, orders)
             thread.touch(lease)
-            if (status := status_to_write(lease)) != thread.status:
+            if (status := status_to_write(lease)) != thread.status or orders:
                 self._set_status(thread, status)
+                self._settle(thread)
             for row in rows:
                 thread.spaces[row.ns].put(row)
 
@@ -196,6 +232,8 @@ class InMemorySaver(BaseCheckpointSaver):
             thread.spaces = spaces
             if not rows:
                 self._remove(thread)
+            elif thread.id in self._scheduled:
+                self._schedules.drop_spent_signals(thread.id)
 
     async def load(
         self, thread_id: str, ns: str = "", checkpoint_id: str | None = None

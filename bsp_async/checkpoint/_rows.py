@@ -8,7 +8,9 @@ from typing import Literal, NamedTuple, Protocol
 
 from .._types.errors import CheckpointError
 
-ThreadStatus = Literal["running", "interrupted", "failed", "cancelled", "stopped", "done"]
+ThreadStatus = Literal[
+    "running", "interrupted", "failed", "cancelled", "stopped", "done", "sleeping", "queued"
+]
 
 
 class CheckpointRow(NamedTuple):

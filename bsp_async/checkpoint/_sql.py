@@ -1,64 +1,52 @@
-"""What the SQLite and Postgres savers share: their tables, and the requests made of them.
-
-Text is stored escaped to ASCII, because neither database takes NUL or lone surrogates. Where it
-is indexed, a long text is cut short and ends in its hash.
-"""
+"""What the SQLite and Postgres savers share: the saver contract, as requests to a store."""
 
 from __future__ import annotations
 
 import logging
+import time
 from abc import abstractmethod
-from codecs import unicode_escape_decode, unicode_escape_encode
 from collections.abc import Mapping, Sequence
-from hashlib import sha256
-from typing import Any, NamedTuple, get_args
+from functools import cached_property
+from typing import Any, get_args
 
 from .._types.errors import CheckpointError
 from ._base import BaseCheckpointSaver
 from ._codec.codec import damaged
-from ._leases.lease import Lease, lost, status_to_restore, status_to_write
-from ._leases.status import RestingRow
+from ._leases.lease import Lease, lost, mail_of, status_to_restore, status_to_write
+from ._queue.contract import EntryGone, Queue
+from ._queue.sql import SqlQueue
+from ._requests import (
+    ENTRY_GONE,
+    HAS_SIGNALS,
+    IS_CANCELLED,
+    LOST,
+    SIGNALLED,
+    Cancel,
+    Change,
+    Claim,
+    Load,
+    Query,
+    Release,
+    Renew,
+    Replace,
+    Write,
+)
 from ._rows import CheckpointRow, RecordRow, Stored, ThreadRow, ThreadStatus
+from ._sql_text import THREAD_COLUMNS, escape, key_of, optional, thread_row, unescape
 
-STORE_VERSION = 2  # of the tables. A blob has a version of its own.
+STORE_VERSION = 3  # of the tables. A blob has a version of its own.
 RESTING_STATUS = "coalesce(status, 'stopped')"  # as indexed
 OUTDATED_CLIENT = (
-    "This store has been upgraded to format 2, so this version of bsp_async may start no run on "
+    "This store has been upgraded from format 1, so this version of bsp_async may start no run on "
     "it. Upgrade bsp_async"
 )
 # In format 1, a thread with a token rested as "stopped" whatever its status said.
 UPGRADE_STATUSES = """UPDATE bsp_threads SET status = CASE
     WHEN cancel_requested OR status = 'cancelled' THEN 'cancelled' ELSE 'stopped' END
 WHERE (token IS NOT NULL AND status IS NOT NULL) OR (status = 'stopped' AND cancel_requested)"""
-_LONGEST_KEY = 200
 # Written out, since a plan made for any status would not know that "stopped" is rare.
 _STATUS_TESTS = {status: f"{RESTING_STATUS} = '{status}'" for status in get_args(ThreadStatus)}
 _STATUS_TESTS["running"] = "token IS NOT NULL"
-THREAD_COLUMNS = (
-    "thread_id, graph, owner, status, cancel_requested, created_at, updated_at, token, holder"
-)
-
-
-def escape(text: str) -> str:
-    return unicode_escape_encode(text)[0].decode()
-
-
-def unescape(text: str) -> str:
-    try:
-        return unicode_escape_decode(text)[0] if "\\" in text else text
-    except (ValueError, TypeError) as error:
-        raise damaged() from error
-
-
-def key_of(text: str) -> str:
-    escaped = unicode_escape_encode(text)[0]
-    if len(escaped) <= _LONGEST_KEY:
-        return escaped.decode()
-    return escaped[:_LONGEST_KEY].decode() + sha256(escaped).hexdigest()
-
-
-def _optional(text: str | None) -> str | None:
-    return None if text is None else escape(text)
 
 
 def newer_format(store: str, version: object) -> CheckpointError:
@@ -75,94 +63,8 @@ def announce_upgrade(store: str) -> None:
     )
 
 
-class Claim(NamedTuple):
-    """Answer: `[granted, the thread's row before, or None]`."""
-
-    thread: str
-    token: str
-    graph: str | None
-    seconds: float
-    thread_id: str
-    owner: str | None
-    holder: str
-    replacing: str | None
-
-
-class Renew(NamedTuple):
-    """Answer: the cancel flag, or `None` if the lease is lost."""
-
-    thread: str
-    token: str
-    seconds: float
-
-
-class Release(NamedTuple):
-    """With no `status`, the time and the graph stay, and `restored` is stored if there is one."""
-
-    thread: str
-    token: str
-    graph: str | None
-    status: str | None
-    restored: str | None
-
-
-class Cancel(NamedTuple):
-    """Answer: whether the token is still stored."""
-
-    thread: str
-    token: str
-
-
-class Write(NamedTuple):
-    """Delete `settled` and `erased` records, then upsert. Answer: whether the token is stored."""
-
-    thread: str
-    token: str
-    graph: str | None
-    status: str
-    settled: list[tuple[str, str]]  # ns_key, checkpoint_id
-    erased: list[tuple[str, str, str]]  # ns_key, checkpoint_id, record_key
-    checkpoints: list[tuple[Any, ...]]  # ns_key, id, ns, parent_id, base_id, data
-    records: list[tuple[Any, ...]]  # ns_key, checkpoint_id, record_key, name, data
-
-
-class Replace(NamedTuple):
-    """Answer: whether the token is still stored."""
-
-    thread: str
-    token: str
-    checkpoints: list[tuple[Any, ...]]
-
-
-class Load(NamedTuple):
-    """Answer: rows of `(id, parent_id, base_id, data)`; a record is `(name, None, None, data)`."""
-
-    thread: str
-    ns_key: str
-    id: str | None
-
-
-class Query(NamedTuple):
-    """Answer: the rows. Parameters are `$1`, `$2` and so on.
-
-    `{now}` is the store's clock, and `{schema}` goes before the name of a table.
-    """
-
-    sql: str
-    parameters: Sequence[Any]
-
-
-Change = Claim | Release | Cancel | Write | Replace
-
-
-def weight(request: object) -> int:
-    """How many bytes of data the request carries."""
-    rows = [*getattr(request, "checkpoints", ()), *getattr(request, "records", ())]
-    return sum([len(row[-1]) for row in rows])
-
-
 def _columns(row: CheckpointRow) -> tuple[Any, ...]:
-    ids = (_optional(row.parent_id), escape(row.base_id))
+    ids = (optional(row.parent_id), escape(row.base_id))
     return key_of(row.ns), escape(row.id), escape(row.ns), *ids, row.data
 
 
@@ -174,16 +76,12 @@ def _checkpoint(ns: str, columns: Sequence[Any]) -> CheckpointRow:
     return CheckpointRow(ns, unescape(row_id), parent_id, unescape(base_id), data)
 
 
-def _thread(columns: Sequence[Any]) -> ThreadRow:
-    thread_id, graph, owner, status, cancel, created, updated, token, holder, lapsed = columns
-    names = (unescape(thread_id), graph and unescape(graph), owner and unescape(owner))
-    return RestingRow(*names, status, bool(cancel), created, updated, token, holder, bool(lapsed))
-
-
 def _net_effect(lease: Lease, rows: Sequence[CheckpointRow | RecordRow]) -> Write:
     """Rows in order, as one set of deletes followed by one set of upserts."""
-    thread, graph = key_of(lease.thread_id), _optional(lease.graph)
-    write = Write(thread, lease.token, graph, status_to_write(lease), [], [], [], [])
+    thread, graph = key_of(lease.thread_id), optional(lease.graph)
+    write = Write(thread, lease.token, graph, status_to_write(lease), [], [], [], [], [])
+    for verb, id, value in mail_of(lease).orders:
+        write.orders.append((verb, id, escape(value) if isinstance(value, str) else value))
     records: dict[tuple[str, str], dict[str, bytes | None]] = {}
     for row in rows:
         if isinstance(row, RecordRow):
@@ -217,32 +115,51 @@ class SqlSaver(BaseCheckpointSaver):
     @abstractmethod
     async def _read(self, request: Load | Query) -> Sequence[Sequence[Any]]: ...
 
+    def _open_queue(self) -> Queue:
+        return SqlQueue(self._change, self._read, self._turns.note_signal, self._room_until)
+
+    @cached_property
+    def _room_until(self) -> dict[tuple[str, int], int]:
+        return {}
+
     async def claim_thread(
         self, lease: Lease, replacing: str | None
     ) -> tuple[bool, ThreadRow | None]:
-        granted, before = await self._change(
+        asked = time.monotonic()
+        granted, before, now, has_signals = await self._change(
             Claim(
-                *(key_of(lease.thread_id), lease.token, _optional(lease.graph), lease.seconds),
-                *(escape(lease.thread_id), _optional(lease.owner), lease.holder, replacing),
+                *(key_of(lease.thread_id), lease.token, optional(lease.graph), lease.seconds),
+                *(escape(lease.thread_id), optional(lease.owner), lease.holder, replacing),
             )
         )
-        return granted, before and _thread(before)
+        mail_of(lease).note_claim(now, asked, has_signals)
+        return granted, before and thread_row(before)
 
     async def renew_leases(self, leases: Sequence[Lease]) -> Mapping[str, bool]:
         requests = [Renew(key_of(lease.thread_id), lease.token, lease.seconds) for lease in leases]
-        flags = zip(leases, await self._renew(requests), strict=True)
-        return {lease.token: bool(flag) for lease, flag in flags if flag is not None}
+        held = {}
+        for lease, bits in zip(leases, await self._renew(requests), strict=True):
+            if bits is not None:
+                held[lease.token] = bool(bits & IS_CANCELLED)
+                if bits & HAS_SIGNALS:
+                    mail_of(lease).has_signals = True
+        return held
 
     async def release_thread(self, lease: Lease, status: ThreadStatus | None) -> None:
-        thread, graph = key_of(lease.thread_id), _optional(lease.graph)
+        thread, graph = key_of(lease.thread_id), optional(lease.graph)
         await self._change(Release(thread, lease.token, graph, status, status_to_restore(lease)))
 
     async def flag_cancel(self, thread_id: str, token: str) -> bool:
         return bool(await self._change(Cancel(key_of(thread_id), token)))
 
     async def write(self, lease: Lease, rows: Sequence[CheckpointRow | RecordRow]) -> None:
-        if not await self._change(_net_effect(lease, rows)):
+        answer = await self._change(_net_effect(lease, rows))
+        if answer == LOST:
             raise lost(lease.thread_id)
+        if answer == ENTRY_GONE:
+            raise EntryGone
+        if answer == SIGNALLED:
+            mail_of(lease).has_signals = True
 
     async def replace_checkpoints(self, lease: Lease, rows: Sequence[CheckpointRow]) -> None:
         request = Replace(key_of(lease.thread_id), lease.token, [_columns(row) for row in rows])
@@ -252,7 +169,7 @@ class SqlSaver(BaseCheckpointSaver):
     async def _threads(self, condition: str, parameters: Sequence[Any]) -> list[ThreadRow]:
         columns = f"{THREAD_COLUMNS}, expires_at < {{now}}"
         sql = f"SELECT {columns} FROM {{schema}}bsp_threads WHERE {condition}"
-        return [_thread(row) for row in await self._read(Query(sql, parameters))]
+        return [thread_row(row) for row in await self._read(Query(sql, parameters))]
 
     async def read_thread(self, thread_id: str) -> ThreadRow | None:
         rows = await self._threads("thread = $1", [key_of(thread_id)])
@@ -269,8 +186,8 @@ class SqlSaver(BaseCheckpointSaver):
     ) -> list[ThreadRow]:
         filters = {
             "thread > ?": after and key_of(after),
-            "graph = ?": _optional(graph),
-            "owner = ?": _optional(owner),
+            "graph = ?": optional(graph),
+            "owner = ?": optional(owner),
         }
         used = {test: value for test, value in filters.items() if value is not None}
         tests = [test.replace("?", f"${n}") for n, test in enumerate(used, 1)]
@@ -281,7 +198,7 @@ class SqlSaver(BaseCheckpointSaver):
     async def load(
         self, thread_id: str, ns: str = "", checkpoint_id: str | None = None
     ) -> Stored | None:
-        found = await self._read(Load(key_of(thread_id), key_of(ns), _optional(checkpoint_id)))
+        found = await self._read(Load(key_of(thread_id), key_of(ns), optional(checkpoint_id)))
         rows = [_checkpoint(ns, columns) for columns in found if columns[2] is not None]
         if not rows:
             return None

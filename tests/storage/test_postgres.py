@@ -97,7 +97,7 @@ async def test_a_full_disk_fails_only_the_write_that_does_not_fit(postgres_serve
     ("script", "advice"),
     [
         ("CREATE TABLE bsp_records (mine text)", "did not make"),
-        ("CREATE TABLE bsp_format AS SELECT 3 AS version", "format 3.*Upgrade"),
+        ("CREATE TABLE bsp_format AS SELECT 4 AS version", "format 4.*Upgrade"),
     ],
 )
 async def test_foreign_or_newer_tables_are_left_untouched(

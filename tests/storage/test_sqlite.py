@@ -33,7 +33,7 @@ def filled(path):
         (lambda path: path.write_text("x"), "file of its own"),
         (lambda path: path.write_text("notes\n" * 1000), "not a SQLite file"),
         (lambda path: sql(path, "CREATE TABLE checkpoints (id)"), "file of its own"),
-        (lambda path: sql(filled(path), "PRAGMA user_version = 3"), "format 3.*Upgrade"),
+        (lambda path: sql(filled(path), "PRAGMA user_version = 4"), "format 4.*Upgrade"),
         (lambda path: path.write_bytes(filled(path).read_bytes()[:9000]), "damaged"),
     ],
     ids=["one byte", "text", "foreign", "newer", "cut short"],

@@ -8,6 +8,8 @@ from functools import cache
 
 # Tokens that this process gave up but could not clear, because the store was out of reach.
 abandoned: deque[str] = deque(maxlen=10_000)
+# The holder of a lease for retention. It reads as dead, so any run may take its thread at once.
+GIVES_WAY = "upkeep"
 
 
 def this_process() -> str:
@@ -20,6 +22,8 @@ def is_dead(holder: str, token: str) -> bool:
     ours = this_process()
     if holder == ours:
         return token in abandoned
+    if holder == GIVES_WAY:
+        return True
     parts = holder.split(" ")
     if len(parts) != 3 or parts[0] == "?" or parts[0] != ours.split(" ")[0]:
         return False

@@ -10,10 +10,12 @@ from __future__ import annotations
 import asyncio
 import os
 import threading
+import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from ..._types.errors import LeaseLostError, ThreadBusyError
+from .._queue.contract import Order
 from .._rows import ThreadInfo, ThreadStatus
 from .holder import this_process
 
@@ -33,6 +35,7 @@ class Lease:
         self.previous: ThreadInfo | None = None
         self._watchers = Watchers()
         self._resting: ThreadStatus | None = None
+        self._mail = Mail()
 
     def watch(self, on_lost: Callable[[], object], on_cancel: Callable[[], object]) -> None:
         """Be told of a takeover or a cancel request: at most once each, from any thread."""
@@ -41,6 +44,10 @@ class Lease:
 
 def watchers_of(lease: Lease) -> Watchers:
     return lease._watchers  # noqa: SLF001
+
+
+def mail_of(lease: Lease) -> Mail:
+    return lease._mail  # noqa: SLF001
 
 
 def rest_as(lease: Lease, status: ThreadStatus) -> None:
@@ -56,6 +63,26 @@ def status_to_restore(lease: Lease) -> ThreadStatus | None:
     """For a release with no status. A holder that used `rest_as` has left the right one."""
     is_untold = lease._resting is None  # noqa: SLF001
     return lease.previous.status if is_untold and lease.previous else None
+
+
+class Mail:
+    """What rides along between a holder and a store that has a queue, at no trip of its own."""
+
+    orders: Sequence[Order] = ()  # for the write that is being made
+    claimed_at = 0.0  # by the store's clock
+    is_scheduled = False  # the thread had a timer or an open entry then
+    has_signals = False  # it may have. A store only sets this, and the holder clears it.
+    _asked = 0.0
+
+    def note_claim(self, now: float, asked: float, has_signals: bool | None) -> None:
+        self.claimed_at, self._asked = now, asked
+        self.is_scheduled = has_signals is not None
+        if has_signals:
+            self.has_signals = True
+
+    def now(self) -> float:
+        """The store's time, or a moment more, so that no deadline is set too early."""
+        return self.claimed_at + time.monotonic() - self._asked
 
 
 class Watchers:
@@ -145,6 +172,11 @@ class Turns:
         with self._lock:
             line = self._lines.get(thread_id)
             return line[0].lease if line else None
+
+    def note_signal(self, thread_id: str) -> None:
+        """A holder in this process need not wait to hear of it from the store."""
+        if (lease := self.front(thread_id)) is not None:
+            mail_of(lease).has_signals = True
 
     def start_leaving(self, lease: Lease) -> None:
         with self._lock:

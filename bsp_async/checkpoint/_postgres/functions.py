@@ -10,9 +10,19 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from .._sql import Replace, Write
-
-NOW = "date_part('epoch', clock_timestamp())"
+from .._queue.contract import SPENT_SIGNAL_SECONDS
+from .._requests import (
+    ENTRY_GONE,
+    HAS_SIGNALS,
+    IS_CANCELLED,
+    LOST,
+    SIGNALLED,
+    WRITTEN,
+    Add,
+    Replace,
+    Write,
+)
+from .queue_functions import NOW
 
 # A plan cached while a table was still small must not scan it once it has grown.
 _SETTINGS = "SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan"
@@ -22,7 +32,7 @@ _VOIDED_SECONDS = 24 * 3600  # far longer than any link or pooler holds a messag
 FUNCTIONS = f"""
 -- `home` is the schema of the tables, and becomes the search_path until the statement ends.
 
-CREATE FUNCTION bsp_load_v2(home text, requests jsonb)
+CREATE FUNCTION bsp_load_v3(home text, requests jsonb)
 RETURNS TABLE (request integer, id text, parent_id text, base_id text, data bytea)
 LANGUAGE plpgsql STABLE {_SETTINGS} AS $$
 DECLARE
@@ -47,10 +57,10 @@ BEGIN
     END LOOP;
 END $$;
 
--- Below, `r` is a request: [kind, thread, token, ...], with the fields of its class in _sql.py.
+-- Below, `r` is a request: [kind, thread, token, ...], with its fields as in _requests.py.
 -- A row's data is a start and a length in `blob`.
 
-CREATE FUNCTION bsp_insert_v2(key text, rows jsonb, blob bytea)
+CREATE FUNCTION bsp_insert_v3(key text, rows jsonb, blob bytea)
 RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
     INSERT INTO bsp_checkpoints
@@ -59,19 +69,29 @@ BEGIN
     RETURN true;
 END $$;
 
-CREATE FUNCTION bsp_resting_v2(status text, cancel_requested boolean)
+CREATE FUNCTION bsp_resting_v3(status text, cancel_requested boolean)
 RETURNS text LANGUAGE sql IMMUTABLE AS $$
     SELECT CASE WHEN cancel_requested AND status = 'stopped' THEN 'cancelled' ELSE status END
 $$;
 
-CREATE FUNCTION bsp_write_v2(key text, mine text, r jsonb, blob bytea)
-RETURNS boolean LANGUAGE plpgsql AS $$
+CREATE FUNCTION bsp_write_v3(key text, mine text, r jsonb, blob bytea)
+RETURNS integer LANGUAGE plpgsql AS $$
+DECLARE
+    resting text; s bsp_schedule;
 BEGIN
+    IF r->9 <> '[]' THEN
+        PERFORM FROM bsp_threads WHERE thread = key AND token = mine FOR UPDATE;
+        IF NOT FOUND THEN
+            RETURN {LOST};
+        ELSIF NOT bsp_obey_v3(key, mine, r->9) THEN
+            RETURN {ENTRY_GONE};
+        END IF;
+    END IF;
     UPDATE bsp_threads SET updated_at = {NOW}, graph = coalesce(r->>3, graph),
-        status = bsp_resting_v2(r->>4, cancel_requested)
-    WHERE thread = key AND token = mine;
+        status = bsp_resting_v3(r->>4, cancel_requested)
+    WHERE thread = key AND token = mine RETURNING status INTO resting;
     IF NOT FOUND THEN
-        RETURN false;
+        RETURN {LOST};
     END IF;
     FOR i IN 0 .. jsonb_array_length(r->5) - 1 LOOP
         DELETE FROM bsp_records
@@ -87,26 +107,38 @@ BEGIN
         FROM jsonb_array_elements(r->8) e
         ON CONFLICT (thread, ns_key, checkpoint_id, record_key) DO UPDATE SET data = excluded.data;
     END IF;
-    RETURN r->7 = '[]' OR bsp_insert_v2(key, r->7, blob);
+    IF r->7 <> '[]' THEN
+        PERFORM bsp_insert_v3(key, r->7, blob);
+    END IF;
+    SELECT * INTO s FROM bsp_schedule WHERE thread = key;
+    IF r->9 <> '[]' OR FOUND AND (resting <> 'stopped' OR s.due_at IS NOT NULL) THEN
+        s.has_signals := bsp_settle_v3(key);
+    END IF;
+    RETURN CASE WHEN s.has_signals THEN {SIGNALLED} ELSE {WRITTEN} END;
 END $$;
 
-CREATE FUNCTION bsp_replace_v2(key text, mine text, rows jsonb, blob bytea)
+CREATE FUNCTION bsp_replace_v3(key text, mine text, rows jsonb, blob bytea)
 RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM FROM bsp_threads WHERE thread = key AND token = mine FOR UPDATE;
     IF NOT FOUND THEN  -- removing a thread twice, after a lost answer, is no error
         RETURN rows = '[]' AND NOT EXISTS (SELECT FROM bsp_threads WHERE thread = key);
     END IF;
+    IF rows = '[]' THEN
+        PERFORM bsp_remove_v3(key);
+        RETURN true;
+    END IF;
     DELETE FROM bsp_checkpoints WHERE thread = key;
     DELETE FROM bsp_records WHERE thread = key
         AND (ns_key, checkpoint_id) NOT IN (SELECT e->>0, e->>1 FROM jsonb_array_elements(rows) e);
-    DELETE FROM bsp_threads WHERE thread = key AND rows = '[]';
-    RETURN bsp_insert_v2(key, rows, blob);
+    DELETE FROM bsp_queue WHERE thread = bsp_replace_v3.key AND state = 'done' AND kind = 'signal'
+        AND created_at < {NOW} - {SPENT_SIGNAL_SECONDS};
+    RETURN bsp_insert_v3(key, rows, blob);
 END $$;
 
-CREATE FUNCTION bsp_claim_v2(key text, mine text, r jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
+CREATE FUNCTION bsp_claim_v3(key text, mine text, r jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
-    t bsp_threads; clock float8; granted boolean;
+    t bsp_threads; clock float8; granted boolean; signalled boolean;
 BEGIN
     LOOP
         SELECT * INTO t FROM bsp_threads WHERE thread = key FOR UPDATE;
@@ -115,7 +147,7 @@ BEGIN
         INSERT INTO bsp_threads VALUES (key, r->>5, r->>3, r->>6, NULL, false, clock, clock,
             mine, r->>7, clock + (r->4)::float8) ON CONFLICT DO NOTHING;
         IF FOUND THEN
-            RETURN '[true, null]';
+            RETURN jsonb_build_array(true, NULL, clock, NULL);
         END IF;
     END LOOP;
     IF t.token = mine THEN  -- a repeat, whose first answer was lost
@@ -126,16 +158,43 @@ BEGIN
         UPDATE bsp_threads SET token = mine, holder = r->>7, expires_at = clock + (r->4)::float8,
             cancel_requested = cancel_requested AND token IS NOT DISTINCT FROM mine
         WHERE thread = key;
+        SELECT has_signals INTO signalled FROM bsp_schedule WHERE thread = key;
+        IF FOUND THEN
+            PERFORM bsp_close_runs_v3(key, t.status);
+        END IF;
     END IF;
     IF t.token IS NULL AND t.status IS NULL THEN  -- and that first claim had made the thread
-        RETURN '[true, null]';
+        RETURN jsonb_build_array(true, NULL, clock, NULL);
     END IF;
     RETURN jsonb_build_array(granted, jsonb_build_array(
         t.thread_id, t.graph, t.owner, t.status, t.cancel_requested,
-        t.created_at, t.updated_at, t.token, t.holder, t.expires_at < clock));
+        t.created_at, t.updated_at, t.token, t.holder, t.expires_at < clock), clock, signalled);
 END $$;
 
-CREATE FUNCTION bsp_void_v2(attempts jsonb) RETURNS void LANGUAGE plpgsql AS $$
+CREATE FUNCTION bsp_release_v3(key text, mine text, r jsonb) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    resting text;
+BEGIN
+    IF r->>4 IS NULL THEN
+        DELETE FROM bsp_threads
+        WHERE thread = key AND token = mine AND coalesce(r->>5, status) IS NULL;
+        UPDATE bsp_threads t SET token = NULL, holder = NULL, expires_at = NULL,
+            status = bsp_resting_v3(coalesce(r->>5, t.status), t.cancel_requested)
+        FROM bsp_threads was WHERE t.thread = key AND t.token = mine AND was.thread = key
+        RETURNING nullif(t.status, was.status) INTO resting;
+    ELSE
+        UPDATE bsp_threads SET token = NULL, holder = NULL, expires_at = NULL,
+            status = bsp_resting_v3(r->>4, cancel_requested),
+            updated_at = {NOW}, graph = coalesce(r->>3, graph)
+        WHERE thread = key AND token = mine RETURNING status INTO resting;
+    END IF;
+    IF resting IS NOT NULL AND EXISTS (SELECT FROM bsp_schedule WHERE thread = key) THEN
+        PERFORM bsp_close_runs_v3(key, resting);
+        PERFORM bsp_settle_v3(key);
+    END IF;
+END $$;
+
+CREATE FUNCTION bsp_void_v3(attempts jsonb) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     DELETE FROM bsp_voided WHERE ctid = ANY (ARRAY(
         SELECT ctid FROM bsp_voided WHERE voided_at < {NOW} - {_VOIDED_SECONDS}
@@ -143,7 +202,7 @@ BEGIN
     INSERT INTO bsp_voided SELECT e::bigint, {NOW} FROM jsonb_array_elements_text(attempts) e;
 END $$;
 
-CREATE FUNCTION bsp_change_v2(
+CREATE FUNCTION bsp_change_v3(
     home text, requests jsonb, blob bytea, this_attempt bigint, given_up jsonb
 ) RETURNS jsonb LANGUAGE plpgsql {_SETTINGS} AS $$
 DECLARE
@@ -151,40 +210,42 @@ DECLARE
 BEGIN
     PERFORM set_config('search_path', home, true);
     IF given_up <> '[]' THEN
-        PERFORM bsp_void_v2(given_up);
+        PERFORM bsp_void_v3(given_up);
     END IF;
     FOR n IN 0 .. jsonb_array_length(requests) - 1 LOOP
         r := requests->n; key := r->>1; mine := r->>2; result := NULL;
         CASE r->>0
         WHEN 'Write' THEN
-            result := to_jsonb(bsp_write_v2(key, mine, r, blob));
+            result := to_jsonb(bsp_write_v3(key, mine, r, blob));
         WHEN 'Replace' THEN
-            result := to_jsonb(bsp_replace_v2(key, mine, r->3, blob));
+            result := to_jsonb(bsp_replace_v3(key, mine, r->3, blob));
         WHEN 'Claim' THEN
-            result := bsp_claim_v2(key, mine, r);
+            result := bsp_claim_v3(key, mine, r);
         WHEN 'Release' THEN
-            IF r->>4 IS NULL THEN
-                DELETE FROM bsp_threads
-                WHERE thread = key AND token = mine AND coalesce(r->>5, status) IS NULL;
-                UPDATE bsp_threads SET token = NULL, holder = NULL, expires_at = NULL,
-                    status = bsp_resting_v2(coalesce(r->>5, status), cancel_requested)
-                WHERE thread = key AND token = mine;
-            ELSE
-                UPDATE bsp_threads SET token = NULL, holder = NULL, expires_at = NULL,
-                    status = bsp_resting_v2(r->>4, cancel_requested),
-                    updated_at = {NOW}, graph = coalesce(r->>3, graph)
-                WHERE thread = key AND token = mine;
-            END IF;
+            PERFORM bsp_release_v3(key, mine, r);
         WHEN 'Renew' THEN
             -- A lease with most of its time left is not written, so most ticks only read.
             UPDATE bsp_threads SET expires_at = {NOW} + (r->3)::float8
             WHERE thread = key AND token = mine AND expires_at < {NOW} + (r->3)::float8 * 0.8;
-            SELECT to_jsonb(cancel_requested) INTO result FROM bsp_threads
+            SELECT to_jsonb(cancel_requested::int * {IS_CANCELLED}
+                + coalesce(has_signals, false)::int * {HAS_SIGNALS})
+            INTO result FROM bsp_threads LEFT JOIN bsp_schedule USING (thread)
             WHERE thread = key AND token = mine;
         WHEN 'Cancel' THEN
-            UPDATE bsp_threads SET cancel_requested = true, status = bsp_resting_v2(status, true)
+            UPDATE bsp_threads SET cancel_requested = true, status = bsp_resting_v3(status, true)
             WHERE thread = key AND token = mine;
             result := to_jsonb(FOUND);
+            IF FOUND THEN
+                PERFORM bsp_settle_v3(key);
+            END IF;
+        WHEN 'Add' THEN
+            result := bsp_add_v3(key, r, blob);
+        WHEN 'Take' THEN
+            result := bsp_take_v3(r);
+        WHEN 'End' THEN
+            result := to_jsonb(bsp_end_v3(key, r));
+        WHEN 'Expire' THEN
+            result := to_jsonb(bsp_expire_v3(key, mine));
         END CASE;
         results := array_append(results, result);
     END LOOP;
@@ -198,10 +259,10 @@ END $$;
 
 # Cast to and from text, so that it makes no difference which JSON codec a given pool has.
 CHANGE = (
-    "SELECT bsp_change_v2::text "
-    "FROM {schema}bsp_change_v2($1, $2::text::jsonb, $3, $4, $5::text::jsonb)"
+    "SELECT bsp_change_v3::text "
+    "FROM {schema}bsp_change_v3($1, $2::text::jsonb, $3, $4, $5::text::jsonb)"
 )
-LOAD = "SELECT * FROM {schema}bsp_load_v2($1, $2::text::jsonb)"
+LOAD = "SELECT * FROM {schema}bsp_load_v3($1, $2::text::jsonb)"
 
 
 def change_arguments(requests: Sequence[Any]) -> tuple[str, bytes]:
@@ -219,7 +280,10 @@ def change_arguments(requests: Sequence[Any]) -> tuple[str, bytes]:
     for request in requests:
         fields: tuple[Any, ...] = request
         if type(request) is Write:
-            fields = (*request[:6], located(request.checkpoints), located(request.records))
+            rows = located(request.checkpoints), located(request.records)
+            fields = (*request[:6], *rows, request.orders)
+        elif type(request) is Add:
+            fields = (*request[:-1], located(request.payload))
         elif type(request) is Replace:
             fields = (*request[:2], located(request.checkpoints))
         encoded.append((type(request).__name__, *fields))

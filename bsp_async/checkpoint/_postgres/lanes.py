@@ -16,7 +16,7 @@ from typing import Any
 
 from ..._types.errors import CheckpointError
 from .._jobs import Job, answer, failures
-from .._sql import Load, Query, weight
+from .._requests import Load, Query, weight
 from .faults import Unreachable
 from .sender import Sender
 

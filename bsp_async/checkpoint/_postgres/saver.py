@@ -13,7 +13,8 @@ from ..._aio.portal import new_loop
 from ..._types.errors import ArgumentTypeError, CheckpointError, InvalidArgumentError
 from .._arguments import check_count, check_seconds, check_text
 from .._jobs import off_loop
-from .._sql import Change, Load, Query, Renew, SqlSaver
+from .._requests import Change, Load, Query, Renew
+from .._sql import SqlSaver
 from .url import Url
 
 if TYPE_CHECKING:

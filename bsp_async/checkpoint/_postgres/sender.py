@@ -13,10 +13,11 @@ import secrets
 from functools import partial
 from typing import Any
 
-from .._sql import Load, Query
+from .._requests import Load, Query
 from .database import Database
 from .faults import is_refusal
-from .functions import CHANGE, LOAD, NOW, change_arguments
+from .functions import CHANGE, LOAD, change_arguments
+from .queue_functions import NOW
 
 _SHORTEST_TRY = 0.5
 

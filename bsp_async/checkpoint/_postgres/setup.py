@@ -11,7 +11,7 @@ import asyncpg  # type: ignore[import-untyped]
 
 from .._sql import STORE_VERSION, announce_upgrade, newer_format
 from .faults import Unreachable
-from .tables import CREATE, UPGRADE
+from .tables import CREATE, UPGRADES
 
 _OLDEST_SERVER = 12  # for plan_cache_mode
 # Processes that start at once queue on this lock, and all but the first find the work done.
@@ -45,16 +45,17 @@ async def set_up(connection: Any, schema: str | None, allow: Callable[[float], N
     if not has_tables:
         make_schema = "" if has_schema else f"CREATE SCHEMA IF NOT EXISTS {home};"
         await _run_once(connection, home, make_schema + CREATE)
-    if (version := await _version(connection, home)) == 1:
+    if (version := await _version(connection, home)) in UPGRADES:
         allow(_UPGRADE_SECONDS)
         try:
-            await _run_once(connection, home, _BRIEF_LOCK_WAITS + UPGRADE)
+            await _run_once(connection, home, _BRIEF_LOCK_WAITS + UPGRADES[version])
         except asyncpg.InsufficientPrivilegeError as error:
             raise Unreachable(
-                "This store is in format 1, and this role may not upgrade it. Use it once as the "
-                "owner of its tables, as with `bsp-async threads --db URL`. Nothing was changed."
+                f"This store is in format {version}, and this role may not upgrade it. Use it once "
+                "as the owner of its tables, as with `bsp-async threads --db URL`. Nothing was "
+                "changed."
             ) from error
-        if (version := await _version(connection, home)) == 1:
+        if (version := await _version(connection, home)) in UPGRADES:
             raise _foreign()
         announce_upgrade("The Postgres store")
     if version != STORE_VERSION:
@@ -97,7 +98,7 @@ async def _run_once(connection: Any, home: str, script: str) -> None:
         await connection.execute(settings + _LOCK + script)
 
 
-async def _version(connection: Any, home: str) -> object:
+async def _version(connection: Any, home: str) -> Any:
     try:
         return await connection.fetchval(f"SELECT max(version) FROM {home}.bsp_format")
     except (asyncpg.UndefinedTableError, asyncpg.UndefinedColumnError):

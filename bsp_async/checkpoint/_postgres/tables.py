@@ -1,9 +1,11 @@
-"""The scripts that create a Postgres store, and that upgrade one of format 1."""
+"""The scripts that create a Postgres store, and that upgrade one of an older format."""
 
 from __future__ import annotations
 
+from .._queue.sql import QUEUE_INDEXES
 from .._sql import OUTDATED_CLIENT, RESTING_STATUS, STORE_VERSION, UPGRADE_STATUSES
 from .functions import FUNCTIONS
+from .queue_functions import QUEUE_FUNCTIONS
 
 _SINCE_FORMAT_1 = """
 CREATE TABLE bsp_format (version integer NOT NULL);
@@ -30,7 +32,7 @@ CREATE TABLE bsp_records (
 );
 """
 
-_NEW_TABLES = """
+_SINCE_FORMAT_2 = f"""
 -- Not unique, or two statements that void the same attempt would wait for each other.
 CREATE TABLE bsp_voided (attempt bigint NOT NULL, voided_at float8 NOT NULL);
 CREATE INDEX bsp_voided_by_attempt ON bsp_voided (attempt);
@@ -39,15 +41,30 @@ CREATE INDEX bsp_voided_by_attempt ON bsp_voided (attempt);
 ALTER TABLE bsp_voided REPLICA IDENTITY FULL;
 ALTER TABLE bsp_format REPLICA IDENTITY FULL;
 
--- Reserved for queued runs, timers and signals, so that they will need no further upgrade.
+CREATE INDEX bsp_threads_by_status ON bsp_threads ({RESTING_STATUS}, thread);
+"""
+
+_SCHEDULE = """
+CREATE TABLE bsp_schedule (
+    thread text COLLATE "C" PRIMARY KEY, graph text COLLATE "C" NOT NULL, wake_at float8,
+    due_at float8, next_id text COLLATE "C", has_signals boolean NOT NULL
+-- Workers read the head of its index, where dead rows would pile up between the usual vacuums.
+) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 10000);
+"""
+
+_FINISH = f"""
+DROP TABLE IF EXISTS bsp_queue;  -- format 2 had one of another shape, always empty
 CREATE TABLE bsp_queue (
-    seq bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, thread text COLLATE "C" NOT NULL,
-    graph text COLLATE "C" NOT NULL, kind text NOT NULL, key text COLLATE "C", owner text,
-    state text NOT NULL, due_at float8, created_at float8 NOT NULL, data bytea NOT NULL
+    seq bigint GENERATED ALWAYS AS IDENTITY, id text COLLATE "C" PRIMARY KEY,
+    thread text COLLATE "C" NOT NULL, graph text COLLATE "C" NOT NULL, kind text NOT NULL,
+    key text COLLATE "C", state text NOT NULL, token text, created_at float8 NOT NULL,
+    due_at float8 NOT NULL, checkpoint_id text, reason text, settings bytea NOT NULL,
+    data bytea NOT NULL
 );
-CREATE INDEX bsp_queue_by_time ON bsp_queue (graph, due_at) WHERE due_at IS NOT NULL;
-CREATE INDEX bsp_queue_by_thread ON bsp_queue (thread, seq);
-CREATE UNIQUE INDEX bsp_queue_by_key ON bsp_queue (graph, key) WHERE key IS NOT NULL;
+{";".join(QUEUE_INDEXES)};
+{QUEUE_FUNCTIONS}
+{FUNCTIONS}
+UPDATE bsp_format SET version = {STORE_VERSION};
 """
 
 # Format 1's functions and its column `attempt` stay, so that older replicas can finish their runs.
@@ -72,15 +89,15 @@ DECLARE
     given record;
 BEGIN
     FOR given IN
-        SELECT grantee, privilege_type, 'bsp_voided, bsp_queue' AS target
+        SELECT grantee, privilege_type, 'bsp_voided, bsp_queue, bsp_schedule' AS target
         FROM pg_class, aclexplode(coalesce(relacl, acldefault('r', relowner)))
         WHERE oid = 'bsp_threads'::regclass
         UNION ALL
         SELECT grantee, privilege_type, 'FUNCTION ' || added.oid::regprocedure
-        FROM pg_proc added, pg_proc v1,
-            aclexplode(coalesce(v1.proacl, acldefault('f', v1.proowner)))
-        WHERE v1.oid = 'bsp_change_v1'::regproc
-            AND added.pronamespace = v1.pronamespace AND added.proname ~ '^bsp_.*_v2$'
+        FROM pg_proc added, pg_proc old_one,
+            aclexplode(coalesce(old_one.proacl, acldefault('f', old_one.proowner)))
+        WHERE old_one.oid = 'bsp_change_vN'::regproc
+            AND added.pronamespace = old_one.pronamespace AND added.proname ~ '^bsp_.*_v3$'
     LOOP
         EXECUTE format('GRANT %s ON %s TO %s', given.privilege_type, given.target,
             CASE given.grantee WHEN 0 THEN 'PUBLIC' ELSE given.grantee::regrole::text END);
@@ -88,12 +105,9 @@ BEGIN
 END $$;
 """
 
-_FINISH = f"""
-CREATE INDEX bsp_threads_by_status ON bsp_threads ({RESTING_STATUS}, thread);
-{FUNCTIONS}
-UPDATE bsp_format SET version = {STORE_VERSION};
-"""
-
 # Each starts with a CREATE TABLE, at which all but the first process to run it give up.
-CREATE = _SINCE_FORMAT_1 + _NEW_TABLES + _FINISH
-UPGRADE = _NEW_TABLES + _FROM_FORMAT_1 + _FINISH + _COPY_GRANTS
+CREATE = _SINCE_FORMAT_1 + _SINCE_FORMAT_2 + _SCHEDULE + _FINISH
+UPGRADES = {
+    1: _SCHEDULE + _FROM_FORMAT_1 + _SINCE_FORMAT_2 + _FINISH + _COPY_GRANTS.replace("_vN", "_v1"),
+    2: _SCHEDULE + _FINISH + _COPY_GRANTS.replace("_vN", "_v2"),
+}

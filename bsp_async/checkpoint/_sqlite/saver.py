@@ -23,7 +23,8 @@ from typing import Any
 from ..._types.errors import ArgumentTypeError, CheckpointError, InvalidArgumentError
 from .._arguments import check_seconds
 from .._jobs import Job, answer, failures, off_loop
-from .._sql import Change, Load, Query, Renew, SqlSaver, Write
+from .._requests import Change, Load, Query, Renew, Write
+from .._sql import SqlSaver
 from . import schema, statements
 
 _LONGEST_TURN = 0.05  # seconds of work after which a group is committed and answered

@@ -7,6 +7,7 @@ import sqlite3
 import time
 
 from ..._types.errors import CheckpointError
+from .._queue.sql import QUEUE_INDEXES
 from .._sql import (
     OUTDATED_CLIENT,
     RESTING_STATUS,
@@ -39,17 +40,20 @@ _FORMAT_1 = (
     )""",
     f"PRAGMA application_id = {APPLICATION_ID}",
 )
-_FORMAT_2 = (
-    f"CREATE INDEX bsp_threads_by_status ON bsp_threads ({RESTING_STATUS}, thread)",
-    # Reserved for queued runs, timers and signals, so that they will need no further upgrade.
+_FORMAT_2 = (f"CREATE INDEX bsp_threads_by_status ON bsp_threads ({RESTING_STATUS}, thread)",)
+_FORMAT_3 = (
+    "DROP TABLE IF EXISTS bsp_queue",  # format 2 had one of another shape, always empty
     """CREATE TABLE bsp_queue (
-        seq INTEGER PRIMARY KEY AUTOINCREMENT, thread TEXT NOT NULL, graph TEXT NOT NULL,
-        kind TEXT NOT NULL, key TEXT, owner TEXT, state TEXT NOT NULL, due_at REAL,
-        created_at REAL NOT NULL, data BLOB NOT NULL
+        seq INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, thread TEXT NOT NULL,
+        graph TEXT NOT NULL, kind TEXT NOT NULL, key TEXT, state TEXT NOT NULL, token TEXT,
+        created_at REAL NOT NULL, due_at REAL NOT NULL, checkpoint_id TEXT, reason TEXT,
+        settings BLOB NOT NULL, data BLOB NOT NULL
     )""",
-    "CREATE INDEX bsp_queue_by_time ON bsp_queue (graph, due_at) WHERE due_at IS NOT NULL",
-    "CREATE INDEX bsp_queue_by_thread ON bsp_queue (thread, seq)",
-    "CREATE UNIQUE INDEX bsp_queue_by_key ON bsp_queue (graph, key) WHERE key IS NOT NULL",
+    """CREATE TABLE bsp_schedule (
+        thread TEXT PRIMARY KEY, graph TEXT NOT NULL, wake_at REAL, due_at REAL, next_id TEXT,
+        has_signals INTEGER NOT NULL
+    ) WITHOUT ROWID""",
+    *QUEUE_INDEXES,
     f"PRAGMA user_version = {STORE_VERSION}",
 )
 _FROM_FORMAT_1 = (
@@ -62,7 +66,12 @@ _FROM_FORMAT_1 = (
     ),
 )
 # By the version that a file has. An empty one has 0.
-_UPGRADES = {0: _FORMAT_1 + _FORMAT_2, 1: _FROM_FORMAT_1 + _FORMAT_2, STORE_VERSION: ()}
+_UPGRADES = {
+    0: _FORMAT_1 + _FORMAT_2 + _FORMAT_3,
+    1: _FROM_FORMAT_1 + _FORMAT_2 + _FORMAT_3,
+    2: _FORMAT_3,
+    STORE_VERSION: (),
+}
 
 
 def connect(path: str, timeout: float) -> sqlite3.Connection:
@@ -83,7 +92,7 @@ def connect(path: str, timeout: float) -> sqlite3.Connection:
             for statement in _UPGRADES[version := _version(db, path)]:
                 db.execute(statement)
             db.execute("COMMIT")
-            if version == 1:
+            if 0 < version < STORE_VERSION:
                 announce_upgrade(repr(path))
     except BaseException:
         db.close()

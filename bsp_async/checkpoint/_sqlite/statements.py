@@ -6,9 +6,27 @@ import sqlite3
 import time
 from collections.abc import Sequence
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
-from .._sql import THREAD_COLUMNS, Cancel, Claim, Load, Query, Release, Renew, Replace, Write
+from .._queue.contract import SPENT_SIGNAL_SECONDS
+from .._requests import (
+    ENTRY_GONE,
+    HAS_SIGNALS,
+    IS_CANCELLED,
+    LOST,
+    SIGNALLED,
+    WRITTEN,
+    Cancel,
+    Claim,
+    Load,
+    Query,
+    Release,
+    Renew,
+    Replace,
+    Write,
+)
+from .._sql_text import THREAD_COLUMNS
+from . import queue
 
 _ROWS_AT_ONCE = 128  # within the 999 parameters that any SQLite build allows
 
@@ -30,6 +48,7 @@ _LOAD = """
 """
 _PUT_CHECKPOINTS = "INSERT OR REPLACE INTO bsp_checkpoints VALUES {}"
 _HELD = "WHERE thread = ? AND token = ?"
+_HAS_SIGNALS = "(SELECT has_signals FROM bsp_schedule WHERE thread = t.thread)"
 
 
 def read(db: sqlite3.Connection, request: Load | Query) -> list[Any]:
@@ -52,33 +71,48 @@ def _for_rows(db: sqlite3.Connection, sql: str, rows: Sequence[Sequence[Any]]) -
         db.execute(sql.format(marks), list(chain.from_iterable(some)))
 
 
-def _held(
-    db: sqlite3.Connection, requests: Sequence[Write | Renew | Replace]
-) -> dict[str, tuple[bool, str]]:
-    """The cancel flag and the status of each of the requests' threads, by its token."""
-    held: dict[str, tuple[bool, str]] = {}
+class _Held(NamedTuple):
+    is_cancelled: bool
+    is_scheduled: bool
+    has_signals: bool
+    status: str
+
+
+def _held(db: sqlite3.Connection, requests: Sequence[Write | Renew | Replace]) -> dict[str, _Held]:
+    """Each of the requests' threads, by its token."""
+    held: dict[str, _Held] = {}
     for start in range(0, len(requests), _ROWS_AT_ONCE):
         threads = [request.thread for request in requests[start : start + _ROWS_AT_ONCE]]
         [(found,)] = db.execute(
-            "SELECT group_concat(token || ' ' || cancel_requested || coalesce(status, '')) "
-            f"FROM bsp_threads WHERE thread IN ({','.join('?' * len(threads))})",
+            "SELECT group_concat(token || ' ' || cancel_requested || coalesce(has_signals, '-') "
+            "|| coalesce(status, '')) FROM bsp_threads LEFT JOIN bsp_schedule USING (thread) "
+            f"WHERE thread IN ({','.join('?' * len(threads))})",
             threads,
         )
         for item in found.split(",") if found else ():
             token, _, about = item.rpartition(" ")
-            held[token] = about[0] == "1", about[1:]
+            held[token] = _Held(about[0] == "1", about[1] != "-", about[1] == "1", about[2:])
     return held
 
 
-def write(db: sqlite3.Connection, requests: Sequence[Write]) -> list[bool]:
+def write(db: sqlite3.Connection, requests: Sequence[Write]) -> list[int]:
     """Several writes together, each to a different thread."""
-    held = _held(db, requests)
-    writes = [request for request in requests if request.token in held]
+    held, answers = _held(db, requests), {}
+    writes: list[Write] = []
+    unsettled: list[Write] = []
     alike: dict[tuple[str | None, str | None], list[str]] = {}
-    for request in writes:
-        is_cancelled, stored = held[request.token]
-        status = "cancelled" if is_cancelled and request.status == "stopped" else request.status
-        alike.setdefault((request.graph, None if status == stored else status), []).append(
+    for request in requests:
+        if (was := held.get(request.token)) is None:
+            continue
+        if request.orders and not queue.may_obey(db, request.token, request.orders):
+            answers[request.token] = ENTRY_GONE
+            continue
+        writes.append(request)
+        answers[request.token] = SIGNALLED if was.has_signals else WRITTEN
+        status = "cancelled" if was.is_cancelled and request.status == "stopped" else request.status
+        if request.orders or (was.is_scheduled and status != was.status):
+            unsettled.append(request)
+        alike.setdefault((request.graph, None if status == was.status else status), []).append(
             request.thread
         )
     for (graph, new_status), threads in alike.items():
@@ -98,29 +132,35 @@ def write(db: sqlite3.Connection, requests: Sequence[Write]) -> list[bool]:
         ("INSERT OR REPLACE INTO bsp_records VALUES {}", "records"),
     ):
         _for_rows(db, sql, [(w.thread, *row) for w in writes for row in getattr(w, part)])
-    return [request.token in held for request in requests]
+    for request in unsettled:
+        queue.obey(db, request.thread, request.token, request.orders)
+        answers[request.token] = SIGNALLED if queue.settle(db, request.thread) else WRITTEN
+    return [answers.get(request.token, LOST) for request in requests]
 
 
-def _claim(db: sqlite3.Connection, claim: Claim) -> tuple[bool, Any]:
+def _claim(db: sqlite3.Connection, claim: Claim) -> tuple[bool, Any, float, bool | None]:
     now = time.time()
     lease = (claim.token, claim.holder, now + claim.seconds)
-    sql = f"SELECT {THREAD_COLUMNS}, expires_at < ? FROM bsp_threads WHERE thread = ?"
-    before = db.execute(sql, (now, claim.thread)).fetchone()
-    if before is None:
+    sql = f"SELECT {THREAD_COLUMNS}, expires_at < ?, {_HAS_SIGNALS} FROM bsp_threads t "
+    sql += "WHERE thread = ?"
+    if (found := db.execute(sql, (now, claim.thread)).fetchone()) is None:
         db.execute(
             "INSERT INTO bsp_threads VALUES (?, ?, ?, ?, NULL, 0, ?, ?, ?, ?, ?)",
             (claim.thread, claim.thread_id, claim.graph, claim.owner, now, now, *lease),
         )
-        return True, None
-    *_, token, _, lapsed = before
+        return True, None, now, None
+    *before, has_signals = found
+    status, token, lapsed = before[3], before[7], before[9]
     if token not in (None, claim.replacing) and not lapsed:
-        return False, before
+        return False, before, now, None
     db.execute(
         "UPDATE bsp_threads SET cancel_requested = 0, token = ?, holder = ?, expires_at = ? "
         "WHERE thread = ?",
         (*lease, claim.thread),
     )
-    return True, before
+    if has_signals is not None:
+        queue.close_runs(db, claim.thread, status)
+    return True, before, now, has_signals
 
 
 def _renew(db: sqlite3.Connection, requests: list[Renew]) -> list[Any]:
@@ -133,12 +173,17 @@ def _renew(db: sqlite3.Connection, requests: list[Renew]) -> list[Any]:
             "AND (thread, token) IN (SELECT * FROM (VALUES {}))"
         )
         _for_rows(db, sql, [request[:2] for request in requests if request.seconds == seconds])
-    held = _held(db, requests)
-    return [held[request.token][0] if request.token in held else None for request in requests]
+    bits = {
+        token: was.is_cancelled * IS_CANCELLED + was.has_signals * HAS_SIGNALS
+        for token, was in _held(db, requests).items()
+    }
+    return [bits.get(request.token) for request in requests]
 
 
 def _release(db: sqlite3.Connection, release: Release) -> None:
     status = release.status or release.restored
+    sql = f"SELECT {_HAS_SIGNALS}, status FROM bsp_threads t {_HELD}"
+    has_signals, was = db.execute(sql, release[:2]).fetchone() or (None, None)
     if status is None:
         db.execute(f"DELETE FROM bsp_threads {_HELD} AND status IS NULL", release[:2])
     touched = (time.time(), release.graph) if release.status else (None, None)
@@ -149,6 +194,10 @@ def _release(db: sqlite3.Connection, release: Release) -> None:
         f"updated_at = coalesce(?, updated_at), graph = coalesce(?, graph) {_HELD}",
         (status, status, *touched, *release[:2]),
     )
+    if has_signals is not None and (release.status or status not in (None, was)):
+        [(status,)] = db.execute("SELECT status FROM bsp_threads WHERE thread = ?", release[:1])
+        queue.close_runs(db, release.thread, status)
+        queue.settle(db, release.thread)
 
 
 def _cancel(db: sqlite3.Connection, cancel: Cancel) -> bool:
@@ -156,12 +205,17 @@ def _cancel(db: sqlite3.Connection, cancel: Cancel) -> bool:
         "UPDATE bsp_threads SET cancel_requested = 1, "
         f"status = CASE status WHEN 'stopped' THEN 'cancelled' ELSE status END {_HELD}"
     )
-    return db.execute(sql, cancel).rowcount > 0
+    if is_held := db.execute(sql, cancel).rowcount > 0:
+        queue.settle(db, cancel.thread)
+    return is_held
 
 
 def _replace(db: sqlite3.Connection, replace: Replace) -> bool:
     if replace.token not in _held(db, [replace]):
         return False
+    if not replace.checkpoints:
+        queue.remove_thread(db, replace.thread)
+        return True
     db.execute("DELETE FROM bsp_checkpoints WHERE thread = ?", (replace.thread,))
     _for_rows(db, _PUT_CHECKPOINTS, [(replace.thread, *row) for row in replace.checkpoints])
     db.execute(
@@ -169,8 +223,11 @@ def _replace(db: sqlite3.Connection, replace: Replace) -> bool:
         "(SELECT ns_key, id FROM bsp_checkpoints WHERE thread = :thread)",
         {"thread": replace.thread},
     )
-    if not replace.checkpoints:
-        db.execute("DELETE FROM bsp_threads WHERE thread = ?", (replace.thread,))
+    db.execute(
+        "DELETE FROM bsp_queue "
+        "WHERE thread = ? AND state = 'done' AND kind = 'signal' AND created_at < ?",
+        (replace.thread, time.time() - SPENT_SIGNAL_SECONDS),
+    )
     return True
 
 
@@ -180,4 +237,5 @@ CHANGES: dict[type, Any] = {
     Release: _release,
     Cancel: _cancel,
     Replace: _replace,
+    **queue.CHANGES,
 }

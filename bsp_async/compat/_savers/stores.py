@@ -22,6 +22,8 @@ from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary
 
 from ..._types.errors import GraphWarning, NotSupportedError
 from ...checkpoint import BaseCheckpointSaver, InMemorySaver, Lease, PostgresSaver, SqliteSaver
+from ...checkpoint._base import require_queue
+from ...checkpoint._queue.contract import Queue
 from .kinds import kind_of, refusal, unheeded
 from .postgres import url_of
 from .sqlite import SUFFIX
@@ -60,15 +62,32 @@ class Memory(InMemorySaver):
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         twin = type(self)()
         with self._lock:
-            vars(twin).update(deepcopy({"_threads": self._threads, "_stopped": self._stopped}))
+            names = ("_threads", "_stopped", "_schedules", "_scheduled")
+            vars(twin).update(deepcopy({name: getattr(self, name) for name in names}))
         return twin
 
 
 def _passed_on(name: str) -> Any:
-    async def method(self: _Deferred, *args: Any, **options: Any) -> Any:
+    async def method(self: _Deferred | _DeferredQueue, *args: Any, **options: Any) -> Any:
         return await getattr(await self.store(), name)(*args, **options)
 
     return method
+
+
+class _DeferredQueue:
+    def __init__(self, saver: _Deferred) -> None:
+        self._saver = saver
+
+    async def store(self) -> Queue:
+        return require_queue(await self._saver.store(), "This")
+
+    add = _passed_on("add")
+    take = _passed_on("take")
+    end = _passed_on("end")
+    find = _passed_on("find")
+    entries = _passed_on("entries")
+    finished = _passed_on("finished")
+    expire = _passed_on("expire")
 
 
 class _Deferred(BaseCheckpointSaver):
@@ -95,6 +114,9 @@ class _Deferred(BaseCheckpointSaver):
         """Leases are the store's too, so that one thread renews them all."""
         await self._late.pay(self.release_thread, thread_id)
         return await (await self.store()).acquire(thread_id, **options)
+
+    def _open_queue(self) -> Queue:
+        return _DeferredQueue(self)
 
     release = _passed_on("release")
     request_cancel = _passed_on("request_cancel")
