@@ -121,6 +121,11 @@ class Program:
     types: list[Any]  # every annotation that describes its values, its subgraphs' too
     subgraphs: dict[str, Program]  # by node
     hold_rule: Callable[..., Any] | None = None  # in place of `plan`'s, for the tasks that wait
+    # For threads that earlier versions saved. The engine reads none of these.
+    version: int = 1
+    upgrades: Mapping[int, Callable[[Any], Any]] = field(default_factory=dict)
+    renamed: Mapping[str, str] = field(default_factory=dict)  # by a node's former name
 
     def node(self, name: str) -> Node | None:
-        return self.start if name == START else self.nodes.get(name)
+        """By its name, or by one that it had."""
+        return self.start if name == START else self.nodes.get(self.renamed.get(name, name))

@@ -14,6 +14,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -24,8 +25,8 @@ from .._types.control import MISSING
 from .._types.errors import SerializationError
 from .._types.topology import START
 from ..checkpoint._codec.codec import Codec
-from ..checkpoint._codec.hints import field_hints, filled_in
-from ..checkpoint._codec.refit import refit, refit_one, renames
+from ..checkpoint._codec.hints import field_hints, filled_in, fits
+from ..checkpoint._codec.refit import coerce, refit, refit_one, renames
 from ..checkpoint._codec.shapes import Marks, Shape, mark_of, marks_in, stamp_of
 from . import format as fmt
 from .old_writes import for_reducer, whole_value
@@ -35,6 +36,7 @@ from .untracked import Untracked
 
 Values = dict[str, Any]
 
+_UPGRADED = mark_of("upgraded")  # keeps a stamp from matching any graph's
 _layouts: WeakKeyDictionary[Codec, Layout] = WeakKeyDictionary()  # a codec serves one program
 
 
@@ -81,15 +83,29 @@ class Layout:
         self._payloads = {
             name: payload
             for name, node in program.nodes.items()
-            if (payload := _payload_shape(program, node, untracked)) is not None
+            if (payload := _payload_shape(program, node, untracked, name)) is not None
         }
         marks = {mark for s in (*self._shapes, *self._payloads.values()) for mark in s.all_marks}
         # The names alone tell a field that was just lost from one that was lost long ago.
         marks.update(map(mark_of, channels.names - untracked.names))
         # One mark stands for all that is nested, so that a change in a subgraph shows here too.
-        nested = {mark_of(Layout(child, None).stamp.hex()) for child in program.subgraphs.values()}
+        inner = {name: Layout(child, None) for name, child in program.subgraphs.items()}
+        nested = {mark_of(layout.stamp.hex()) for layout in inner.values()}
         nested |= codec.classes.marks() if codec and nested else set()
+        self.versions: dict[str, int] = {"": program.version} if program.version > 1 else {}
+        for name, layout in inner.items():
+            self.versions |= {
+                f"{name}|{path}".rstrip("|"): n for path, n in layout.versions.items()
+            }
+        marks.update(mark_of(f"version {n} of {path}") for path, n in self.versions.items())
+        marks.update(mark_of(f"node {old} is {new}") for old, new in program.renamed.items())
         self.stamp: bytes = stamp_of([*marks, mark_of(stamp_of(nested).hex())])
+        self.first_stamp = Stamp(self.stamp, {}, {}, self.versions).stored()
+        self._renamed = program.renamed
+        self._former_payloads = {
+            old: _payload_shape(program, program.nodes[new], untracked, old)
+            for old, new in program.renamed.items()
+        }
 
     def refit_state(self, saved: Saved) -> Saved:
         """The same with its values and writes fitted. Payloads matter only to `refit_payloads`."""
@@ -125,10 +141,10 @@ class Layout:
         names = self._channels.names
         renamed = {old: new for old, new in renamed.items() if old not in names}
         lacked = {name: of_records.of(name) for name in sorted(in_records) if name not in names}
-        fitted.records_stamp = Stamp(self.stamp, lacked, renamed).stored()
+        fitted.records_stamp = Stamp(self.stamp, lacked, renamed, self.versions).stored()
         held = (name for name in fitted.values if name not in names and name not in fitted.edited)
         lacked = lacked | {name: own.of(name) for name in held}
-        fitted.stamp = Stamp(self.stamp, lacked, renamed).stored()
+        fitted.stamp = Stamp(self.stamp, lacked, renamed, self.versions, own.moved).stored()
         return fitted
 
     def refit_payloads(self, saved: Saved) -> None:
@@ -156,6 +172,31 @@ class Layout:
         kinds = (fmt.RESULT, fmt.VALUE, fmt.ADDED)
         records = {key: value for key, value in saved.records.items() if key.startswith(kinds)}
         return records | dict.fromkeys(saved.erased, MISSING) | {fmt.SCHEMA: saved.records_stamp}
+
+    def takes(self, name: str, value: Any, marks: Marks | None) -> bool:
+        """Whether it will do as the field's value, or as one of its items."""
+        shape = self._owners.get(name)
+        if shape is None or (marks is not None and shape.still_holds(name, marks)):
+            return True
+        if fits(value, shape.hints[name]) or fits([value], shape.hints[name]):
+            return True
+        with suppress(SerializationError):
+            coerce(shape, name, value)
+            return True
+        return False
+
+    def doubting(self, stamp: Stamp, names: Collection[str]) -> Stamp:
+        """The stamp under which these fields are fitted, whatever their types were."""
+        marks = set(marks_in(self.stamp if stamp.own is None else stamp.own) or ())
+        for shape in (*self._shapes, *self._payloads.values(), *self._former_payloads.values()):
+            for name in shape.hints.keys() & names if shape else ():
+                marks -= shape.marks_of(name) if shape else set()
+        carried = {name: own for name, own in stamp.carried.items() if name not in names}
+        return stamp._replace(own=stamp_of([*marks, _UPGRADED]), carried=carried)
+
+    def refit_writes(self, rows: list[list[Any]], names: Collection[str]) -> None:
+        """Fit the writes to these fields, in place, where there is no state to go with them."""
+        self._writes(rows, self.doubting(Stamp(None, {}, {}), names), {}, {})
 
     def _is_as(self, name: str, stamp: Stamp) -> bool:
         return name in self._owners and self._owners[name].marks[name] in (stamp.marks(name) or ())
@@ -226,7 +267,11 @@ class Layout:
                     row[1] = for_reducer(shape, field, row[1], marks, values.get(name, MISSING))
 
     def _payload(self, node: str, payload: Any, marks: Marks | None) -> Any:
+        node = self._renamed.get(node, node)
         shape = self._payloads.get(node, self._state)
+        for old, former in self._former_payloads.items():  # its marks have the node's name in them
+            if former and self._renamed[old] == node and former.all_marks & (marks or set()):
+                shape = former
         if ROOT in shape.hints:
             return refit(shape, {ROOT: payload}, marks)[ROOT]
         if type(payload) is not dict:  # an instance has its own stamp
@@ -243,9 +288,9 @@ def _records_stamp(saved: Saved) -> Stamp:
     return Stamp.read(saved.records.get(fmt.SCHEMA, saved.checkpoint.stamp))
 
 
-def _payload_shape(program: Program, node: Node, untracked: Untracked) -> Shape | None:
+def _payload_shape(program: Program, node: Node, untracked: Untracked, name: str) -> Shape | None:
     """What a `Send` to the node holds. None for the state's own fields."""
-    child, scope = program.subgraphs.get(node.name), f"{node.name}>"
+    child, scope = program.subgraphs.get(node.name), f"{name}>"
     schema = child.channels.input if child else node.view.schema
     if child or schema is not program.channels.state:
         return _shape(schema, _stored(schema), untracked.in_payload(node.name), scope)

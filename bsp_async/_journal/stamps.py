@@ -1,7 +1,8 @@
-"""Under which schemas each value of a checkpoint, or of its records, was written."""
+"""Under which schemas and versions each value of a checkpoint, or of its records, was written."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ..checkpoint._codec.shapes import Marks, marks_in
@@ -12,13 +13,18 @@ class Stamp(NamedTuple):
     # For each field that the graph lacked: the stamp of the last one that had it.
     carried: dict[str, bytes | None]
     renamed: dict[str, str]  # for each field that an alias has taken over, its new name
+    # Those above 1: the graph's under "", and each subgraph's under its path of nodes.
+    versions: Mapping[str, int] = {}
+    moved: Mapping[str, str] = {}  # see `renames`
 
     @classmethod
     def read(cls, stored: Any) -> Stamp:
         return cls(*stored) if type(stored) is list else cls(stored, {}, {})
 
     def stored(self) -> Any:
-        return list(self) if self.carried or self.renamed else self.own
+        if self.versions or self.moved:
+            return list(self)
+        return list(self[:3]) if self.carried or self.renamed else self.own
 
     def of(self, name: str) -> bytes | None:
         return self.carried.get(name, self.own)

@@ -46,7 +46,7 @@ class Writer:
         self.layout = layout_of(run.program, self.codec)
         self.untracked = self.layout.untracked
         self.chain = Chain(self.codec, ns)
-        self.chain.new_stamp = self.layout.stamp
+        self.chain.new_stamp = self.layout.first_stamp
         self.changes: dict[str, Change] = {}  # since the last checkpoint
         self.is_head = True  # False while it stands on an older checkpoint
         self.parent_id: str | None = None  # of the checkpoint that it stands on

@@ -40,6 +40,7 @@ from ..options import Names, read_names, read_observers, reject_unknown, renamed
 from .actions import declared_routes, name_of, read_action
 from .compiler import Blueprint, RouterSpec, build_program
 from .nodes import check_name, read_node, read_policies
+from .versioning import with_version
 
 if TYPE_CHECKING:
     from ..._types.observer import Observer
@@ -245,11 +246,16 @@ class StateGraph(Generic[State, Context, Input, Output]):
         strict: bool = False,
         observers: Sequence[Observer] = (),
         debug: bool = False,
+        version: int = 1,
+        upgrades: Mapping[int, Callable[[Any], Any]] | None = None,
+        renamed: Mapping[str, str] | None = None,
         **unknown: Never,
     ) -> CompiledStateGraph[State, Context, Input, Output]:
         """Check the graph and fix it in place. Later edits to the builder do not reach it.
 
-        `recursion_limit` is 25 unless given, or in a subgraph its parent's.
+        `recursion_limit` is 25 unless given, or in a subgraph its parent's. `upgrades[n]` turns
+        the values of a thread that version n saved into version n + 1's, and `renamed` gives the
+        new name of each node that had another.
         """
         reject_unknown("compile()", StateGraph.compile, unknown)
         one_of("merge_order", merge_order, ("activation", "name"))
@@ -259,7 +265,7 @@ class StateGraph(Generic[State, Context, Input, Output]):
             self._blueprint, read_graph_name(name), merge_order == "name", strict
         )
         graph = Definition(
-            program,
+            with_version(program, version, upgrades, renamed),
             layers,
             subgraphs={n: spec.graph for n, spec in self._blueprint.nodes.items() if spec.graph},
             checkpointer=checkpointer,

@@ -105,6 +105,12 @@ class Shape:
             self._narrower[name] = [self._text(name, hint) for hint in _narrower(self.hints[name])]
         return any(self._was(saved_as or name, text, marks) for text in self._narrower[name])
 
+    def marks_of(self, name: str) -> set[int]:
+        """All that would spare a saved value of the field any of its checks."""
+        narrower = (self._text(name, hint) for hint in _narrower(self.hints[name]))
+        texts = [self._texts[name], *narrower, *self._steps[name].values()]
+        return {self._mark(name, text, validated=v) for text in texts for v in (False, True)}
+
     def was_validated(self, name: str, marks: Marks) -> bool:
         """Whether these marks are those of a model that had the field as it is now."""
         return self._mark(name, self._texts[name], validated=True) in marks
