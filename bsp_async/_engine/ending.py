@@ -6,7 +6,15 @@ import asyncio
 from typing import Any, Literal, NamedTuple
 
 from .._state.isolation import copy_items, shallow_copy
-from .._types.control import INTERRUPT, BadAnswer, Interrupt, ParentCommand, Pause, Stop
+from .._types.control import (
+    INTERRUPT,
+    BadAnswer,
+    Interrupt,
+    ParentCommand,
+    Pause,
+    Stop,
+    questions_in,
+)
 from .._types.errors import RunCancelledError
 from .barrier import paused_values
 from .run import RunState
@@ -15,7 +23,7 @@ OutputKeys = str | tuple[str, ...] | None
 
 
 class Ending(NamedTuple):
-    status: Literal["done", "failed", "interrupted", "cancelled", "stopped"]
+    status: Literal["done", "failed", "interrupted", "sleeping", "cancelled", "stopped"]
     error: BaseException | None = None  # a pause has one only if it turned down an answer
     interrupts: tuple[Interrupt, ...] = ()
 
@@ -33,7 +41,7 @@ def ending_of(raised: BaseException | None) -> Ending:
     if raised is None or isinstance(raised, ParentCommand):
         return DONE
     if isinstance(raised, Pause):
-        return Ending("interrupted", None, raised.interrupts)
+        return Ending("interrupted", None, questions_in(raised.interrupts))
     if isinstance(raised, BadAnswer):
         return Ending("interrupted", raised.error)
     if isinstance(raised, Stop):
@@ -57,8 +65,10 @@ def run_ending(run: RunState, raised: BaseException | None) -> Ending:
     ending = ending_of(raised)
     if ending.status == "cancelled":  # that was some other run, which a node awaited
         return Ending("failed", raised)
-    is_over = ending.status == "interrupted" and not run.plan.tasks
-    return DONE if is_over else ending
+    if ending.status == "interrupted" and not run.plan.tasks:
+        return DONE
+    is_asleep = isinstance(raised, Pause) and raised.interrupts and not ending.interrupts
+    return Ending("sleeping") if is_asleep else ending
 
 
 def output(run: RunState, keys: OutputKeys = None, *, typed: bool = False) -> Any:

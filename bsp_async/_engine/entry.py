@@ -26,6 +26,12 @@ class Entry:
     fit: Callable[[RunState, Entry, Any], Entry] | None = None  # to the thread, once it is loaded
 
 
+class ReadInput(dict[str, Any]):
+    """An input's writes, read before it was queued. To read it again would run validators twice."""
+
+    defaults: dict[str, Any]
+
+
 def read_input(run: RunState, given: Any) -> Entry:
     if given is None:
         return Entry(None, {}, None)
@@ -36,6 +42,9 @@ def read_input(run: RunState, given: Any) -> Entry:
     channels = run.program.channels
     if type(given) is dict and channels.takes_as_given(given):
         return Entry(list(given.items()), {}, None)
+    if type(given) is ReadInput:
+        writes = read_patch(run, dict(given), "The input")
+        return Entry(writes, given.defaults, None)
     accepted = channels.input
     if channels.aliases and isinstance(given, dict):
         given = {channels.aliases.get(key, key): value for key, value in given.items()}

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from .._aio.threads import Job
 from .._engine.execute.call import Call
 from .._engine.run import Attempt
-from .._types.runtime import ExecutionInfo
+from .._types.runtime import ExecutionInfo, When
 from .configurable import Configurable
 from .limits import Grant
 from .mixed_engines import Misuse, explain_failure, refuse_passage
@@ -118,8 +118,13 @@ class NodeCall(Call):
     def _clocks(self) -> list[Clock]:
         return list(clocks_around(self.attempt))
 
-    def ask(self, value: Any, response_schema: Any, position: int | None = None) -> Any:
-        return self._questions.ask(self, value, response_schema, position)
+    def ask(
+        self, value: Any, response_schema: Any, timeout: When | None, position: int | None = None
+    ) -> Any:
+        return self._questions.ask(self, value, response_schema, timeout, position)
+
+    def sleep(self, duration: When, position: int | None = None) -> None:
+        self._questions.sleep(self, duration, position)
 
     @cached_property
     def _questions(self) -> Questions:

@@ -10,6 +10,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from datetime import datetime
 from typing import Any
 
 from .._engine.run import RunState
@@ -25,6 +26,7 @@ class ReplayLog:
 
     def __init__(self) -> None:
         self.answers: dict[str, Any] = {}  # by question id
+        self.deadlines: dict[str, datetime] = {}  # by the id of a question or a sleep
         self.last_answer: dict[str, str] = {}  # by task id: the question that it last got past
         self.effects: dict[str, Any] = {}  # by task id and key
         self.calls: dict[str, dict[str, Any]] = {}  # by task id: its last calls to graphs
@@ -33,9 +35,9 @@ class ReplayLog:
         self._lock = threading.Lock()
 
     def clear(self) -> None:
-        if self.answers or self.effects or self.calls or self.rejected:
+        if self.answers or self.effects or self.calls or self.rejected or self.deadlines:
             self.answers, self.effects, self.calls, self.last_answer = {}, {}, {}, {}
-            self.is_answering, self.rejected = False, None
+            self.deadlines, self.is_answering, self.rejected = {}, False, None
 
     def forget_before(self, step_index: int) -> None:
         """With no journal to clear it at each barrier, a long run's log would only grow."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._engine.outcome import Outcome
@@ -32,11 +32,16 @@ class Resumption(NamedTuple):
 class Saving(Hook):
     resumed: Resumption | None = None  # from when it opens until that step commits
     announced: Sequence[dict[str, Any]] = ()  # the last barrier's checkpoints, as stream chunks
+    signalled: Collection[str] = ()  # the fields that signals wrote at that barrier
 
     @property
     @abstractmethod
     def checkpoint_id(self) -> str | None:
         """Of the checkpoint that the run stands on."""
+
+    @abstractmethod
+    def now(self, what: str) -> float:
+        """The store's time, for a timer. `what` names that if the store keeps none."""
 
     @abstractmethod
     def identify(self, value: Any, what: str) -> bytes:
@@ -52,6 +57,10 @@ class Saving(Hook):
 
     @abstractmethod
     def erase_answer(self, question_id: str) -> None: ...
+
+    @abstractmethod
+    def reopen(self, question_id: str) -> None:
+        """Its task failed right after taking the answer, so it may be given another."""
 
     @abstractmethod
     def note_cancel(self) -> bool:

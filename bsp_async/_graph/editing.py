@@ -17,15 +17,17 @@ from .._features.subgraphs.parent_writes import ParentWrites
 from .._journal import format as fmt
 from .._journal.branching import rewound
 from .._journal.copies import newest_row
+from .._journal.deadlines import earliest, waits_in
 from .._journal.draft import Draft
 from .._journal.halt import halt_rows
-from .._journal.session import Row, ThreadSession
+from .._journal.session import Admit, Row, ThreadSession
 from .._journal.snapshots import address
 from .._journal.travel import load_target
 from .._journal.update import COPY, Update
 from .._journal.write import Writer
-from .._types.control import StateUpdate, Status
+from .._types.control import Interrupt, StateUpdate, Status, questions_in
 from .._types.errors import ArgumentTypeError, InvalidArgumentError
+from .._types.topology import END
 from ..checkpoint import RecordRow
 from ..checkpoint._codec.codec import Codec
 from .definition import Definition
@@ -71,7 +73,18 @@ def _spelled_out(supersteps: Sequence[Sequence[StateUpdate]]) -> Iterator[Sequen
             yield step
 
 
-async def edit(thread: Thread, supersteps: Sequence[Sequence[StateUpdate]]) -> dict[str, Any]:
+async def withdraw(thread: Thread, admit: Admit) -> None:
+    """Drop the thread's unfinished work, and leave it "cancelled". `admit` may refuse."""
+    await edit(thread, [[StateUpdate(None, END)]], admit=admit, ending="cancelled")
+
+
+async def edit(
+    thread: Thread,
+    supersteps: Sequence[Sequence[StateUpdate]],
+    *,
+    admit: Admit | None = None,
+    ending: Status | None = None,
+) -> dict[str, Any]:
     """Write a checkpoint for each list of updates, and return the last one's config."""
     await thread.locate()
     if thread.graph is None:
@@ -80,14 +93,17 @@ async def edit(thread: Thread, supersteps: Sequence[Sequence[StateUpdate]]) -> d
             "subgraph's state, add it to its parent with add_node. Or have the node, tool or task "
             "that calls it name that one graph in its own code."
         )
-    session, status = ThreadSession(thread.saver, thread.id), None
+    session, status = ThreadSession(thread.saver, thread.id, admit=admit), None
     try:
-        run = _idle_run(thread, thread.graph, thread.ns)
+        run = idle_run(thread, thread.graph, thread.ns)
         await session.acquire(run, None if thread.ns else thread.root.name)
         editor = _Editor(thread, thread.graph, session)
         await editor.work_out(list(_spelled_out(supersteps)))
-        if (status := editor.status) is not None:
+        if (status := ending or editor.status) is not None:
             session.expect(status)
+            session.wake_at(earliest(editor.waits))
+            if any(update.as_node == END for step in supersteps for update in step):
+                session.begin(is_new_input=True)  # a queued run's work is dropped, not done
         session.put([*editor.draft.rows, *halt_rows(thread.saver, editor.root_id, status)])
     finally:
         await session.release(status)
@@ -102,6 +118,7 @@ class _Editor:
     def __init__(self, thread: Thread, graph: Definition, session: ThreadSession) -> None:
         self.thread, self.graph, self.draft = thread, graph, Draft(session)
         self.ns, self._start_at = thread.ns, thread.checkpoint_id
+        self.waits: list[Interrupt] = []  # the questions and sleeps that stay
         self._withdrawn: set[str] = set()
         self._since: str | None = None
 
@@ -118,6 +135,8 @@ class _Editor:
         if not self.ns:
             self.root_id = self.head_id
             self.status = "interrupted" if writer.run.plan.tasks else "done"
+            if self.waits and len(self.waits) >= self._pending and not questions_in(self.waits):
+                self.status = "sleeping"
             return
         draft.add(await self._withdraw(writer.labels.get("parents", ())))
         if draft.session.approvals.was_interrupted:
@@ -126,7 +145,7 @@ class _Editor:
     async def _apply(
         self, updates: Sequence[StateUpdate], following: Sequence[StateUpdate]
     ) -> Writer:
-        run = _idle_run(self.thread, self.graph, self.ns)
+        run = idle_run(self.thread, self.graph, self.ns)
         writer = Writer(run, self.draft.session, self.ns)
         saved, self._start_at = await writer.load(self._start_at), None
         if saved is not None:
@@ -144,6 +163,8 @@ class _Editor:
         update = Update(writer, saved)
         self.draft.add(await update.apply(updates, following))
         self._withdrawn |= update.withdrawn
+        self.waits = [w for w in (waits_in(saved) if saved else ()) if w.id not in self._withdrawn]
+        self._pending = sum(fmt.RESULT + t.key not in update.records for t in run.plan.tasks)
         return writer
 
     async def _show(self) -> list[Row]:
@@ -170,7 +191,7 @@ class _Editor:
         return rows
 
 
-def _idle_run(thread: Thread, graph: Definition, ns: str) -> RunState:
+def idle_run(thread: Thread, graph: Definition, ns: str) -> RunState:
     scope, limit = Scope(), graph.limit_under(thread.config)
     run = RunState(graph.program, RunFamily(scope.loop), scope, thread.config, None, limit)
     run.thread_id, run.ns = thread.id, tuple(filter(None, ns.split("|")))

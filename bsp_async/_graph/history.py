@@ -16,7 +16,7 @@ from .._journal.session import codec_for
 from .._journal.snapshots import address, child_namespaces, metadata_of, snapshot, with_trail
 from .._journal.trail import read_trail, rules_out_trail
 from .._journal.travel import lasting_of, subtasks_graphs
-from .._types.control import PregelTask, StateSnapshot, Status
+from .._types.control import Interrupt, PregelTask, StateSnapshot, Status
 from .._types.errors import (
     ArgumentTypeError,
     InvalidArgumentError,
@@ -98,6 +98,14 @@ class Thread:
                 )
             tasks.append(task)
         return found._replace(tasks=tuple(tasks))
+
+    async def output(self) -> tuple[Any, list[Interrupt]] | None:
+        """What a run that ended at this checkpoint returned, and the questions that are open."""
+        if (stored := await self.saver.load(self.id, "", self.checkpoint_id)) is None:
+            return None
+        saved, program = self._refitted(read(self.codec, stored)[0]), self.root.program
+        values = saved.known_values(program, for_input=not saved.body["lap"])
+        return program.output.show(saved.with_finished(program, values)), saved.open_questions
 
     async def history(
         self, filter: Mapping[str, Any] | None, before: Config | None, limit: int | None

@@ -207,6 +207,7 @@ def _root_journal(graph: Definition, run: RunState, entry: Entry, options: Optio
         owner=options.owner,
         admit=options.admit,
         is_recovery=options.is_recovery,
+        queued=options.queued,
     )
     before, after = options.interrupt_before or (), options.interrupt_after or ()
     if before or after:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from typing import Any
 
-from .._types.control import StateSnapshot, StateUpdate
+from .._types.control import Signal, StateSnapshot, StateUpdate
 from .arguments import own, own_each, owning
 from .config import Config
 from .definition import Defined
@@ -90,3 +90,26 @@ class ThreadMethods(Defined):
         self, config: Config, supersteps: Sequence[Sequence[StateUpdate]]
     ) -> dict[str, Any]:
         return wait_for(lambda: self.abulk_update_state(config, supersteps))
+
+    @owning(config=own, patch=own)
+    async def asignal(self, config: Config, patch: Any, *, key: str | None = None) -> str:
+        """Save a patch for the thread's next barrier, or its next run, and return the signal's id.
+
+        A `key` that the thread was sent before makes no second signal.
+        """
+        from .queueing import Inbox
+
+        return await Inbox(self._definition, config, "A signal").add_signal(patch, key)
+
+    def signal(self, config: Config, patch: Any, *, key: str | None = None) -> str:
+        return wait_for(lambda: self.asignal(config, patch, key=key))
+
+    @owning(config=own)
+    async def aget_signals(self, config: Config) -> list[Signal]:
+        """The thread's signals that still wait or were set aside, oldest first."""
+        from .queueing import Inbox
+
+        return await Inbox(self._definition, config, "A signal").signals()
+
+    def get_signals(self, config: Config) -> list[Signal]:
+        return wait_for(lambda: self.aget_signals(config))

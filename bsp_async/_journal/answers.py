@@ -9,6 +9,7 @@ from .._state.json_answers import as_given, marked
 from .._types.control import MISSING
 from .._types.errors import InvalidResumeError, SerializationError, listed
 from . import format as fmt
+from .deadlines import deadlines_in, expiries, wakes_at
 from .read import Saved
 from .write import Writer
 
@@ -31,6 +32,7 @@ def from_json(resume: Any) -> Any:
 def match_answers(writer: Writer, saved: Saved, resume: Any) -> dict[str, Any]:
     """Answers by interrupt id. Empty at a breakpoint, where any value just lets the run go on."""
     answers = _match(writer, saved, resume)
+    _refuse_late(writer, saved, answers)
     for asked in saved.pauses.values():
         for question in asked:
             if (answer := answers.get(question.id, MISSING)) is not MISSING:
@@ -49,7 +51,7 @@ def _match(writer: Writer, saved: Saved, resume: Any) -> dict[str, Any]:
             still = f"The open ones are {listed(waiting)}." if waiting else "None is open."
             raise InvalidResumeError(
                 f"{thread} has no open interrupt {listed(unknown)}: it is unknown or already "
-                f"answered. {still}"
+                f"answered, or its time ran out. {still}"
             )
         return dict(resume)
     candidates = waiting or reopened
@@ -60,12 +62,24 @@ def _match(writer: Writer, saved: Saved, resume: Any) -> dict[str, Any]:
         )
     if candidates:
         return {candidates[0]: resume}
+    if (due := wakes_at(saved)) and writer.session.status == "sleeping":
+        raise InvalidResumeError(f"{thread} has no open interrupt. It sleeps until {due}.")
     if writer.is_head and writer.session.approvals.was_interrupted:
         return {}
     raise InvalidResumeError(
         f"{thread} has no open interrupt at this checkpoint. To carry on from it, or to have its "
         "questions asked again, pass None as the input."
     )
+
+
+def _refuse_late(writer: Writer, saved: Saved, answers: dict[str, Any]) -> None:
+    session = writer.session
+    for late in sorted(answers.keys() & expiries(saved, session.asked_at).keys()):
+        raise InvalidResumeError(
+            f"The interrupt {late!r} of thread {session.thread_id!r} expired at "
+            f"{deadlines_in(saved)[late]}, so it takes no answer. Runner.watch goes on without "
+            "one, and so does a call with None as the input."
+        )
 
 
 def _storable(writer: Writer, answer: Any) -> Any:

@@ -49,7 +49,8 @@ class Approvals:
         """The root's record, for when this run's caller has seen its pauses."""
         return {fmt.SHOWN: sorted(self.reached)}
 
-    def of(self, saved: Saved) -> Approval:
+    def of(self, saved: Saved, *, has_expired: bool) -> Approval:
+        """`has_expired`: a deadline of this step has passed, which counts as its answer would."""
         ns, source = saved.checkpoint.ns, saved.body["source"]
         is_waiting = saved.records.get(fmt.BREAKPOINT)
         # A subgraph with no tasks left may still wait after its last node, and its parent with it.
@@ -58,7 +59,7 @@ class Approvals:
         if saved.id in self._passed:
             return "passing"
         if source in ("update", "fork"):  # an edit is no approval, and a replay is a caller's
-            return "held" if self._is_recovery else "passing"
+            return "held" if self._is_recovery and not has_expired else "passing"
         if source == "input" or any(key.startswith(_SIGNS_OF_A_START) for key in saved.records):
             return "free"
         if is_waiting is None:

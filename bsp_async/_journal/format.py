@@ -14,10 +14,12 @@ from .._engine.outcome import Outcome, Source, Validated
 from .._engine.program import Plan, Program, Task, task_key
 from .._state.built import Built
 from .._state.patches import Write
-from .._types.control import Interrupt, Overwrite, as_edit, is_edit
+from .._types.control import Overwrite, as_edit, is_edit
 from .._types.errors import CheckpointError, listed
 from .._types.policies import TimeoutPolicy
 from .._types.topology import START
+from .._types.waits import pack_interrupts as pack_interrupts
+from .._types.waits import unpack_interrupts as unpack_interrupts
 
 # Record keys, and what follows the colon.
 RESULT: Final = "result:"  # a task's key
@@ -35,12 +37,13 @@ SHOWN: Final = "shown"  # see `approval`
 PASSED: Final = "passed"  # see `approval`
 CALL_BREAKPOINTS: Final = "stops"  # those that the call itself set. Also a key of the body.
 HALTED: Final = "halted"  # see `halt`
+FAILURE: Final = "failure"  # the name of the class of the error that ended the run
 RECOVERED: Final = "recovered"  # the processes that took the step up, and how much was finished
 SCHEMA: Final = "schema"  # the stamp of these records, where it is not their checkpoint's
 
 # These are about one checkpoint, and go with no copy of it.
 OF_ONE_CHECKPOINT: Final = (
-    VALUE, ADDED, TRAIL, BREAKPOINT, CALL_BREAKPOINTS, HALTED, RECOVERED, SCHEMA,
+    VALUE, ADDED, TRAIL, BREAKPOINT, CALL_BREAKPOINTS, HALTED, FAILURE, RECOVERED, SCHEMA,
 )  # fmt: skip
 
 # Keys of a checkpoint's body.
@@ -202,11 +205,3 @@ def unpack_outcome(record: dict[str, Any], task: Task, program: Program) -> Outc
     outcome.source = Source(kind, is_restored=True)
     outcome.follows_edges = record.get("edges", True)
     return outcome
-
-
-def pack_interrupts(interrupts: Iterable[Interrupt]) -> list[list[Any]]:
-    return [[item.value, item.id, item.response_schema] for item in interrupts]
-
-
-def unpack_interrupts(rows: Iterable[list[Any]]) -> tuple[Interrupt, ...]:
-    return tuple(Interrupt(*row) for row in rows)

@@ -14,6 +14,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
+from datetime import datetime
 from typing import Any
 
 from .._engine.barrier import barrier, blame_for
@@ -30,16 +31,20 @@ from .._features.subgraphs.children import ChildRun
 from .._features.subgraphs.parent_writes import ParentWrites
 from .._types.control import Pause
 from .._types.errors import CheckpointError, InvalidGraphError, SerializationError
+from ..checkpoint._base import require_queue
 from ..checkpoint._codec.codec import Codec
+from ..checkpoint._queue.contract import PAUSED, Order
 from ..checkpoint._rows import ThreadStatus
 from . import format as fmt
 from .awaited import check_arrived
 from .body import Outlines, Part, outline_of
 from .changes import note_changes
-from .children import note_failure
+from .deadlines import earliest
+from .failures import Failures, class_name, describe, reason_for
 from .halt import halt_row, halt_rows
 from .resume import Start, enter_child, enter_root
 from .session import Row, ThreadSession, codec_for
+from .signals import as_checkpoints
 from .snapshots import checkpoint_event
 from .trail import Trail
 from .write import Records, Writer
@@ -69,6 +74,10 @@ class Journal(Saving):
     @property
     def checkpoint_id(self) -> str | None:
         return self.writer.chain.head_id
+
+    @property
+    def failures(self) -> Failures:
+        return Failures(self.writer, self._trail, self.record)
 
     async def open(self, run: RunState) -> None:
         self._modes = {mode for reader in subscriptions(run) for mode in reader.modes}
@@ -138,7 +147,7 @@ class Journal(Saving):
                 self._undo_command = None
                 # A step that an error does not end has no checkpoint of its own under "exit".
                 if (mended := outcome.source.failure) is not None and not self._on_exit:
-                    self.record(self._trail.note_error(step, task.key, _describe(mended)))
+                    self.record(self._trail.note_error(step, task.key, describe(mended)))
                 if self._without_result == 1:
                     self._unrecorded = outcome
                     return outcome
@@ -152,7 +161,7 @@ class Journal(Saving):
                     self._note_pausing()
                 raise
             except Exception as error:
-                self.record_failure(step, [task], error)
+                self.failures.note(step, [task], error)
                 raise
             if self._modes and self._is_sync:
                 await self.session.flush()  # a sibling that a reader has seen is not run again
@@ -163,19 +172,22 @@ class Journal(Saving):
     async def after(self, step: Step, buffer: WriteBuffer) -> None:
         run, session, writer = step.run, self.session, self.writer
         self.announced, self._unsaved_outline, self.resumed = (), None, None
+        is_root = run.caller is None
         if self._on_exit:
             self._input, self._unsaved_records = None, {}
         rows = [] if self._input is None else self._input_rows()
         note_changes(writer.changes, run.program.channels, step.values, buffer, run.values)
         try:
             outline = self._outlines.after(step, buffer)
-            if self._on_exit and run.plan.tasks:
+            if self._on_exit and run.plan.tasks and not (is_root and session.mail.has_signals):
                 self._unsaved_outline = outline
             else:
                 rows += self._trail.checkpoint("loop", outline)
         except SerializationError as error:
-            has_base = not (rows or self._on_exit)  # the step's own checkpoint is in the store
-            raise self._record_unsavable(step, buffer, error, has_base=has_base) from None
+            rejected, clearest = self.failures.unsavable(step, self._unrecorded, buffer, error)
+            if not (rows or self._on_exit):  # the step's own checkpoint is in the store
+                self._blame(step, rejected, clearest)
+            raise clearest from None
         self._unrecorded, self._has_begun = None, True
         if self._is_streamed and rows:
             self._announce("loop", run.number, run.step_index, run.values, run.plan)
@@ -183,30 +195,46 @@ class Journal(Saving):
             if not (self._is_sync or session.is_settled):
                 await session.flush()  # so at most one write is in flight
         finally:
-            if run.caller is None and rows and (step.is_input or not run.plan.tasks):
+            if is_root and rows and (step.is_input or self._on_exit or not run.plan.tasks):
                 self._expect_progress()
             session.put(rows, writer.gate)
         if self._is_sync and not session.is_settled:
             await session.flush()
-        if run.caller is None:
+        if is_root:
             self._log.clear()
+            self.signalled = ()
+            if session.mail.has_signals and rows:
+                await self._take_signals(outline)
+
+    async def _take_signals(self, outline: Part) -> None:
+        run, self.signalled = self.run, (signalled := set[str]())
+        async for written in as_checkpoints(self.writer, self._trail, outline):
+            signalled.update(written)
+            self._announce("signal", run.number, run.step_index, run.values, run.plan)
+        if self._is_sync:
+            await self.session.flush()
 
     def _expect_progress(self) -> None:
         """Not before the input is saved. A subgraph that a router on START calls writes sooner,
         and so does any with "exit". That must not hand the thread's older work to recovery."""
         going_on: ThreadStatus = "cancelled" if self.session.is_cancelled else "stopped"
         self.session.expect(going_on if self.run.plan.tasks else "done")
+        self.session.begin(is_new_input=True)
 
     async def close(self, run: RunState, error: BaseException | None) -> None:
         status: ThreadStatus = run_ending(run, error).status
+        due = None
         if isinstance(error, Pause):
             self._note_pausing()
+            due = earliest(error.interrupts)
+            if status == "sleeping" and run.caller is None and self.session.approvals.reached:
+                status, error.interrupts = "interrupted", ()  # a subgraph waits at a breakpoint
         if self.session.is_cancelled and status == "stopped":
             status = "cancelled"
         self._is_closing = True
         try:
             if error is not None and (self._has_begun or self._unsaved_records):
-                self._save_ending(run, error, status)
+                self._save_ending(run, error, status, due)
         except Exception:
             status = "failed"
             raise
@@ -251,6 +279,10 @@ class Journal(Saving):
             self._has_begun = True
             self.session.put(self.writer.rows(records), self.writer.gate)
 
+    def now(self, what: str) -> float:
+        require_queue(self.session.saver, what)
+        return self.session.mail.now()
+
     def identify(self, value: Any, what: str) -> bytes:
         return self.writer.codec.identify(value, what)
 
@@ -266,64 +298,31 @@ class Journal(Saving):
     def erase_answer(self, question_id: str) -> None:
         self.record({fmt.ANSWER + question_id: None})
 
+    def reopen(self, question_id: str) -> None:
+        self.record(self.writer.encode({fmt.REOPENED + question_id: True}))
+
     def _record_pause(self, step: Step, task: Task, pause: Pause) -> None:
         what = f"the interrupt() value of node {task.node.name!r}"
         try:
             data = self.writer.codec.encode(fmt.pack_interrupts(pause.interrupts), what)
         except SerializationError as error:
-            self.record_failure(step, [task], error)
+            self.failures.note(step, [task], error)
             raise error from None
         trail = self._trail.note_pause(step, task.key, pause.interrupts)
         self.record({fmt.PAUSE + task.key: data, fmt.ERROR + task.key: None, **trail})
 
-    def record_failure(self, step: Step, tasks: list[Task], error: BaseException) -> None:
-        """These tasks are to run again, and may be given a new answer for their last one."""
-        text = _describe(error)
-        records = self.writer.encode({fmt.ERROR + task.key: text for task in tasks})
-        for task in tasks:
-            records |= self._trail.note_error(step, task.key, text)
-        with suppress(SerializationError):  # the input cannot be saved, and that is the lesser news
-            self.record(records | {fmt.RESULT + task.key: None for task in tasks})
-            for task in tasks if self._log.calls else ():
-                note_failure(self._log, step.id_of(task))
-        root, taken = self._log.saving, self._log.last_answer
-        if taken and isinstance(root, Journal):
-            questions = filter(None, [taken.get(step.id_of(task)) for task in tasks])
-            root.record(self.writer.encode({fmt.REOPENED + q: True for q in questions}))
-
-    def _record_blame(self, step: Step, rejected: Sequence[Outcome], error: BaseException) -> None:
-        """The step cannot commit. Keep the results of the tasks that are not to blame."""
+    def _blame(self, step: Step, rejected: Sequence[Outcome], error: BaseException) -> None:
         last, self._unrecorded = self._unrecorded, None
-        tasks = [outcome.task for outcome in rejected]
-        if last is not None and last not in rejected:
-            try:
-                self.record(self.writer.result(last, step.values))
-            except SerializationError:
-                tasks.append(last.task)
-        self.record_failure(step, tasks, error)
+        self.failures.blame(step, last, rejected, error)
 
-    def _record_unsavable(
-        self, step: Step, buffer: WriteBuffer, error: SerializationError, *, has_base: bool
-    ) -> SerializationError:
-        """The new state cannot be saved, so the thread stays where it was."""
-        rejected, last = buffer.outcomes, self._unrecorded
-        try:
-            if last is not None:
-                rejected = [last]
-                self.writer.result(last, step.values)
-                rejected = buffer.outcomes
-        except SerializationError as own:  # it names the node too
-            error = own
-        if has_base:
-            self._record_blame(step, rejected, error)
-        return error
-
-    def _save_ending(self, run: RunState, error: BaseException, status: ThreadStatus) -> None:
+    def _save_ending(
+        self, run: RunState, error: BaseException, status: ThreadStatus, due: datetime | None
+    ) -> None:
         step = run.step
         if step is not None and step.buffer is not None:  # its barrier failed
             outcomes, blamed = step.buffer.outcomes, blame_for(error).tasks
             to_blame = [outcome for outcome in outcomes if outcome.task.key in blamed]
-            self._record_blame(step, to_blame or outcomes, error)
+            self._blame(step, to_blame or outcomes, error)
         elif step is not None and self._unrecorded is not None:
             with suppress(SerializationError):  # it runs again, and fails then
                 self.record(self.writer.result(self._unrecorded, step.values))
@@ -345,9 +344,22 @@ class Journal(Saving):
         if run.caller is not None and isinstance(error, Pause) and is_at_breakpoint:
             self.session.approvals.reached.add(str(self.checkpoint_id))  # "exit" has just made it
         if run.caller is None:
-            self.session.expect(status)
-            rows += halt_rows(self.session.saver, self.checkpoint_id, status)
+            rows += self._come_to_rest(error, status, due)
         self.session.put(rows, self.writer.gate)
+
+    def _come_to_rest(
+        self, error: BaseException, status: ThreadStatus, due: datetime | None
+    ) -> list[Row]:
+        session, rows = self.session, list[Row]()
+        session.expect(status)
+        session.begin(is_new_input=True)
+        if status in PAUSED:
+            session.wake_at(due)
+        elif status == "failed" and self.checkpoint_id:
+            rows = self.writer.rows(self.writer.encode({fmt.FAILURE: class_name(error)}))
+            if session.mail.is_scheduled:
+                session.order(Order("explain", None, reason_for(error)))
+        return [*rows, *halt_rows(session.saver, self.checkpoint_id, status)]
 
     def _has_shown_pauses(self, status: ThreadStatus) -> bool:
         """A reader sees a subgraph's pause at once, and may leave before its siblings end."""
@@ -373,10 +385,3 @@ class Journal(Saving):
         if self._is_streamed:
             event = checkpoint_event(self.writer, source, number, step_index, values, plan)
             self.announced = [*self.announced, event]
-
-
-def _describe(error: BaseException) -> str:
-    try:
-        return repr(error)
-    except Exception:
-        return type(error).__name__

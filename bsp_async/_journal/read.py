@@ -8,7 +8,7 @@ from typing import Any
 from .._engine.barrier import paused_values
 from .._engine.outcome import Outcome
 from .._engine.program import Program, Task
-from .._types.control import Interrupt
+from .._types.control import Interrupt, questions_in
 from .._types.errors import ArgumentTypeError, SerializationError
 from ..checkpoint._codec.chain import Chain, Checkpoint, restore
 from ..checkpoint._codec.codec import Codec, pack_plain, unpack_plain, unseal
@@ -51,7 +51,9 @@ class Saved:
         return {key[cut:]: value for key, value in self.records.items() if key.startswith(prefix)}
 
     def unanswered(self, key: str) -> tuple[Interrupt, ...]:
-        return tuple(item for item in self.pauses.get(key, ()) if item.id not in self.answers)
+        return questions_in(
+            item for item in self.pauses.get(key, ()) if item.id not in self.answers
+        )
 
     @property
     def open_questions(self) -> list[Interrupt]:

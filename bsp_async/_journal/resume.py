@@ -26,16 +26,19 @@ from .._features.saving import Resumption, resumption_of
 from .._features.subgraphs.children import ChildRun, lasting_namespace
 from .._types.control import MISSING, Command
 from .._types.errors import EmptyInputError, InvalidArgumentError, InvalidResumeError
+from .._types.waits import is_expiry
 from . import format as fmt
 from .answers import match_answers
 from .awaited import note_arrival
 from .branching import fork, rewound, time_now, way_to_subgraph
 from .continuing import check_can_continue
+from .deadlines import asleep, deadlines_in, expiries
 from .early import correct_on_adoption
 from .halt import Halted
 from .read import Saved
 from .rewind import steps_above
 from .session import Row, ThreadSession
+from .signals import as_edits
 from .trail import Trail
 from .write import Writer
 
@@ -56,7 +59,7 @@ async def enter_root(writer: Writer, trail: Trail, log: ReplayLog, entry: Entry)
     if session.start_in:
         way, rows = await way_to_subgraph(session, entry)
         start_at = way.root_id if way else None
-    saved = await writer.load(start_at) if session.previous or start_at else None
+    saved = await writer.load(start_at) if session.may_have_saved or start_at else None
     entry = entry.fit(writer.run, entry, saved) if entry.fit else entry
     command = entry.command or Command()
     trail.take_up(saved)
@@ -64,6 +67,8 @@ async def enter_root(writer: Writer, trail: Trail, log: ReplayLog, entry: Entry)
     if breakpoints:
         writer.labels[fmt.CALL_BREAKPOINTS] = breakpoints
     if entry.writes is not None:
+        if saved is not None and session.status == "sleeping":
+            raise asleep(session.thread_id, saved)
         if saved is not None and not writer.is_head:
             session.since = await time_now(session)
             session.rewound = await rewound(writer, saved)
@@ -85,20 +90,22 @@ async def enter_root(writer: Writer, trail: Trail, log: ReplayLog, entry: Entry)
         copies = await rewound(writer, saved, keeps_step=is_answer)
         saved, rows = fork(trail, writer, saved, keeps_step=is_answer)
         rows += copies
+    answers = expiries(saved, session.mail.claimed_at) | answers
+    signalled, orders = await as_edits(writer, saved) if session.mail.has_signals else ({}, [])
     edits = await _edit(writer, saved, command)
     if refitted is not None:
         await check_can_continue(writer.run.program, session, refitted, writer.run.values)
     records = {fmt.ANSWER + question: answer for question, answer in answers.items()}
     records |= session.approvals.take_up(saved)
     if not session.is_recovery:
-        spent = (fmt.REOPENED, fmt.HALTED, fmt.RECOVERED)
+        spent = (fmt.REOPENED, fmt.HALTED, fmt.FAILURE, fmt.RECOVERED)
         records |= {key: MISSING for key in saved.records if key.startswith(spent)}
     if breakpoints != _saved_breakpoints(saved):
         records[fmt.CALL_BREAKPOINTS] = breakpoints
-    rows += writer.rows(writer.encode(records | edits))
+    rows += writer.rows(writer.encode(records | signalled | edits))
     log.answers, log.effects = saved.answers | answers, saved.under(fmt.EFFECT)
-    log.is_answering = bool(answers)
-    undo = {key: saved.records.get(key, MISSING) for key in edits}
+    log.deadlines, log.is_answering = deadlines_in(saved), bool(answers)
+    undo = {key: signalled.get(key, saved.records.get(key, MISSING)) for key in edits}
     resumed, passed = _resumption(writer, saved, log)
     if session.is_recovery:
         resumed = resumed._replace(
@@ -109,6 +116,8 @@ async def enter_root(writer: Writer, trail: Trail, log: ReplayLog, entry: Entry)
         # Only a write makes it a thread to recover, so erase a record that is not there.
         rows = writer.rows({fmt.HALTED: None})
     session.expect("stopped" if writer.run.plan.tasks else "done")
+    session.begin(is_new_input=False)
+    session.order(*orders)
     session.put(rows)
     return Start(saved.body["source"], resumed, undo)
 
@@ -160,6 +169,7 @@ async def enter_child(
         _start_over(writer, saved, Entry(run.plan.tasks[0].arg, {}, None))
         return None
     writer.restore(saved)
+    log.deadlines = deadlines_in(saved) | log.deadlines  # a crash may have kept one from the root
     note_arrival(log, owner.task_id, writer.ns)
     resumed, passed = _resumption(writer, saved, log)
     # A snapshot of this namespace cannot see the root's answers, so drop the questions they answer.
@@ -233,7 +243,8 @@ def _resumption(writer: Writer, saved: Saved, log: ReplayLog) -> tuple[Resumptio
         for key, asked in saved.pauses.items()
         if parks and asked and not any(item.id in log.answers for item in asked)
     }
-    approval = session.approvals.of(saved)
+    has_expired = any(is_expiry(log.answers.get(wait)) for wait in deadlines_in(saved))
+    approval = session.approvals.of(saved, has_expired=has_expired)
     due_after = saved.cause.ran if approval == "due" else None
     resumed = Resumption(run.step_index, results, parked, due_after, approval == "held")
     passed = {fmt.BREAKPOINT: False} if approval == "passing" else {}

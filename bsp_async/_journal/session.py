@@ -12,6 +12,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import datetime
 from threading import get_ident
 from weakref import WeakKeyDictionary
 
@@ -32,7 +33,8 @@ from ..checkpoint._base import (
     write_now_of,
 )
 from ..checkpoint._codec.codec import Codec
-from ..checkpoint._leases.lease import Lease, lost, rest_as
+from ..checkpoint._leases.lease import Lease, Mail, lost, mail_of, rest_as
+from ..checkpoint._queue.contract import Entry, EntryGone, Order
 from ..checkpoint._rows import CheckpointRow, RecordRow, ThreadInfo, ThreadStatus
 from .approval import Approvals
 from .early import corrected
@@ -43,6 +45,7 @@ Admit = Callable[[ThreadInfo | None], None]
 
 # The sessions of this process that hold a thread, so that a new run can wait out a cancelled one.
 _holders: dict[tuple[int, str], ThreadSession] = {}
+_NO_MAIL = Mail()
 _codecs: WeakKeyDictionary[Program, dict[tuple[int, ...], Codec]] = WeakKeyDictionary()
 
 
@@ -69,6 +72,7 @@ class ThreadSession:
         owner: str | None = None,
         admit: Admit | None = None,
         is_recovery: bool = False,
+        queued: Entry | None = None,
     ) -> None:
         self.saver = saver
         self.thread_id = thread_id
@@ -91,6 +95,11 @@ class ThreadSession:
         self.lease: Lease | None = None
         self.previous: ThreadInfo | None = None  # the thread as it was found
         self.persistent: set[str] = set()  # namespaces of `checkpointer=True` children now running
+        self.mail = _NO_MAIL  # until it has a lease
+        self._queued_run = queued  # which this run carries out
+        self._has_begun = False
+        self._orders: list[Order] = []  # for the next rows
+        self._orders_due: list[Order] = []  # with the rows in the queue
         self._write_now = write_now_of(saver)
         self._wait = wait
         self._owner = owner
@@ -108,6 +117,15 @@ class ThreadSession:
         is_own = isinstance(call, Call) and call.attempt.step.run.root is self._run
         return self._run.scope.cancelled or self.is_pausing or (self.will_pause and not is_own)
 
+    @property
+    def may_have_saved(self) -> bool:
+        return self.previous is not None and self.previous.status != "queued"
+
+    @property
+    def asked_at(self) -> float:
+        """When its input was given, by the store's clock."""
+        return self._queued_run.due_at if self._queued_run else self.mail.claimed_at
+
     async def acquire(self, run: RunState, graph: str | None) -> None:
         """The thread takes the name `graph` with the first write."""
         key = id(behind(self.saver)), self.thread_id
@@ -119,9 +137,9 @@ class ThreadSession:
         self.lease = await self.saver.acquire(
             self.thread_id, graph=graph, owner=self._owner, wait=wait
         )
-        _holders[key], self.previous = self, self.lease.previous
+        _holders[key], self.previous, self.mail = self, self.lease.previous, mail_of(self.lease)
         self.expect(self.previous.status if self.previous else "stopped")
-        self.approvals.was_interrupted = self.status == "interrupted"
+        self.approvals.was_interrupted = self.status == "interrupted" and not self.is_recovery
         if self._admit is not None:
             self._admit(self.previous)
         self.lease.watch(lambda: self._stop(lost(self.thread_id)), self._cancel)
@@ -183,6 +201,23 @@ class ThreadSession:
         if self.lease is not None and not self._is_writing:
             rest_as(self.lease, status)
 
+    def order(self, *orders: Order) -> None:
+        """They go with the next rows, or alone. Call `put` before the next `await`."""
+        self._orders += orders
+
+    def begin(self, *, is_new_input: bool) -> None:
+        """The next write is the one from which the thread has this run's input."""
+        if not self._has_begun:
+            if is_new_input and self.mail.is_scheduled:
+                self.order(Order("supersede"))
+            if self._queued_run is not None:
+                self.order(Order("start", self._queued_run.id))
+        self._has_begun = True
+
+    def wake_at(self, due: datetime | None) -> None:
+        if due is not None or self.mail.is_scheduled:
+            self.order(Order("wake", None, due.timestamp() if due else None))
+
     def _cancel(self) -> None:
         self.is_cancelled = True
         self._stop(RunCancelledError(f"The run on thread {self.thread_id!r} was asked to stop."))
@@ -192,7 +227,7 @@ class ThreadSession:
 
     def put(self, rows: list[Row], gate: EffectGate | None = None) -> None:
         """Queue rows, which are written in order and together. Callable from any thread."""
-        if not rows:
+        if not (rows or self._orders):
             return
         if gate is not None:
             if (closed := closed_gate(gate)) is not None:
@@ -207,11 +242,25 @@ class ThreadSession:
             if self.rewound:
                 rows, self.rewound = [*self.rewound, *rows], []
             try:
-                if self._is_writing or not self._write_now(self.lease, rows):
+                if self._orders:
+                    self._put_with_orders(self.lease, rows)
+                elif self._is_writing or not self._write_now(self.lease, rows):
                     self._enqueue(self.lease, rows)
-            except LeaseLostError as error:
+            except (LeaseLostError, EntryGone) as error:
                 self.fail(error)
                 raise
+
+    def _put_with_orders(self, lease: Lease, rows: list[Row]) -> None:
+        orders, self._orders = self._orders, []
+        if not self._is_writing:
+            self.mail.orders = orders
+            try:
+                if self._write_now(lease, rows):
+                    return
+            finally:
+                self.mail.orders = ()
+        self._orders_due += orders
+        self._enqueue(lease, rows)
 
     def put_rewound(self) -> None:
         """For a subgraph that is about to load its state, which may be before any other write."""
@@ -239,18 +288,19 @@ class ThreadSession:
     async def _write(self, lease: Lease) -> None:
         # In a task of its own, so that no caller's cancellation lands in the middle of a commit.
         try:
-            while self._queue:
+            while self._written < self._queued:
                 rows, self._queue, count = self._queue, [], self._queued
+                self.mail.orders, self._orders_due = self._orders_due, []
                 rest_as(lease, self.status)
                 await self.saver.write(lease, rows)
-                self._written, self.is_settled = count, not self._queue
+                self._written, self.is_settled = count, count == self._queued
                 wake(self._waiters)
         except BaseException as error:
             self.fail(error)
             if not isinstance(error, Exception):
                 raise
         finally:
-            self._is_writing = False
+            self._is_writing, self.mail.orders = False, ()
             rest_as(lease, self.status)
 
     def fail(self, error: BaseException) -> None:

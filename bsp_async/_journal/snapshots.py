@@ -9,6 +9,7 @@ from .._engine.run import task_id
 from .._state.patches import as_patch
 from .._types.control import PregelTask, StateSnapshot, Status
 from . import format as fmt
+from .deadlines import wakes_at
 from .read import Saved
 from .rewind import lasting
 from .trail import Past
@@ -56,7 +57,7 @@ def snapshot(
         # With every task finished the barrier is still to come, and `()` would read as "done".
         next=tuple(pending or (task.name for task in tasks)),
         config=address(thread_id, checkpoint.ns, checkpoint.id),
-        metadata=metadata_of(body),
+        metadata=metadata_of(body) | ({"wakes_at": due} if (due := wakes_at(saved)) else {}),
         created_at=checkpoint.created_at,
         parent_config=address(thread_id, checkpoint.ns, parent_id) if parent_id else None,
         tasks=tuple(tasks),

@@ -14,7 +14,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from .._engine.run import Step
-from .._types.control import Interrupt
+from .._types.control import Interrupt, questions_in
 from .._types.errors import SerializationError
 from ..checkpoint._codec.codec import Codec
 from ..checkpoint._rows import CheckpointRow, RecordRow
@@ -57,7 +57,7 @@ class Trail:
             self._steps[saved.body["run"], saved.body["lap"]] = entries
 
     def note_pause(self, step: Step, key: str, asked: Iterable[Interrupt]) -> Records:
-        if not asked:  # a subgraph's breakpoint
+        if not (asked := questions_in(asked)):  # a sleep, or a subgraph's breakpoint
             return {}
         entries = self._steps.setdefault((step.run.id, step.index), {})
         self._add_questions(entries, key, asked)
@@ -69,7 +69,7 @@ class Trail:
         return self._writer.encode({fmt.TRAIL + key: entries[key]})
 
     def _add_questions(self, entries: Entries, key: str, asked: Iterable[Interrupt]) -> None:
-        for row in fmt.pack_interrupts(asked):
+        for row in fmt.pack_interrupts(questions_in(asked)):
             data = self._writer.codec.encode(row, _WHAT)
             entries.setdefault(key, {}).setdefault("asked", {})[row[1]] = data
 
@@ -128,7 +128,7 @@ def read_trail(codec: Codec, records: Mapping[str, bytes]) -> dict[str, Past]:
             else:
                 errors[key] = value
     return {
-        key: Past(fmt.unpack_interrupts(asked.get(key, {}).values()), errors.get(key))
+        key: Past(questions_in(fmt.unpack_interrupts(asked.get(key, {}).values())), errors.get(key))
         for key in (*asked, *errors)
     }
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import anyio
 
-from .._engine.ending import DONE, Ending, ending_of
+from .._engine.ending import DONE, Ending, run_ending
 from .._engine.run import Hook, RunState, Step
 from .._features.saving import checkpoint_id_of, saving_of
 from .._graph.driver import Driver
@@ -144,7 +144,7 @@ class BackgroundRun(Hook):
             if self.has_started and not run.plan.tasks:
                 return DONE
             if self._pause is not None:
-                return ending_of(self._pause)
+                return run_ending(run, self._pause)
         if ending.status != "stopped":
             return ending
         self.is_in_trouble = ending.error is not None

@@ -25,6 +25,10 @@ class Backoff:
     def is_due(self, thread_id: str) -> bool:
         return thread_id not in self._setbacks or self._setbacks[thread_id].until <= monotonic()
 
+    def waiting(self) -> list[str]:
+        now = monotonic()
+        return [thread_id for thread_id, kept in self._setbacks.items() if kept.until > now]
+
     def note_failure(self, thread_id: str) -> bool:
         """Whether it is the first in a row."""
         last = self._setbacks.get(thread_id)

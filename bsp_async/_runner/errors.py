@@ -23,6 +23,10 @@ class RunCrashedError(GraphError):
     """The run's process died again and again in one step, so recovery gave it up."""
 
 
+class RunFailedError(GraphError):
+    """A queued run failed, perhaps in another process. The message quotes its error."""
+
+
 class ReplayGapError(GraphError):
     """The events up to the id `lost_until` have left the run's replay buffer."""
 

@@ -65,7 +65,8 @@ class Run:
         Raises `ReplayGapError` rather than skip any. The run's own error is for `result` to raise.
         """
         replay = self._run.replay
-        assert replay is not None
+        if replay is None:
+            raise InvalidArgumentError("This run keeps no events. Give watch() a stream_mode.")
         if after is not None and type(after) is not int:
             raise ArgumentTypeError(f"after takes an event's id, a whole number, not {after!r}.")
         if after is not None and not 0 <= after <= replay.last_id:

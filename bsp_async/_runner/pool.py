@@ -9,7 +9,7 @@ from __future__ import annotations
 import asyncio
 import logging
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 import anyio
@@ -33,15 +33,22 @@ from .errors import RunnerClosedError, RunnerFullError
 from .handle import Run
 from .replay import Replay
 
+if TYPE_CHECKING:
+    from .watch import Watch
+
 _CLEANUP_SECONDS = 1.0  # for nodes cancelled at the deadline, before their threads are abandoned
 _SAVE_SECONDS = 4.0
 
 
 class RunPool:
-    def __init__(self, max_runs: int, max_queued: int, max_events: int, timeout: float) -> None:
-        self.max_events = max_events
+    def __init__(
+        self, max_runs: int, max_queued: int, max_events: int, max_backlog: int, timeout: float
+    ) -> None:
+        self.max_events, self.max_backlog = max_events, max_backlog
         self.shutdown_timeout = timeout
         self.live: dict[BackgroundRun, Run] = {}  # each with its handle, oldest first
+        self.watches: list[Watch] = []
+        self.listeners: dict[str, set[asyncio.Event]] = {}  # by thread: who waits for a queued run
         self._max_runs, self._max_queued = max_runs, max_queued
         self._drain = Drain()
         self._loop: asyncio.AbstractEventLoop | None = None
@@ -65,6 +72,19 @@ class RunPool:
     @property
     def room(self) -> int:
         return 0 if self.is_closed else self._max_runs + self._max_queued - len(self.live)
+
+    @property
+    def free_places(self) -> int:
+        """For work that could as well wait in the store, or go to another replica."""
+        return 0 if self.is_closed else self._max_runs - len(self.live)
+
+    def tell_news(self, thread_id: str) -> None:
+        """The thread's queue has changed in this process, so nobody here need wait to poll."""
+        if running_loop() is self._loop:
+            for watch in self.watches:
+                watch.nudge()
+            for listener in self.listeners.get(thread_id, ()):
+                listener.set()
 
     def start(
         self, graph: Definition, given: Any, options: Options, format: StreamFormat
@@ -91,16 +111,19 @@ class RunPool:
         run.driver.task.add_done_callback(lambda _: self._finish(run))
         return run
 
-    def _check_room(self) -> None:
+    def check_open(self, what: str) -> None:
         loop = running_loop()
-        if loop is None or (self.live and loop is not self._loop):
+        if loop is None or ((self.live or self.watches) and loop is not self._loop):
             raise InvalidArgumentError(
-                "Runner.start must be called on the event loop that the runner's runs are on. "
+                f"{what} must be called on the event loop that the runner's runs are on. "
                 "Make the calling handler or node `async def`."
             )
         self._loop = loop
         if self.is_closed:
             raise RunnerClosedError("The runner has been shut down, so it starts no more runs.")
+
+    def _check_room(self) -> None:
+        self.check_open("Runner.start")
         if not self.room:
             raise RunnerFullError(
                 f"The runner is full, with max_runs={self._max_runs} and "
@@ -117,13 +140,15 @@ class RunPool:
 
     async def aclose(self) -> None:
         self._drain.is_requested = True
+        for watch in self.watches:
+            watch.cancel()
         for run in self.live:
             # Given its turn, it would put a new input over the work that was just stopped.
             is_behind = run.driver.options.on_busy == "wait" and not run.has_thread
             is_queued = run.has_started and not run.place.is_taken and saving_of(run.driver.run)
             if is_behind or is_queued:
                 run.driver.run.stop(Stop())
-        if self.live:
+        if self.live or self.watches:
             await to_completion(self._wind_down())
 
     async def _wind_down(self) -> None:
@@ -139,6 +164,10 @@ class RunPool:
                 "%s outlasted the shutdown: a node ignores its cancellation, or the store hangs.",
                 run.label,
             )
+        with anyio.move_on_after(_SAVE_SECONDS):
+            for watch in list(self.watches):
+                await watch.join()
+        self.watches.clear()
 
     async def _until_idle(self, timeout: float) -> None:
         with anyio.move_on_after(timeout):

@@ -79,7 +79,7 @@ class Probation(Hook):
             f"{names}, so it is not recovered again. Look for a crash or for too much "
             "memory. Once that is mended, continue the thread with None as the input."
         )
-        self._journal.record_failure(step, tasks or list(step.plan.tasks), error)
+        self._journal.failures.note(step, tasks or list(step.plan.tasks), error)
         return error
 
     def wrap_task(self, perform: Perform) -> Perform:

@@ -8,62 +8,26 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import Callable
-from inspect import isawaitable
-from typing import Any
 
-from .._graph.config import Config, merge_configs, read_config
-from .._graph.definition import Definition
-from .._graph.options import Options, read_options
 from .._journal.halt import Halted, halt, is_still_stopped
-from .._types.errors import (
-    ArgumentTypeError,
-    EmptyInputError,
-    InvalidArgumentError,
-    NoCheckpointerError,
-    RunCancelledError,
-    ThreadBusyError,
-)
+from .._types.errors import EmptyInputError, RunCancelledError, ThreadBusyError
 from ..checkpoint import ThreadInfo
+from ..checkpoint._base import queue_of
+from ..checkpoint._queue.contract import Payload
 from .background import BackgroundRun
 from .errors import RunStoppedError
 from .handle import Run
-from .pool import RunPool
 from .probation import Probation
+from .unattended import MovedOn, Unattended
 
 _log = logging.getLogger("bsp_async")
 _PAGE = 100
 
 
-class _Taken(Exception):
-    """The thread has moved on since it was listed."""
-
-
 class Recovery:
-    def __init__(
-        self,
-        pool: RunPool,
-        graph: Definition,
-        start: Callable[[ThreadInfo, Options], BackgroundRun],
-        context: Callable[[ThreadInfo], Any] | None,
-        config: Config | None,
-        options: Any,
-    ) -> None:
-        if graph.saver is None:
-            raise NoCheckpointerError(
-                f"Graph {graph.name!r} has no checkpointer, so it has no threads to recover."
-            )
-        if context is not None and not callable(context):
-            raise ArgumentTypeError(
-                "To recover threads, pass a function that makes each one's context, as in "
-                "`lambda thread: Context(user=thread.owner)`."
-            )
-        if read_options(graph, config, options).on_busy != "reject":
-            raise InvalidArgumentError("recover leaves a busy thread to its holder. Drop on_busy.")
-        self._pool, self._graph, self._saver = pool, graph, graph.saver
-        self._start, self._context = start, context
-        self._config, self._options = read_config(config), options
-        self._backoff = pool.backoff_for(graph)
+    def __init__(self, runs: Unattended) -> None:
+        self._runs, self._pool, self._saver = runs, runs.pool, runs.saver
+        self._backoff = runs.backoff
 
     async def sweep(self) -> list[Run]:
         taken: list[Run] = []
@@ -71,7 +35,7 @@ class Recovery:
         self._backoff.forget_old()
         while room := min(self._pool.room, _PAGE):
             threads = await self._saver.alist_threads(
-                status="stopped", graph=self._graph.name, after=after, limit=room
+                status="stopped", graph=self._runs.graph.name, after=after, limit=room
             )
             due = [thread for thread in threads if self._backoff.is_due(thread.thread_id)]
             taken += filter(None, await asyncio.gather(*map(self._try, due)))
@@ -83,7 +47,7 @@ class Recovery:
     async def _try(self, thread: ThreadInfo) -> Run | None:
         try:
             return await self._take(thread)
-        except (_Taken, ThreadBusyError, RunStoppedError, RunCancelledError):
+        except (MovedOn, ThreadBusyError, RunStoppedError, RunCancelledError):
             return None
         except Exception:
             # It stays "stopped": a replica with other code may be able to continue it.
@@ -98,18 +62,14 @@ class Recovery:
 
         def admit(now: ThreadInfo | None) -> None:
             if now is None or now.cancel_requested or not is_still_stopped(thread, now):
-                raise _Taken
+                raise MovedOn
 
-        where = {"configurable": {"thread_id": thread.thread_id}}
-        options = read_options(self._graph, merge_configs(self._config, where), self._options)
+        options = await self._runs.options_for(thread, await self._queued_run(thread))
         options.admit, options.is_recovery = admit, True
         options.hooks = [Probation()]
-        if self._context is not None:
-            made = self._context(thread)
-            options.context = await made if isawaitable(made) else made
         if not self._pool.room:
             return None
-        run = self._start(thread, options)
+        run = self._runs.start(thread, None, options)
         handle = self._pool.live[run]
         try:
             await run.started()
@@ -121,6 +81,11 @@ class Recovery:
             return None
         run.driver.task.add_done_callback(lambda _: self._note_ending(thread, run))
         return handle
+
+    async def _queued_run(self, thread: ThreadInfo) -> Payload | None:
+        queue = queue_of(self._saver)
+        started = queue and await queue.entries(thread.thread_id, ["run", "answer"], ["started"])
+        return started[0][1] if started else None
 
     def _note_ending(self, thread: ThreadInfo, run: BackgroundRun) -> None:
         if run.is_in_trouble:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import FrozenInstanceError, dataclass, field, fields
-from datetime import timedelta
+from datetime import datetime, timedelta
 from types import FrameType
 from typing import Any, ClassVar, Final, Generic, Literal, NamedTuple, TypeVar
 
@@ -112,10 +112,38 @@ class Interrupt:
     value: Any
     id: str = ""
     response_schema: dict[str, Any] | None = None
+    expires_at: datetime | None = None
+
+    def __repr__(self) -> str:
+        shown = [one.name for one in fields(self)][: None if self.expires_at else -1]
+        parts = ", ".join(f"{name}={getattr(self, name)!r}" for name in shown)
+        return f"{type(self).__qualname__}({parts})"
+
+
+def _unpickle(question: Interrupt, state: list[Any]) -> None:
+    Interrupt.__init__(question, *state)  # one that 0.1 pickled has no deadline
+
+
+Interrupt.__setstate__ = _unpickle  # type: ignore[attr-defined]
+
+
+class Sleep(Interrupt):
+    """It pauses a task as a question does, but only its deadline ends it and no caller sees it."""
+
+    __slots__ = ()
+
+
+def questions_in(waits: Iterable[Interrupt]) -> tuple[Interrupt, ...]:
+    return tuple([wait for wait in waits if type(wait) is not Sleep])
 
 
 def as_dict(question: Interrupt) -> dict[str, Any]:
-    return {"id": question.id, "value": question.value, "response_schema": question.response_schema}
+    shown = {
+        "id": question.id,
+        "value": question.value,
+        "response_schema": question.response_schema,
+    }
+    return shown | {"expires_at": question.expires_at} if question.expires_at else shown
 
 
 @dataclass(frozen=True, slots=True)
@@ -180,12 +208,21 @@ class StateSnapshot(NamedTuple):
     status: Status | None = None
 
 
+class Signal(NamedTuple):
+    """A patch that is not in its thread's state: it waits, or was set aside for this `reason`."""
+
+    id: str
+    patch: Any  # None if this graph cannot read it
+    sent_at: datetime
+    reason: str | None
+
+
 class ControlFlow(BaseException):
     """Not an error. It rises through user code, where `except Exception` must not stop it."""
 
 
 class Pause(ControlFlow):
-    """The run waits for answers. A breakpoint has no interrupts."""
+    """The run waits for answers, or for each `Sleep` to end. A breakpoint has no interrupts."""
 
     def __init__(self, interrupts: tuple[Interrupt, ...] = ()) -> None:
         super().__init__(interrupts)

@@ -107,8 +107,18 @@ class InvalidResumeError(GraphError, RuntimeError):
     """The thread has no open question that this answer fits."""
 
 
+class InterruptTimeoutError(GraphError, TimeoutError):
+    """An `interrupt()` with no default got no answer before its deadline."""
+
+    is_retryable = False  # another attempt would meet the same expiry
+
+
 class ThreadBusyError(GraphError):
-    """Another run holds the thread."""
+    """Another run holds the thread, or sleeps on it."""
+
+
+class QueueFullError(GraphError):
+    """The store has as many waiting runs of this graph, or signals to this thread, as it may."""
 
 
 class LeaseLostError(GraphError):

@@ -6,16 +6,23 @@ from abc import abstractmethod
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from enum import Enum
 from functools import partial
 from typing import Annotated, Any, Generic, TypeVar, overload
 
-from .errors import OutsideRunError
+from .errors import InterruptTimeoutError, InvalidArgumentError, OutsideRunError
 from .not_offered import ExplainsMissing
 from .released import keep_released_name
 
 Context = TypeVar("Context")
 Result = TypeVar("Result")
+
+When = float | timedelta | datetime  # a length of time from now, or a moment
+
+
+class _Default(Enum):
+    NONE = "no default"
 
 
 class Managed(Enum):
@@ -97,7 +104,9 @@ class Running:
     @abstractmethod
     def heartbeat(self) -> None: ...
     @abstractmethod
-    def ask(self, value: Any, response_schema: Any) -> Any: ...
+    def ask(self, value: Any, response_schema: Any, timeout: When | None) -> Any: ...
+    @abstractmethod
+    def sleep(self, duration: When) -> None: ...
     @abstractmethod
     async def once(self, key: str, effect: Callable[[], Any]) -> Any: ...
     @abstractmethod
@@ -194,6 +203,17 @@ class Runtime(ExplainsMissing, Generic[Context]):
         result: Result = running.once_sync(key, partial(fn, *args, **kwargs))
         return result
 
+    async def sleep(self, duration: When) -> None:
+        """Pause the run for seconds or a `timedelta`, or until a `datetime`, holding nothing.
+
+        At that time a watcher runs the node again from its start, and this returns.
+        """
+        (self._running or _current("runtime.sleep()")).sleep(duration)
+
+    def sleep_sync(self, duration: When) -> None:
+        """`sleep`, for sync nodes."""
+        (self._running or _current("runtime.sleep_sync()")).sleep(duration)
+
 
 def get_runtime(context_schema: type[Context] | None = None) -> Runtime[Context]:
     """The running node's `Runtime`. The argument only tells a type checker the context's type."""
@@ -216,9 +236,26 @@ def get_stream_writer() -> StreamWriter:
     return StreamWriter(_current("get_stream_writer()"))
 
 
-def interrupt(value: Any, *, response_schema: Any = None) -> Any:
-    """Pause the run with a question. On resume the node runs again, and this returns the answer."""
-    return _current("interrupt()").ask(value, response_schema)
+def interrupt(
+    value: Any,
+    *,
+    response_schema: Any = None,
+    timeout: When | None = None,
+    default: Any = _Default.NONE,
+) -> Any:
+    """Pause the run with a question. On resume the node runs again, and this returns the answer.
+
+    Past its `timeout` it returns `default` instead, or with none raises `InterruptTimeoutError`.
+    """
+    running = _current("interrupt()")
+    if timeout is None and default is not _Default.NONE:
+        raise InvalidArgumentError("interrupt() returns its default at a deadline. Give a timeout.")
+    try:
+        return running.ask(value, response_schema, timeout)
+    except InterruptTimeoutError:
+        if default is _Default.NONE:
+            raise
+        return default
 
 
 def _current(what: str) -> Running:

@@ -231,9 +231,7 @@ class BaseCheckpointSaver(ABC):
             return False
         if not await self.flag_cancel(thread_id, row.token):
             return False
-        lease = self._turns.front(thread_id)
-        if lease is not None and lease.token == row.token:
-            watchers_of(lease).tell("cancel")
+        self._turns.note_cancel(thread_id, row.token)
         return True
 
     async def get_thread(self, thread_id: str) -> ThreadInfo | None:

@@ -169,7 +169,8 @@ class InMemorySaver(BaseCheckpointSaver):
                 thread.cancel = True
                 self._set_status(thread, thread.status)
                 self._settle(thread)
-            return thread is not None
+        self._turns.note_cancel(thread_id, token)  # it renews no lease, so it would never hear
+        return thread is not None
 
     async def read_thread(self, thread_id: str) -> ThreadRow | None:
         with self._lock:

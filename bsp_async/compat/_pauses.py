@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any, Never
 
 from langgraph import errors, types
@@ -17,7 +18,7 @@ from .._engine.outcome import Outcome
 from .._engine.run import Attempt, Hook, Perform, RunState, Step, digest
 from .._features.replay_log import replay_log
 from .._types import runtime
-from .._types.control import Command, Interrupt, ParentCommand, Pause
+from .._types.control import Command, Interrupt, ParentCommand, Pause, questions_in
 from .._types.errors import MixedEnginesError
 from ._callers import called_by, lost_caller
 from ._values import as_list, own_send
@@ -30,7 +31,7 @@ def their_interrupt(question: Interrupt) -> types.Interrupt:
 
 
 def their_interrupts(questions: Iterable[Interrupt]) -> tuple[types.Interrupt, ...]:
-    return tuple(map(their_interrupt, questions))
+    return tuple(map(their_interrupt, questions_in(questions)))
 
 
 def their_pause(pause: Pause) -> errors.GraphInterrupt:
@@ -57,7 +58,7 @@ def interrupt(value: Any, response_schema: Any) -> Any:
     except Pause as pause:
         if is_shown:
             pause.interrupts = tuple(
-                Interrupt(asked.value, asked.id, response_schema) for asked in pause.interrupts
+                replace(asked, response_schema=response_schema) for asked in pause.interrupts
             )
         raise their_pause(pause) from None
 

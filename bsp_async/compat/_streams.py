@@ -36,7 +36,7 @@ class TheirStreaming(Streaming):
         await super().open(run)
 
     async def after(self, step: Step, buffer: WriteBuffer) -> None:
-        self._is_silent = buffer.writes.keys().isdisjoint(self._shown(step.run))
+        self._is_silent = not self._has_news(step.run, buffer)
         await super().after(step, buffer)
         self._is_silent = False
 

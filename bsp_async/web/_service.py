@@ -17,6 +17,7 @@ from .._runner import Runner
 from .._runner.background import BackgroundRun
 from .._runner.recovery import Recovery
 from .._runner.runner import pool_of
+from .._runner.unattended import Unattended
 from .._state.large_json import HAS_LARGE_INPUT
 from .._types.control import MISSING, Command, Interrupt
 from .._types.errors import GraphError
@@ -141,15 +142,17 @@ class Service:
         # What the thread's client had asked for is not saved, so these runs say what most would.
         modes = [mode for mode in self.modes if mode in _RECOVERED_MODES] or self.modes[:1]
 
-        def start(info: ThreadInfo, options: Options) -> BackgroundRun:
+        def start(info: ThreadInfo, given: Any, options: Options) -> BackgroundRun:
             owner = info.owner if self.has_owners else None
             thread = Thread(self.definition, info.thread_id, owner)
-            run = self._serve(None, options, modes, thread, True).run
+            run = self._serve(given, options, modes, thread, True).run
             assert run is not None
             return run
 
         options = {"durability": self.durability}
-        self.recovery = Recovery(self.pool, self.definition, start, context, None, options)
+        self.recovery = Recovery(
+            Unattended(self.pool, self.definition, start, context, None, options)
+        )
         self.recover_every = every
 
     @asynccontextmanager

@@ -11,7 +11,7 @@ from ..._engine.outcome import Outcome, WriteBuffer
 from ..._engine.program import Task
 from ..._engine.run import Attempt, Hook, Perform, RunState, Step
 from ..._state.views import copy_value
-from ..._types.control import INTERRUPT, Interrupt, Pause, as_dict
+from ..._types.control import INTERRUPT, Interrupt, Pause, as_dict, questions_in
 from ..cache.hook import Hit
 from ..reporting import Ended, ShowsSubtasks, reported
 from ..saving import saving_of
@@ -127,21 +127,23 @@ class Streaming(ShowsSubtasks):
         run = step.run
         is_announced = self._saving is not None and self._saving.announced
         if step.is_input and is_announced:
-            await self._checkpoints(run, source="input")
-        if "values" in self.modes and (
-            step.is_input or not buffer.writes.keys().isdisjoint(self._shown(run))
-        ):
+            await self._checkpoints(run, of_input=True)
+        if "values" in self.modes and (step.is_input or self._has_news(run, buffer)):
             await self._values(run)
         if is_announced:
-            await self._checkpoints(run, source="loop")
+            await self._checkpoints(run, of_input=False)
 
     async def close(self, run: RunState, error: BaseException | None) -> None:
         if not isinstance(error, Pause):
             return
-        if error.interrupts:
-            await self._values(run, error.interrupts)
-        elif "updates" in self.modes:
+        if asked := questions_in(error.interrupts):
+            await self._values(run, asked)
+        elif "updates" in self.modes and not error.interrupts:
             await self.subscription.send(run, "updates", {INTERRUPT: ()})
+
+    def _has_news(self, run: RunState, buffer: WriteBuffer) -> bool:
+        shown, signalled = self._shown(run), self._saving.signalled if self._saving else ()
+        return not buffer.writes.keys().isdisjoint(shown) or any(n in shown for n in signalled)
 
     def _shown(self, run: RunState) -> tuple[str, ...]:
         keys = run.program.output.names if self._keys is None else self._keys
@@ -179,9 +181,9 @@ class Streaming(ShowsSubtasks):
             step = attempt.step
             await self._detail(step.run, "tasks", "task_result", step.number, payload, said_by)
 
-    async def _checkpoints(self, run: RunState, source: str | None = None) -> None:
+    async def _checkpoints(self, run: RunState, of_input: bool | None = None) -> None:
         for payload in self._saving.announced if self._saving else ():
-            if source in (None, payload["metadata"]["source"]):
+            if of_input in (None, payload["metadata"]["source"] == "input"):
                 number = payload["metadata"]["step"]
                 await self._detail(run, "checkpoints", "checkpoint", number, payload)
 

@@ -14,6 +14,7 @@ from ..._state.isolation import copy_nested
 from ..._types.control import MISSING, Command, Interrupt, Overwrite, Pause, Send
 from ..._types.errors import SerializationError
 from ..._types.policies import TimeoutPolicy
+from ..._types.waits import pack_interrupts, unpack_interrupts
 from ...checkpoint._converter import Converter
 from ..gate import closed_gate, gate_of
 from ..replay_log import ReplayLog, replay_log
@@ -54,7 +55,7 @@ class Record:
         """That it last paused on."""
         kept = self._log.effects.get(f"{self._id}?")
         rows = self._codec.decode(kept) if self._codec and kept else ()
-        return tuple(Interrupt(*fields) for fields in rows)
+        return unpack_interrupts(rows)
 
     def result(self) -> Any:
         """MISSING unless it has finished. Raises its pause if that has got no answer."""
@@ -71,7 +72,7 @@ class Record:
         note(self._attempt, f"{self._id}=", kept)
 
     def keep_pause(self, pause: Pause) -> None:
-        asked = [[q.value, q.id, q.response_schema] for q in pause.interrupts]
+        asked = pack_interrupts(pause.interrupts)
         if self._codec and (asked or self._log.effects.get(f"{self._id}?")):
             with suppress(SerializationError):  # the calling task's own record will say so
                 data = self._codec.encode(asked, "an interrupt() value") if asked else None

@@ -178,6 +178,10 @@ class Turns:
         if (lease := self.front(thread_id)) is not None:
             mail_of(lease).has_signals = True
 
+    def note_cancel(self, thread_id: str, token: str) -> None:
+        if (lease := self.front(thread_id)) is not None and lease.token == token:
+            watchers_of(lease).tell("cancel")
+
     def start_leaving(self, lease: Lease) -> None:
         with self._lock:
             line = self._lines.get(lease.thread_id)

@@ -119,9 +119,14 @@ class CallServer:
             self.call.write(self.load("a stream chunk", chunk))
 
     def _ask(self, position: int, data: bytes) -> Any:
-        value, schema = self.load("its question", data)
+        value, schema, timeout = self.load("its question", data)
         with self._lock:
-            return self.call.ask(value, schema, position)
+            return self.call.ask(value, schema, timeout, position)
+
+    def _sleep(self, position: int, data: bytes) -> None:
+        duration = self.load("its sleep", data)
+        with self._lock:
+            self.call.sleep(duration, position)
 
     def _claim(self, number: int, key: str) -> tuple[bool, Any]:
         """Whether the worker is to perform the effect. If not, its recorded result."""

@@ -15,7 +15,7 @@ from ..._aio.scope import to_completion
 from ..._aio.threads import Job
 from ..._features.once import Effect, check_key, once_off_loop, once_sync
 from ..._types.errors import NotSupportedError, SerializationError
-from ..._types.runtime import ExecutionInfo, Running, Runtime
+from ..._types.runtime import ExecutionInfo, Running, Runtime, When
 from .._back_channel import Unreachable, start_thread
 from .._pickle_errors import cannot_return
 from .._pickling import dumps, loads
@@ -30,7 +30,7 @@ class Proxy(Running):
         self.request = request
         self._load = load
         self._execution = os.urandom(8)
-        self._questions, self._claims = count(1), count()
+        self._questions, self._sleeps, self._claims = count(1), count(1), count()
         self._outbox: Outbox = Outbox(self)
 
     @property
@@ -80,10 +80,13 @@ class Proxy(Running):
                 raise self._no_channel("heartbeat()")
             self._outbox.put()
 
-    def ask(self, value: Any, response_schema: Any) -> Any:
+    def ask(self, value: Any, response_schema: Any, timeout: When | None) -> Any:
         self.dump("its interrupt's value", value)
-        data = self.dump("its question", (value, response_schema))
+        data = self.dump("its question", (value, response_schema, timeout))
         return self.consult("interrupt()", "ask", next(self._questions), data)
+
+    def sleep(self, duration: When) -> None:
+        self.consult("sleep()", "sleep", next(self._sleeps), self.dump("its sleep", duration))
 
     async def once(self, key: str, effect: Effect) -> Any:
         # In a task of its own, since a claim that is granted must be settled.
