@@ -16,7 +16,7 @@ ERRORS = """
     InvalidArgumentError InvalidGraphError InvalidResumeError InvalidRouteError InvalidUpdateError
     LeaseLostError MissingActionError NoCheckpointerError NodeCancelledError NodeTimeoutError
     NotSupportedError OutsideRunError ReducerTypeError ReplayGapError RunCancelledError
-    RunCrashedError
+    RunCrashedError InterruptTimeoutError QueueFullError RunFailedError
     RunStoppedError RunnerClosedError RunnerFullError SerializationError StateValidationError
     StreamOverflowError ThreadBusyError
 """
@@ -31,6 +31,7 @@ PUBLIC = {
         entrypoint task get_store CachePolicy EphemeralValue UntrackedValue
         Runtime ExecutionInfo StreamWriter get_runtime get_config get_stream_writer
         RemainingSteps IsLastStep RetryPolicy TimeoutPolicy HedgePolicy Quorum NodeError
+        QueuedRun Signal
         Runner Run RunEvent MessagesState add_messages REMOVE_ALL_MESSAGES {ERRORS} {WARNINGS}
     """,
     "bsp_async.cache": "BaseCache InMemoryCache",
@@ -59,6 +60,7 @@ MEMBERS = {
         name checkpointer with_config get_graph invoke ainvoke stream astream batch abatch
         batch_as_completed abatch_as_completed get_state aget_state get_state_history
         aget_state_history update_state aupdate_state bulk_update_state abulk_update_state
+        signal asignal get_signals aget_signals
         store builder copy cache clear_cache aclear_cache get_subgraphs aget_subgraphs
         InputType OutputType input_schema output_schema get_input_schema get_output_schema
         get_input_jsonschema get_output_jsonschema get_context_jsonschema get_config_jsonschema
@@ -68,7 +70,10 @@ MEMBERS = {
     "AsyncStream": "aclose",
     "Runtime": """
         context store previous stream_writer execution_info idempotency_key heartbeat once once_sync
+        sleep sleep_sync
     """,
+    "Runner": "runs start recover submit find watch aclose",
+    "QueuedRun": "status wait result cancel",
     "StreamWriter": "send",
 }
 

@@ -27,12 +27,10 @@ def describe(error: BaseException) -> str:
 
 def class_name(error: BaseException) -> str:
     """Of one of our own errors, the name that users know."""
-    from .. import __all__ as public
-
     return next(
         cls.__name__
         for cls in type(error).__mro__
-        if cls.__name__ in public or not cls.__module__.startswith("bsp_async.")
+        if cls.__name__.endswith("Error") or not cls.__module__.startswith("bsp_async.")
     )
 
 

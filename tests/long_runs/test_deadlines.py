@@ -189,6 +189,6 @@ async def test_a_bad_timeout_is_refused(config, options, error, text):
 
 
 def test_an_interrupt_that_was_pickled_with_no_deadline_loads():
-    saved = b"\x80\x02cbsp_async._control\nInterrupt\nq\x00)\x81q\x01]q\x02(K\x01X\x01\x00\x00\x00iq\x03Neb."
+    saved = b"\x80\x02cbsp_async._control\nInterrupt\n)\x81](K\x01X\x01\x00\x00\x00iNeb."
     assert pickle.loads(saved) == Interrupt(1, "i")
     assert repr(Interrupt(1, "i")) == "Interrupt(value=1, id='i', response_schema=None)"
