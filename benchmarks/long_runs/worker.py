@@ -1,6 +1,7 @@
 """The suite's graphs. As a program, a worker for one of them: `worker GRAPH DSN [ARGUMENT]`."""
 
 import asyncio
+import logging
 import operator
 import os
 import sys
@@ -107,4 +108,5 @@ async def _work(graph: str, dsn: str, *arguments: str) -> None:
 
 
 if __name__ == "__main__":
+    logging.disable(logging.WARNING)  # each kill would bring hundreds
     run(_work(*sys.argv[1:]))

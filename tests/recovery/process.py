@@ -3,10 +3,12 @@
 from functools import partial
 
 from bsp_async import CheckpointError
-from bsp_async.checkpoint import BaseCheckpointSaver
+from bsp_async.checkpoint import BaseCheckpointSaver, InMemorySaver
 
 CHANGES = ("claim_thread", "release_thread", "flag_cancel", "write", "replace_checkpoints")
+CHANGES += ("add", "take", "end", "expire")
 READS = ("read_thread", "scan_threads", "load", "list_checkpoints", "list_namespaces")
+READS += ("find", "entries", "finished")
 
 # Whether the call reaches the store, and whether its caller hears that it did.
 FAULTS = {
@@ -17,6 +19,11 @@ FAULTS = {
     "deliver it again late": (True, True),
     "deliver it only late": (False, False),
 }
+
+
+def faults_for(name):
+    """To a read, it makes no difference whether it arrived."""
+    return ("crash before", "lose the request") if name in READS else FAULTS
 
 
 class Process(BaseCheckpointSaver):
@@ -31,10 +38,10 @@ class Process(BaseCheckpointSaver):
         self.has_struck = self.is_dead = False
         self.late = None
 
-    async def _call(self, name, *args, **options):
+    async def _call(self, name, *args, of=None, **options):
         if self.is_dead:
             raise CheckpointError("this process is dead")
-        call = partial(getattr(self.store, name), *args, **options)
+        call = partial(getattr(of or self.store, name), *args, **options)
         is_struck = len(self.calls) == self.at
         self.calls.append(name)
         arrives, is_heard = FAULTS[self.fault] if is_struck else (True, True)
@@ -93,3 +100,40 @@ class Process(BaseCheckpointSaver):
 
     async def list_namespaces(self, thread_id):
         return await self._call("list_namespaces", thread_id)
+
+    def _open_queue(self):
+        queue = self.store._open_queue()
+        return queue and ProcessQueue(self, queue)
+
+
+class ProcessQueue:
+    def __init__(self, process, queue):
+        self._process, self._seen = process, process._seen
+        self._call = partial(process._call, of=queue)
+
+    async def add(self, entry, most):
+        try:
+            return await self._call("add", entry, most)
+        finally:
+            # That store tells only its own holders. The others say so in their answers to writes.
+            if entry.kind == "signal" and isinstance(self._process.store, InMemorySaver):
+                self._process._turns.note_signal(entry.thread_id)
+
+    async def take(self, *args):
+        return [d._replace(thread=self._seen(d.thread)) for d in await self._call("take", *args)]
+
+    async def end(self, *args):
+        return await self._call("end", *args)
+
+    async def find(self, graph, **which):
+        found = await self._call("find", graph, **which)
+        return found and (found[0], self._seen(found[1]))
+
+    async def entries(self, *args):
+        return await self._call("entries", *args)
+
+    async def finished(self, graph, **filters):
+        return list(map(self._seen, await self._call("finished", graph, **filters)))
+
+    async def expire(self, *args):
+        return await self._call("expire", *args)

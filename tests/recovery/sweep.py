@@ -2,10 +2,11 @@
 
 import asyncio
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from itertools import takewhile
 
 from bsp_async import START, Command
-from tests.recovery.process import FAULTS, READS, Process
+from tests.recovery.process import Process, faults_for
 from tests.recovery.scenarios import GUARDED, UPKEEP, World, delete, fail, prune, recover
 
 _AT_ONCE = 32
@@ -122,18 +123,17 @@ async def sweep(store, scenario, durability):
     """Every fault at every call. Returns how many cases there were, and what went wrong."""
     counts = range(len(scenario.actions) + 1)
     well = [await play_well(store, scenario, durability, count) for count in counts]
+    return await each_fault(well[-1][0], partial(play_badly, store, scenario, durability, well))
+
+
+async def each_fault(calls, play_badly):
     places, wrong = asyncio.Semaphore(_AT_ONCE), []
 
     async def play(fault, at, name):
         async with places:
-            async for problem in play_badly(store, scenario, durability, well, fault, at):
+            async for problem in play_badly(fault, at):
                 wrong.append(f"{fault}, at call {at} ({name}): {problem}")
 
-    # To a read, it makes no difference whether it arrived.
-    cases = [
-        (fault, at, name)
-        for at, name in enumerate(well[-1][0])
-        for fault in (("crash before", "lose the request") if name in READS else FAULTS)
-    ]
+    cases = [(fault, at, name) for at, name in enumerate(calls) for fault in faults_for(name)]
     await asyncio.gather(*[play(*case) for case in cases])
     return len(cases), sorted(wrong)

@@ -12,13 +12,13 @@ KINDS = ["memory", "sqlite", "postgres", "first contract"]
 IS_WHOLE = os.environ.get("BSP_ASYNC_TEST_SWEEP") == "all"
 
 
-def cases():
+def cases(kinds=KINDS, scenarios=SCENARIOS):
     """Unless asked for all, a scenario has one store and one durability, each taken in turn."""
-    for kind in KINDS:
-        for place, name in enumerate(SCENARIOS):
+    for kind in kinds:
+        for place, name in enumerate(scenarios):
             if IS_WHOLE:
                 yield from ((kind, name, durability) for durability in DURABILITIES)
-            elif kind == KINDS[place % len(KINDS)]:
+            elif kind == kinds[place % len(kinds)]:
                 yield kind, name, DURABILITIES[place % len(DURABILITIES)]
 
 
