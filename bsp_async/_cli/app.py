@@ -78,11 +78,19 @@ def run(
 
 
 @app.command()
-def check(graph: Graph, recursion_limit: Limit = None, as_json: AsJson = False) -> int:
+def check(
+    graph: Graph,
+    db: Annotated[
+        str | None,
+        Option(metavar="PATH|URL", help="Also list the threads there that it could not continue."),
+    ] = None,
+    recursion_limit: Limit = None,
+    as_json: AsJson = False,
+) -> int:
     """Show the expected supersteps and find mistakes. Exits 1 on a finding."""
     from .check import check
 
-    return check(graph, recursion_limit, as_json)
+    return check(graph, db, recursion_limit, as_json)
 
 
 @app.command()

@@ -30,7 +30,7 @@ class Finding(NamedTuple):
     subgraph: str = ""
 
 
-def check(target: str, limit: int | None, as_json: bool) -> int:
+def check(target: str, db: str | None, limit: int | None, as_json: bool) -> int:
     graph = None
     try:
         with warnings.catch_warnings():
@@ -40,17 +40,25 @@ def check(target: str, limit: int | None, as_json: bool) -> int:
         findings = [Finding("uneven join", str(refusal))]
     else:
         findings = list(_findings(graph, limit, DEFAULT_LIMIT, (), set()))
+    threads = None
+    if graph and db is not None:
+        from .check_threads import check_threads
+
+        threads = check_threads(graph, db)
     if as_json:
         steps = expected_supersteps(graph.declaration.topology) if graph else []
         print_json(
             {
                 "supersteps": [step._asdict() for step in steps],
                 "findings": [finding._asdict() for finding in findings],
+                **({"threads": threads.as_json()} if threads else {}),
             }
         )
     else:
         print("\n".join([*(_forecast(graph) if graph else ()), *_listing(findings)]))
-    return FAILED if findings else 0
+        if threads:
+            print("\n".join(["", *threads.lines()]))
+    return FAILED if findings or (threads and threads.stuck) else 0
 
 
 def _forecast(graph: Definition) -> Iterator[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import anyio
 
@@ -14,6 +14,9 @@ from ..checkpoint import BaseCheckpointSaver, InMemorySaver, ThreadInfo
 from ..checkpoint._base import behind
 from .problems import Problem
 from .target import load_graph
+
+if TYPE_CHECKING:
+    from ..checkpoint._read_only import ReadOnlySaver
 
 Saver = TypeVar("Saver", bound=BaseCheckpointSaver)
 
@@ -31,22 +34,44 @@ def open_saver(
             "This graph has a LangGraph saver, and --db would start the threads in it empty. "
             "Leave --db out."
         )
-    types: tuple[Any, ...] = graph.saver.types if graph and graph.saver else ()
-    scheme, is_url, rest = db.partition("://")
-    if is_url and scheme in ("postgres", "postgresql"):
+    types = _types_of(graph)
+    if _is_postgres(db):
         from ..checkpoint import PostgresSaver
 
         with PostgresSaver(db, timeout=_FIRST_CONTACT, pool_size=1) as probe:
             probe.list_threads(limit=1)
         return _suited(PostgresSaver, graph)(db, types=types)
+    from ..checkpoint import SqliteSaver
+
+    return _suited(SqliteSaver, graph)(_sqlite_path(db, create=create, runs=runs), types=types)
+
+
+def open_read_only(db: str, graph: Definition) -> ReadOnlySaver:
+    """It creates no store, and upgrades none."""
+    from ..checkpoint._read_only import ReadOnlyPostgres, ReadOnlySqlite
+
+    if _is_postgres(db):
+        return _suited(ReadOnlyPostgres, graph)(db, types=_types_of(graph))
+    path = _sqlite_path(db, create=False, runs=False)
+    return _suited(ReadOnlySqlite, graph)(path, types=_types_of(graph))
+
+
+def _types_of(graph: Definition | None) -> tuple[Any, ...]:
+    return graph.saver.types if graph and graph.saver else ()
+
+
+def _is_postgres(db: str) -> bool:
+    return db.startswith(("postgres://", "postgresql://"))
+
+
+def _sqlite_path(db: str, *, create: bool, runs: bool) -> str:
+    scheme, is_url, rest = db.partition("://")
     if is_url and scheme != "sqlite" and re.fullmatch(r"[\w+.-]+", scheme):
         raise Problem(f"--db takes a SQLite path or a postgresql:// URL, not a {scheme}:// one.")
     if (is_url and scheme != "sqlite") or _MEANT_FOR_POSTGRES.search(db):  # so it is not shown
         raise Problem(
             "--db takes a SQLite path or a URL, as in postgresql://user:password@host/database."
         )
-    from ..checkpoint import SqliteSaver
-
     path = rest.removeprefix("/") if is_url else db
     if Path(beside := f"{path}.bsp").expanduser().is_file():  # where the switch keeps its threads
         if runs:
@@ -57,7 +82,7 @@ def open_saver(
         path = beside
     if not create and not Path(path).expanduser().exists():
         raise Problem(f"There is no file {path!r}. Check --db.")
-    return _suited(SqliteSaver, graph)(path, types=types)
+    return path
 
 
 def _suited(saver: type[Saver], graph: Definition | None) -> type[Saver]:

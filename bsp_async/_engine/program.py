@@ -61,7 +61,7 @@ def task_key(node: str, origin: str = "", index: int = 0) -> str:
 class Task:
     """One planned execution of a node. Tasks started by edges are shared between runs."""
 
-    __slots__ = ("arg", "index", "node", "origin", "timeout")
+    __slots__ = ("arg", "index", "node", "origin", "saved_name", "timeout")
 
     def __init__(
         self,
@@ -72,6 +72,7 @@ class Task:
         timeout: TimeoutPolicy | None = None,
     ) -> None:
         self.node = node
+        self.saved_name = node.name  # its ids derive from this, so it outlasts a rename
         self.arg = arg
         self.origin = origin  # only a `Send` has one: a digest of its sender and the step
         self.index = index  # and its place among that task's Sends
@@ -79,12 +80,24 @@ class Task:
 
     @property
     def key(self) -> str:
-        return task_key(self.node.name, self.origin, self.index)
+        return task_key(self.saved_name, self.origin, self.index)
 
     @property
     def triggers(self) -> tuple[str, ...]:
         node = self.node
         return ("__pregel_push",) if self.origin else (f"branch:to:{node.name}", *node.joins)
+
+
+class RenamedTask(Task):
+    """One that an edge started while its node had another name. A plan has it as `node.task`."""
+
+    __slots__ = ()
+
+    def __eq__(self, other: object) -> bool:
+        return other is self or other is self.node.task
+
+    def __hash__(self) -> int:
+        return hash(self.node.task)
 
 
 @dataclass(frozen=True, eq=False, slots=True)

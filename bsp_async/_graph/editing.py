@@ -19,6 +19,7 @@ from .._journal.branching import rewound
 from .._journal.copies import newest_row
 from .._journal.draft import Draft
 from .._journal.halt import halt_rows
+from .._journal.loading import refuse_newer
 from .._journal.session import Row, ThreadSession
 from .._journal.snapshots import address
 from .._journal.travel import load_target
@@ -108,6 +109,7 @@ class _Editor:
     async def work_out(self, supersteps: Sequence[Sequence[StateUpdate]]) -> None:
         thread, draft = self.thread, self.draft
         if self.ns:
+            refuse_newer(thread.root.program, thread.id, await thread.saver.load(thread.id))
             await load_target(thread.saver, thread.id, self.ns, self._start_at)  # or it raises
         if self.ns and ":" not in self.ns:  # see `_journal/rewind.py`
             newest = await newest_row(thread.saver, thread.id, "")

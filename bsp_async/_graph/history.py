@@ -9,13 +9,16 @@ from typing import Any
 
 from .._features.subgraphs.children import in_generation
 from .._journal.copies import newest_row
-from .._journal.deploy import layout_of
-from .._journal.read import Saved, check_address, read
+from .._journal.loading import interpret, load, stored_stamp
+from .._journal.read import Saved, check_address, decoded, read
+from .._journal.renames import lasting_now, moved_namespaces, shown_with_new_names
 from .._journal.rewind import lasting
 from .._journal.session import codec_for
 from .._journal.snapshots import address, child_namespaces, metadata_of, snapshot, with_trail
+from .._journal.stamps import Stamp
 from .._journal.trail import read_trail, rules_out_trail
 from .._journal.travel import lasting_of, subtasks_graphs
+from .._journal.upgrade import UpgradeFailed
 from .._types.control import PregelTask, StateSnapshot, Status
 from .._types.errors import (
     ArgumentTypeError,
@@ -25,9 +28,9 @@ from .._types.errors import (
 )
 from .._types.policies import positive_int
 from ..checkpoint._base import codec_class
-from ..checkpoint._codec.chain import read_body
+from ..checkpoint._codec.chain import Packed, read_body
 from ..checkpoint._codec.codec import Codec
-from ..checkpoint._codec.history import history
+from ..checkpoint._codec.history import packed_history
 from .config import Config, merge_configs, read_config, require_thread
 from .definition import Definition
 from .subgraph_listing import subgraph_of
@@ -47,6 +50,7 @@ class Thread:
         self.id = require_thread(self.config)
         self.ns = _text(self.config, "checkpoint_ns") or ""
         self.checkpoint_id = _text(self.config, "checkpoint_id")
+        self._moved: Mapping[str, str] | None = None
         self._take_place(lasting(self.ns))
 
     async def locate(self) -> None:
@@ -74,8 +78,12 @@ class Thread:
             return StateSnapshot({}, (), where, None, None, None, (), (), status)
         if self.ns:
             self._take_place(lasting_of(stored.chain[-1]))
-        saved, _ = read(self.codec, stored)
-        saved = self._refitted(saved)
+        if self.graph is None:
+            saved, _ = read(self.codec, stored)
+        else:
+            saved, _ = load(self.graph.program, self.codec, self.id, stored)
+        if not (self.ns or saved.stamp):  # this graph wrote it, so the stamp has them all
+            self._moved = Stamp.read(saved.checkpoint.stamp).moved
         found = self._snapshot(saved, info and info.status)
         if self.checkpoint_id and (trail := read_trail(self.codec, stored.records)):
             newest = await self.saver.list_checkpoints(self.id, self.ns, limit=1)
@@ -83,10 +91,10 @@ class Thread:
                 found = with_trail(found, saved, trail)
         tasks, of_subtasks = [], None
         for key, task in zip(saved.tasks, found.tasks, strict=True):
-            task = self._with_known_child(task)
+            task = await self._with_known_child(task, saved.tasks[key][0])
             has_begun = key in saved.pauses or task.interrupts or task.error is not None
             if task.state is None and key not in saved.results and (has_begun or subgraphs):
-                task = task._replace(state=await self._called_child(task))
+                task = task._replace(state=await self._called_child(task, saved.tasks[key][0]))
                 if task.state is None and subgraphs:
                     if of_subtasks is None:
                         of_subtasks = await subtasks_graphs(self.saver, self.id, stored)
@@ -143,28 +151,44 @@ class Thread:
             until = newest.config["configurable"]["checkpoint_id"]
         info = await self.saver.get_thread(self.id)
         passes = (lambda body: is_wanted(metadata_of(body))) if is_wanted else None
-        async for checkpoint in history(
+        async for packed in packed_history(
             self.saver, self.codec, self.id, self.ns, before=until, where=passes, expected=expected
         ):
-            saved = Saved(checkpoint, {})
-            with suppress(SerializationError):  # the past need not fit today's schema to be read
-                saved = self._refitted(saved)
-            found = self._snapshot(saved, None)
+            saved = self._of_the_past(packed)
+            checkpoint, found = saved.checkpoint, self._snapshot(saved, None)
             if rules_out_trail(checkpoint.body):
                 without_trail.add(checkpoint.parent_id)
             if checkpoint.id in without_trail:
                 without_trail.remove(checkpoint.id)
             elif saved.tasks and (stored := await self.saver.load(self.id, self.ns, saved.id)):
                 found = with_trail(found, saved, read_trail(self.codec, stored.records))
-            tasks = tuple(self._with_known_child(task) for task in found.tasks)
-            yield found._replace(tasks=tasks, status=info and info.status)
+            named = zip(found.tasks, saved.tasks.values(), strict=True)
+            tasks = [await self._with_known_child(task, row[0]) for task, row in named]
+            yield found._replace(tasks=tuple(tasks), status=info and info.status)
 
     async def _newest_body(self, ns: str) -> dict[str, Any] | None:
         rows = await self.saver.list_checkpoints(self.id, ns, limit=1)
         return read_body(Codec(opaque=True), rows[0]) if rows else None
 
-    def _refitted(self, saved: Saved) -> Saved:
-        return layout_of(self.graph.program, self.codec).refit_state(saved) if self.graph else saved
+    def _of_the_past(self, packed: Packed) -> Saved:
+        """The past need not fit today's schema, nor its upgrades, to be read."""
+        if self.graph is None:
+            return decoded(self.codec, packed, {})
+        program = self.graph.program
+        with suppress(SerializationError, UpgradeFailed):
+            return interpret(program, self.codec, self.id, packed, {})
+        if program.version == 1:
+            return decoded(self.codec, packed, {})
+        return decoded(codec_class(self.saver)(opaque=True), packed, {})
+
+    async def _places_of(self, name: str, task_id: str) -> tuple[str, str]:
+        """`child_namespaces`, given the name that the task was saved under."""
+        own, kept = child_namespaces(self.ns, self._lasting, name, task_id)
+        if self._moved is None:
+            stamp = stored_stamp(await self.saver.load(self.id))
+            self._moved = await moved_namespaces(self.root.program, self.saver, self.id, stamp)
+        kept = lasting_now(self.root.program, kept)
+        return own, self._moved.get(kept, kept)
 
     def _snapshot(self, saved: Saved, status: Status | None) -> StateSnapshot:
         if status == "stopped" and not saved.tasks and not self.ns:
@@ -177,20 +201,21 @@ class Thread:
         shown = program.public.show(saved.with_finished(program, values))
         if not program.channels.is_root:  # a field that the graph has lost can still be read
             shown |= {k: v for k, v in saved.values.items() if k not in program.channels.names}
-        return snapshot(program, saved, shown, self.id, status)
+        found = snapshot(program, saved, shown, self.id, status)
+        return shown_with_new_names(program, found) if program.renamed else found
 
-    def _with_known_child(self, task: PregelTask) -> PregelTask:
+    async def _with_known_child(self, task: PregelTask, saved_name: str) -> PregelTask:
         child = self.graph.subgraphs.get(task.name) if self.graph else None
         if child is None or child.checkpointer is False:
             return task
-        spaces = child_namespaces(self.ns, self._lasting, task.name, task.id)
+        spaces = await self._places_of(saved_name, task.id)
         return task._replace(state=address(self.id, spaces[child.checkpointer is True]))
 
-    async def _called_child(self, task: PregelTask) -> dict[str, Any] | None:
+    async def _called_child(self, task: PregelTask, saved_name: str) -> dict[str, Any] | None:
         """Of the graphs that a node's function called, the first with work left, or the last."""
         found = None
         for index in count():
-            bodies = await self._children_at(task, index)
+            bodies = await self._children_at(saved_name, task.id, index)
             for ns, body in bodies.items():
                 found = address(self.id, ns)
                 if body["tasks"]:
@@ -199,12 +224,11 @@ class Thread:
                 break
         return found
 
-    async def _children_at(self, task: PregelTask, index: int) -> dict[str, dict[str, Any]]:
+    async def _children_at(self, name: str, task_id: str, index: int) -> dict[str, dict[str, Any]]:
         """By namespace, in the newest generation."""
         newest: dict[str, dict[str, Any]] = {}
         for generation in count():
-            own = in_generation(task.id, generation)
-            spaces = child_namespaces(self.ns, self._lasting, task.name, own)
+            spaces = await self._places_of(name, in_generation(task_id, generation))
             named = [f"{ns}|{index}" if index else ns for ns in spaces[: 1 if generation else 2]]
             bodies = {ns: body for ns in named if (body := await self._newest_body(ns))}
             if not bodies:
@@ -218,7 +242,10 @@ def _text(config: Config, key: str) -> str | None:
 
 
 def _graph_at(graph: Definition | None, ns: str, without_ids: str) -> Definition | None:
+    if graph is not None:
+        without_ids = lasting_now(graph.program, without_ids)
     for part, name in zip(ns.split("|"), without_ids.split("|"), strict=True):
+        name = graph.program.renamed.get(name, name) if graph else name  # in a called graph
         if graph is not None and (name in graph.program.nodes or ":" in part or "/" in name):
             graph = subgraph_of(graph, name)
     return graph

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any, Final
 
 from .._engine.outcome import Outcome, Source, Validated
-from .._engine.program import Plan, Program, Task, task_key
+from .._engine.program import Plan, Program, RenamedTask, Task, task_key
 from .._state.built import Built
 from .._state.patches import Write
 from .._types.control import Interrupt, Overwrite, as_edit, is_edit
@@ -106,7 +106,7 @@ def unpack_writes(rows: Iterable[list[Any]], program: Program) -> list[Write]:
 
 
 def pack_task(task: Task) -> TaskRow:
-    name = task.node.name
+    name = task.saved_name
     if not task.origin:
         return [name, pack_writes(task.arg)] if name == START else [name]
     limit = task.timeout
@@ -119,16 +119,21 @@ def unpack_task(row: TaskRow, program: Program) -> Task:
     if node is None:
         raise CheckpointError(
             f"This thread has saved work for node {row[0]!r}, which graph {program.name!r} no "
-            f"longer has (it has {listed(list(program.nodes))}). Add the node back until such "
+            f"longer has (it has {listed(list(program.nodes))}). If it has a new name, pass "
+            f"compile(renamed={{{row[0]!r}: ...}}). Add the node back otherwise, until such "
             "threads have finished, or drop the work with update_state(config, None, as_node=END)."
         )
-    if len(row) <= 2:
-        return Task(node, unpack_writes(row[1], program)) if row[0] == START else node.task
-    _, arg, origin, index, limit = row
-    if limit is None:
-        return Task(node, arg, origin, index)
-    timeout = TimeoutPolicy(run_timeout=limit[0], idle_timeout=limit[1], refresh_on=limit[2])
-    return Task(node, arg, origin, index, timeout)
+    if row[0] == START:
+        return Task(node, unpack_writes(row[1], program))
+    if len(row) == 1 and row[0] == node.name:
+        return node.task
+    task = RenamedTask(node) if len(row) == 1 else Task(node, *row[1:4])
+    task.saved_name = row[0]
+    if len(row) > 1 and (limit := row[4]) is not None:
+        task.timeout = TimeoutPolicy(
+            run_timeout=limit[0], idle_timeout=limit[1], refresh_on=limit[2]
+        )
+    return task
 
 
 def key_of(row: TaskRow) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from .._engine.barrier import paused_values
@@ -10,10 +10,12 @@ from .._engine.outcome import Outcome
 from .._engine.program import Program, Task
 from .._types.control import Interrupt
 from .._types.errors import ArgumentTypeError, SerializationError
-from ..checkpoint._codec.chain import Chain, Checkpoint, restore
+from ..checkpoint._codec.chain import Chain, Checkpoint, Packed, decode, open_chain
 from ..checkpoint._codec.codec import Codec, pack_plain, unpack_plain, unseal
 from ..checkpoint._rows import Stored
 from . import format as fmt
+
+UPGRADED = fmt.SCHEMA + ":upgraded"  # the record that stands in for its checkpoint. See `upgraded`.
 
 
 class Saved:
@@ -23,6 +25,8 @@ class Saved:
     stamp: Any = None  # for the next checkpoint, if it needs another than this one's
     records_stamp: Any = None  # the same for the records, if they are written again
     erased: Collection[str] = ()  # the keys of records that were renamed then
+    is_upgraded = False  # whether it was upgraded in this very load
+    replaced: Collection[str] | None = None  # the fields in its row, if it is an upgraded one
 
     def __init__(self, checkpoint: Checkpoint, records: dict[str, Any]) -> None:
         self.id = checkpoint.id
@@ -89,15 +93,27 @@ def check_address(key: str, value: Any) -> str | None:
 
 
 def read(codec: Codec, stored: Stored) -> tuple[Saved, Chain]:
+    """As it was saved, for those who have no graph. The others use `loading`."""
+    packed, chain = open_chain(codec, stored.chain)
+    return decoded(codec, as_upgraded(packed, stored.records), stored.records), chain
+
+
+def as_upgraded(packed: Packed, records: Mapping[str, bytes]) -> Packed:
+    return packed.with_content(records[UPGRADED]) if UPGRADED in records else packed
+
+
+def decoded(codec: Codec, packed: Packed, records: Mapping[str, bytes]) -> Saved:
     last_refit = codec.classes.last_refit
-    checkpoint, chain = restore(codec, stored.chain)
-    records = {key: _decode(codec, key, data) for key, data in stored.records.items()}
-    saved = Saved(checkpoint, records)
+    checkpoint = decode(codec, packed)
+    saved = Saved(
+        checkpoint,
+        {key: decode_record(codec, key, data) for key, data in records.items() if key != UPGRADED},
+    )
     saved.is_refitted = codec.classes.last_refit is not last_refit
-    return saved, chain
+    return saved
 
 
-def _decode(codec: Codec, key: str, data: bytes) -> Any:
+def decode_record(codec: Codec, key: str, data: bytes) -> Any:
     try:
         return codec.decode(data)
     except SerializationError as error:

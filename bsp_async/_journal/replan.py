@@ -58,7 +58,7 @@ class Replan:
         return [
             task
             for task in (*self.plan.tasks, *self.plan.held)
-            if (task.origin or task.key) in mine and task.key not in self.jumps
+            if (task.origin or task.node.name) in mine and task.key not in self.jumps
         ]
 
     def _reuse_sends(

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._engine.program import Node, Plan, Program
+from .._engine.program import Plan, Program, Task
 from .._engine.run import task_id
+from .._features.subgraphs.children import MovedNamespaces
 from .._state.patches import as_patch
 from .._types.control import PregelTask, StateSnapshot, Status
 from . import format as fmt
 from .read import Saved
+from .renames import lasting_now
 from .rewind import lasting
 from .trail import Past
 from .write import Writer
@@ -94,16 +96,18 @@ def checkpoint_event(
         "metadata": metadata_of(body),
         "next": [task.node.name for task in plan.tasks],
         "tasks": [
-            _pending(writer, task.node, task_id(run.id, step_index, task.key))
-            for task in plan.tasks
+            _pending(writer, task, task_id(run.id, step_index, task.key)) for task in plan.tasks
         ],
     }
 
 
-def _pending(writer: Writer, node: Node, id_of_task: str) -> dict[str, Any]:
-    state = None
+def _pending(writer: Writer, task: Task, id_of_task: str) -> dict[str, Any]:
+    state, node, root = None, task.node, writer.run.root
     if (checkpointer := node.policies.checkpointer) is not False:
         above = writer.labels.get(fmt.LASTING) or lasting(writer.ns)
-        ns = child_namespaces(writer.ns, above, node.name, id_of_task)[checkpointer is True]
+        ns = child_namespaces(writer.ns, above, task.saved_name, id_of_task)[checkpointer is True]
+        if checkpointer is True:
+            ns = lasting_now(root.program, ns)
+            ns = root.family.shared(MovedNamespaces).get(ns, ns)
         state = address(writer.session.thread_id, ns)
     return {"id": id_of_task, "name": node.name, "interrupts": (), "state": state}

@@ -221,7 +221,8 @@ def _caller(above: Stored, child: CheckpointRow) -> _Caller | None:
     added = above.records.get(fmt.ADDED)
     tasks: list[Any] = [*body["tasks"], *(Codec(opaque=True).decode(added) if added else ())]
     if (keys := body_of(child).get(fmt.SUBTASK)) is None:
-        pairs = [(fmt.key_of(task),) * 2 for task in tasks if task[0] == name]
+        # A lasting namespace keeps its name when its node is renamed.
+        pairs = [(fmt.key_of(task),) * 2 for task in tasks if is_persistent or task[0] == name]
     else:
         pairs = [keys] if keys[0] in map(fmt.key_of, tasks) else []
     for generation in range(_GENERATIONS if is_persistent else 1):

@@ -30,12 +30,13 @@ class Untracked:
             for node, child in program.subgraphs.items()
             if child.channels.untracked
         }
+        self._renamed = program.renamed
 
     def __bool__(self) -> bool:
         return bool(self.names or self._of_subgraphs)
 
     def in_payload(self, node: str) -> frozenset[str]:
-        return self._of_subgraphs.get(node, self.names)
+        return self._of_subgraphs.get(self._renamed.get(node, node), self.names)
 
     def writes(self, rows: list[list[Any]]) -> list[list[Any]]:
         return [row for row in rows if row[0] not in self.names]

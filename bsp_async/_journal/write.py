@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from .._engine.outcome import Outcome
@@ -10,18 +11,23 @@ from .._engine.preview import settle_records
 from .._engine.program import Task
 from .._engine.run import RunState
 from .._features.gate import gate_of
+from .._features.subgraphs.children import MovedNamespaces
 from .._features.subgraphs.parent_writes import ParentWrites
 from .._state.isolation import shallow_copy, without
 from .._types.control import MISSING, Overwrite
 from .._types.errors import InvalidArgumentError, SerializationError
-from ..checkpoint._codec.chain import Appended, Chain, Change
+from ..checkpoint._codec.chain import Appended, Chain, Change, pack_content
 from ..checkpoint._rows import RecordRow
 from . import format as fmt
 from .body import Part, check_payloads, join, outline_of, part_of
 from .deploy import layout_of
+from .loading import load, refuse_newer
 from .metadata import recorded_metadata
-from .read import Saved, check_address, read
+from .read import UPGRADED, Saved, check_address
+from .renames import moved_namespaces
 from .session import Row, ThreadSession, codec_for
+from .stamps import Stamp
+from .versions import NewerVersion
 
 Records = dict[str, bytes | None]  # encoded, by key. None erases one.
 
@@ -75,18 +81,31 @@ class Writer:
                     "get_state_history(), or leave checkpoint_id out to use the newest."
                 )
             return None
-        found, self.chain = read(self.codec, stored)
-        saved = self.layout.refit_state(found)
+        program = self.run.program
+        try:
+            saved, self.chain = load(program, self.codec, thread_id, stored)
+        except NewerVersion as error:
+            if self.ns:  # the thread is left stopped, for a newer replica to recover
+                self.session.fail(error)
+            raise
         if checkpoint_id is not None:
             [newest] = await saver.list_checkpoints(thread_id, self.ns, limit=1)
             self.is_head = newest.id == saved.id
             self.chain.follow(newest.id)
+            if not self.is_head:  # a branch would take the thread back to this version
+                with suppress(SerializationError):  # this is the way past a damaged one
+                    refuse_newer(program, thread_id, await saver.load(thread_id, self.ns))
+        if not self.ns:
+            await self._find_moved(saved)
         self.changes = dict.fromkeys(saved.edited)
         # A field that this graph lacks keeps its bytes, for a version that has it.
-        lacked = saved.values.keys() - self.run.program.channels.names
+        lacked = saved.values.keys() - program.channels.names
         self._lacked = {name: saved.edited[name] for name in lacked & saved.edited.keys()}
-        if saved.is_refitted:
-            names = [*found.checkpoint.values, *saved.values]
+        if saved.replaced is not None:
+            self._lacked = {name: saved.values[name] for name in lacked}
+            self.changes |= dict.fromkeys([*saved.replaced, *saved.values])
+        elif saved.is_refitted:
+            names = [*self.chain.field_names, *saved.values]
             self.changes |= dict.fromkeys(name for name in names if name not in lacked)
         self.chain.new_stamp = saved.stamp
         for label in saved.body.keys() & ("parents", "caller", fmt.SUBTASK, fmt.LASTING):
@@ -94,6 +113,23 @@ class Writer:
         self._parent_rows = len(saved.parent_writes or ())
         self.parent_id = saved.checkpoint.parent_id
         return saved
+
+    async def _find_moved(self, saved: Saved) -> None:
+        stamp = Stamp.read(saved.stamp or saved.checkpoint.stamp)
+        moved, session = stamp.moved, self.session
+        if saved.stamp is not None:  # another graph wrote it, whose nodes may have had other names
+            moved = await moved_namespaces(
+                self.run.program, session.saver, session.thread_id, stamp
+            )
+            saved.stamp = stamp._replace(moved=moved).stored()
+        if moved:
+            self.run.family.shared(MovedNamespaces).update(moved)
+
+    def _as_upgraded(self, saved: Saved) -> bytes:
+        values, body = saved.checkpoint.values, saved.checkpoint.body
+        if self.untracked is not None:
+            values, body = without(values, self.untracked.names), self.untracked.outline(body)
+        return pack_content(self.codec, values, body, saved.stamp)
 
     def restore(self, saved: Saved, *, with_plan: bool = True) -> None:
         """Put the run where the checkpoint left it."""
@@ -106,6 +142,8 @@ class Writer:
             if saved.is_refitted:
                 self.layout.refit_payloads(saved)
                 self._refitted = self.encode(self.layout.restamped(saved))
+                if saved.is_upgraded:
+                    self._refitted[UPGRADED] = self._as_upgraded(saved)
             if self.untracked is not None:
                 self.untracked.fill_payloads(saved)
             run.plan = fmt.unpack_plan(body, run.program)

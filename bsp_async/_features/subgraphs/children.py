@@ -45,9 +45,13 @@ class ChildRun(RunState):
     def ns(self) -> tuple[str, ...]:
         if self.is_persistent:
             return lasting_namespace(self)
-        name, above = self.caller.task.node.name, _namespace_of(self.caller.step.run)
+        name, above = self.caller.task.saved_name, _namespace_of(self.caller.step.run)
         own = f"{name}:{in_generation(self.caller.task_id, self.generation)}"
         return (*above, own, *_suffix(self))
+
+
+class MovedNamespaces(dict[str, str]):
+    """Where the thread has the lasting namespaces of nodes that have been renamed."""
 
 
 def in_generation(name: str, generation: int) -> str:
@@ -66,7 +70,9 @@ def lasting_namespace(run: RunState) -> tuple[str, ...]:
         while isinstance(task, Subtask):
             path, task = f"/{task.name.translate(_ESCAPES)}{path}", task.owner.task
         parts, run = (task.node.name + path, *_suffix(run), *parts), run.caller.step.run
-    return (*(part.partition(":")[0] for part in run.ns), *parts)
+    parts = (*(part.partition(":")[0] for part in run.ns), *parts)
+    stored = run.family.shared(MovedNamespaces).get("|".join(parts))
+    return tuple(stored.split("|")) if stored else parts
 
 
 def _namespace_of(run: RunState) -> tuple[str, ...]:

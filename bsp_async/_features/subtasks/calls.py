@@ -135,6 +135,7 @@ async def run_together(call: Call, parts: Sequence[Part]) -> list[Any]:
         so_far.identities[identity] += 1
         slot = f"{identity}#{so_far.identities[identity]}"
         task = new_subtask(call, node, None, slot, name)
+        task.saved_name = call.attempt.task.saved_name
         start = partial(run_subtask, task, _perform_part, earlier_tries=so_far.tries[slot])
         futures[slot] = so_far.spared.pop(slot) if slot in so_far.spared else group.start(start)
     try:

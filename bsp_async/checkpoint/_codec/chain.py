@@ -78,6 +78,35 @@ class Content(NamedTuple):
     edits: dict[str, Edit]
 
 
+class Packed(NamedTuple):
+    """A checkpoint whose values are still encoded."""
+
+    row: CheckpointRow
+    content: Content
+    image: Image
+
+    @property
+    def field_names(self) -> list[str]:
+        return [name for name in self.image.fields if name != _STAMP]
+
+    @property
+    def stamp(self) -> Any:
+        held = self.image.fields.get(_STAMP)
+        return None if held is None else unpack_plain(bytes(held))
+
+    def with_content(self, data: bytes) -> Packed:
+        """With what `pack_content` made in place of its own."""
+        body, fields = unpack_plain(unseal(data))
+        (image := Image()).apply(fields)
+        return Packed(self.row, self.content._replace(body=body), image)
+
+
+def pack_content(codec: Codec, values: dict[str, Any], body: dict[str, Any], stamp: Any) -> bytes:
+    fields = {name: codec.pack(value, _field(name)) for name, value in values.items()}
+    packed = codec.pack(body, "a checkpoint's body")
+    return seal(pack_plain([packed, fields | {_STAMP: pack_plain(stamp)}]))
+
+
 class Chain:
     """The writer for one namespace. It remembers the last state as bytes, to write what changed."""
 
@@ -105,6 +134,10 @@ class Chain:
         self._tick = max(self._tick, int(newest_id[:_TIME_DIGITS], 16))
         if newest_id != self.head_id:
             self._base_id = None  # or each load of a fork would read the other branches too
+
+    @property
+    def field_names(self) -> list[str]:
+        return [name for name in self._image.fields if name != _STAMP]
 
     def holds(self, name: str, value: Any) -> bool:
         """Whether the last row has this value for the field."""
@@ -256,8 +289,8 @@ def replay(rows: Sequence[CheckpointRow], contents: Sequence[Content]) -> Image:
     return image
 
 
-def decode(codec: Codec, row: CheckpointRow, content: Content, image: Image) -> Checkpoint:
-    values = {}
+def decode(codec: Codec, packed: Packed) -> Checkpoint:
+    (row, content, image), values = packed, {}
     for name, held in image.fields.items():
         try:
             values[name] = codec.unpack(bytes(held))
@@ -282,12 +315,17 @@ def _unpack_body(codec: Codec, data: bytes) -> dict[str, Any]:
     return body
 
 
-def restore(codec: Codec, rows: Sequence[CheckpointRow]) -> tuple[Checkpoint, Chain]:
+def open_chain(codec: Codec, rows: Sequence[CheckpointRow]) -> tuple[Packed, Chain]:
     """The checkpoint at the end of `Stored.chain`, and a chain that continues from it."""
     head, contents = rows[-1], [open_row(row) for row in rows]
     chain, image = Chain(codec, head.ns), replay(rows, contents)
     chain.continue_from(rows, image)
-    return decode(codec, head, contents[-1], image), chain
+    return Packed(head, contents[-1], image), chain
+
+
+def restore(codec: Codec, rows: Sequence[CheckpointRow]) -> tuple[Checkpoint, Chain]:
+    packed, chain = open_chain(codec, rows)
+    return decode(codec, packed), chain
 
 
 def read_body(codec: Codec, row: CheckpointRow) -> dict[str, Any]:

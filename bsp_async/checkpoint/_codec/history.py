@@ -6,13 +6,21 @@ from collections.abc import AsyncIterator, Callable
 from typing import Any
 
 from .._rows import CheckpointRow, RowSource
-from .chain import Checkpoint, Content, decode, open_row, read_body, replay
+from .chain import Checkpoint, Content, Packed, decode, open_row, read_body, replay
 from .codec import Codec
 
 _FIRST_PAGE, _LARGEST_PAGE = 16, 256
 
 
 async def history(
+    saver: RowSource, codec: Codec, thread_id: str, ns: str, **options: Any
+) -> AsyncIterator[Checkpoint]:
+    """`packed_history`, decoded."""
+    async for packed in packed_history(saver, codec, thread_id, ns, **options):
+        yield decode(codec, packed)
+
+
+async def packed_history(
     saver: RowSource,
     codec: Codec,
     thread_id: str,
@@ -21,7 +29,7 @@ async def history(
     before: str | None = None,
     where: Callable[[dict[str, Any]], bool] | None = None,
     expected: int | None = None,
-) -> AsyncIterator[Checkpoint]:
+) -> AsyncIterator[Packed]:
     """Those of every branch whose body passes `where`, newest first. Each chain is loaded once.
 
     `expected` is how many the caller means to take.
@@ -41,7 +49,7 @@ async def history(
                 if stored is None:
                     continue  # pruned since the page was read
                 rows, contents = list(stored.chain), [open_row(link) for link in stored.chain]
-            yield decode(codec, row, contents[-1], replay(rows, contents))
+            yield Packed(row, contents[-1], replay(rows, contents))
         if len(page) < size:
             return
         before, size = page[-1].id, min(2 * size, _LARGEST_PAGE)

@@ -31,7 +31,9 @@ class Database:
         schema: str | None,
         *,
         may_hide_password: bool,
+        open_store: Callable[..., Awaitable[str]] = set_up,
     ) -> None:
+        self._open_store = open_store
         self.connections = connections
         self.home = ""  # the quoted name of the tables' schema, once they are set up
         self.has_written = False
@@ -82,7 +84,9 @@ class Database:
 
         async with self._opening:
             if not self.home:
-                self.home = await self._attempt(lambda db: set_up(db, self._schema, allow), False)
+                self.home = await self._attempt(
+                    lambda db: self._open_store(db, self._schema, allow), False
+                )
         allow(limit)
 
     async def _attempt(self, work: Callable[[Any], Awaitable[T]], at_once: bool) -> T:

@@ -143,10 +143,7 @@ class PostgresSaver(SqlSaver):
         pool_size: int = 10,
         schema: str | None = None,
     ) -> None:
-        if find_spec("asyncpg") is None:
-            raise ImportError(
-                "PostgresSaver needs asyncpg: install bsp-async[postgres] from its source"
-            )
+        require_asyncpg()
         _check_database(database)
         check_seconds("timeout", timeout)
         check_count("pool_size", pool_size, 1)
@@ -189,6 +186,13 @@ class PostgresSaver(SqlSaver):
     async def aclose(self) -> None:
         await super().aclose()
         await self._pool.close()
+
+
+def require_asyncpg() -> None:
+    if find_spec("asyncpg") is None:
+        raise ImportError(
+            "PostgresSaver needs asyncpg: install bsp-async[postgres] from its source"
+        )
 
 
 def _check_database(database: object) -> None:

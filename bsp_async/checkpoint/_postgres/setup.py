@@ -62,6 +62,16 @@ async def set_up(connection: Any, schema: str | None, allow: Callable[[float], N
     return home
 
 
+async def find_store(connection: Any, schema: str | None, allow: Callable[[float], None]) -> str:
+    """`set_up`, for those who must change nothing. Any format up to ours will do."""
+    home = '"{}"'.format((schema or await _first_schema(connection)).replace('"', '""'))
+    if not (await connection.fetchrow(_EXISTS, home))[1]:
+        raise Unreachable(f"Schema {home} of this database has no threads. Check the URL.")
+    if (version := await _version(connection, home)) not in range(1, STORE_VERSION + 1):
+        raise Unreachable(str(newer_format("This database", version)))
+    return home
+
+
 async def _first_schema(connection: Any) -> str:
     """Of the search_path. To fall back on a later one could give two tenants one set of tables."""
     path, user, usable, found = await connection.fetchrow(_SEARCH)

@@ -71,7 +71,7 @@ def connect(path: str, timeout: float) -> sqlite3.Connection:
         raise _foreign(path)  # SQLite would take the shortest of these for empty, and overwrite it
     db = sqlite3.connect(path, timeout=timeout, isolation_level=None, cached_statements=512)
     try:
-        version = _version(db, path)
+        version = format_of(db, path)
         _use_wal(db, timeout)
         db.execute("PRAGMA synchronous = FULL")
         db.execute("PRAGMA fullfsync = ON")  # macOS needs it to reach the disk
@@ -80,7 +80,7 @@ def connect(path: str, timeout: float) -> sqlite3.Connection:
         if version != STORE_VERSION and (not version or os.access(path, os.W_OK)):
             # One transaction. Of processes that start at once, the first does all of it.
             db.execute("BEGIN IMMEDIATE")
-            for statement in _UPGRADES[version := _version(db, path)]:
+            for statement in _UPGRADES[version := format_of(db, path)]:
                 db.execute(statement)
             db.execute("COMMIT")
             if version == 1:
@@ -91,7 +91,7 @@ def connect(path: str, timeout: float) -> sqlite3.Connection:
     return db
 
 
-def _version(db: sqlite3.Connection, path: str) -> int:
+def format_of(db: sqlite3.Connection, path: str) -> int:
     application, version, tables = db.execute(
         "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master) "
         "FROM pragma_application_id, pragma_user_version"
