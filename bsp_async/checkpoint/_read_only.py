@@ -15,9 +15,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from .._types.errors import CheckpointError
-from ._leases.renewer import Renew
 from ._postgres.saver import require_asyncpg
-from ._sql import Change, Load, Query, SqlSaver, unescape
+from ._sql import Change, Load, Query, Renew, SqlSaver, unescape
 
 _PAGE = 500
 _LOAD = """
