@@ -25,7 +25,7 @@ from .deploy import layout_of
 Values = dict[str, Any]
 Fields = Mapping[str, Encoded]
 
-_NOT_EMPTY = {str: "?", bytes: b"?", int: 1, float: 1.0, bool: True, list: [0], dict: {"?": 0}}
+_NOT_EMPTY: dict[type, Any] = {str: "?", int: 1, float: 1.0, bool: True, list: [0], dict: {"?": 0}}
 
 
 class UpgradeFailed(CheckpointError):
@@ -75,7 +75,7 @@ class Upgrade:
         return list(self._owed_to({name: state[name]}, state)[1]) if name in state else [name]
 
     def _run(self, fields: Fields, changed: Values | None = None) -> Values:
-        values = {name: self.reader.plain(value) for name, value in fields.items()}
+        values = {name: self.reader.plain_again(value) for name, value in fields.items()}
         values = {name: v for name, v in (values | (changed or {})).items() if v is not MISSING}
         for version, function in self._steps:
             which = f"upgrades[{version}] of graph {self._program.name!r}"
@@ -91,31 +91,44 @@ class Upgrade:
             values = dict(values)
         return values
 
+    def _try(self, fields: Fields, changed: Values | None = None) -> Values | None:
+        with suppress(UpgradeFailed):
+            return self._run(fields, changed)
+        return None
+
     def _owed_to(self, patch: Fields, state: Fields) -> tuple[Values, dict[str, str]]:
         """The upgraded values, and for those that come of the patch, from which of its fields."""
-        whole = {**state, **patch}
+        whole = {**state, **patch} if self._steps else patch
         after = self._run(whole)
         owed = {name: name for name in patch if name in after}
-        if len(owed) == len(after) or not self._steps:
-            return after, owed
         # A reducer's write is not its field's value, so nothing is to be worked out from it.
         reducers = self._program.channels.reducers
         sources = [name for name in patch if not (name in after and reducers.get(name))]
-        trials = [(name, trial) for name in sources for trial in self._trials(name, whole, state)]
+        if len(owed) == len(after) or not sources:
+            return after, owed
+        trials = [
+            (source, self._try(whole, {source: other}) or {})
+            for source in sources
+            for other in (
+                *_unlike(self.reader.plain(patch[source])),
+                *([self.reader.plain(state[source])] if source in state else ()),
+            )
+        ]
+        without = [(source, self._try(whole, {source: MISSING})) for source in sources]
+        before = self._try(state) or {}
         again = self._run(whole)  # what differs here is a fresh id or a time
-        for source, trial in trials:
-            for name in [name for name in after if name not in owed]:
-                if self._differs(after[name], again.get(name), trial.get(name, MISSING)):
-                    owed[name] = source
-        return after, owed
 
-    def _trials(self, name: str, whole: Fields, state: Fields) -> Iterator[Values]:
-        others = [MISSING, _unlike(self.reader.plain(whole[name]))]
-        if name in state:
-            others.append(self.reader.plain(state[name]))
-        for other in others:
-            with suppress(UpgradeFailed):
-                yield self._run(whole, {name: other})
+        def differs(name: str, other: Values) -> bool:
+            return self._differs(after[name], again.get(name), other.get(name, MISSING))
+
+        for source, trial in trials:
+            owed |= {n: source for n in after if n in trial and n not in owed and differs(n, trial)}
+        # That a field is missing says less, since the function may have returned early.
+        for source, rest in without:
+            if rest is not None and (state or source not in owed.values()):
+                left = (name for name in after if name not in owed)
+                owed |= {n: source for n in left if differs(n, rest) and differs(n, before)}
+        return after, owed
 
     def _differs(self, value: Any, again: Any, trial: Any) -> bool:
         if trial is MISSING or self.reader.alike(value, again):
@@ -130,9 +143,8 @@ class Upgrade:
     def _less_defaults(self, name: str, write: Any, source: str, whole: Fields) -> Any:
         """Without the items that a function would add to an empty write too. The state has them."""
         given, added = self.reader.plain(whole[source]), None
-        if type(given) in (list, dict):
-            with suppress(UpgradeFailed):
-                added = self._run(whole, {source: type(given)()}).get(name)
+        if self._steps and type(given) in (list, dict):
+            added = (self._try(whole, {source: type(given)()}) or {}).get(name)
         if type(write) is type(added) is dict:
             return {
                 key: item
@@ -171,12 +183,17 @@ def _distinct(rows: list[list[Any]]) -> Iterator[dict[str, list[Any]]]:
         yield group
 
 
-def _unlike(value: Any) -> Any:
-    """Another value, of the same type if there is an obvious one."""
-    if type(value) not in _NOT_EMPTY:
-        return None if value is not None else "?"
-    other: Any = _NOT_EMPTY[type(value)]
-    return type(value)() if value else type(value)(other)
+def _unlike(value: Any) -> Iterator[Any]:
+    """Other values for the same field, to see what a function's result owes to this one."""
+    kind = type(value)
+    if kind not in _NOT_EMPTY:
+        yield None if value is not None else "?"
+    elif not value:
+        yield kind(_NOT_EMPTY[kind])
+    else:
+        yield kind()
+        if kind not in (bool, dict):
+            yield value + value
 
 
 def _raised(which: str, error: Exception, given: Fields) -> str:

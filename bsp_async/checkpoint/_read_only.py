@@ -16,7 +16,9 @@ from typing import Any, NamedTuple
 
 from .._types.errors import CheckpointError
 from ._postgres.saver import require_asyncpg
-from ._sql import Change, Load, Query, Renew, SqlSaver, unescape
+from ._requests import Change, Load, Query, Renew
+from ._sql import SqlSaver
+from ._sql_text import unescape
 
 _PAGE = 500
 _LOAD = """
@@ -113,7 +115,7 @@ class ReadOnlyPostgres(ReadOnlySaver):
         )
 
     async def _select(self, query: Query) -> Sequence[Sequence[Any]]:
-        from ._postgres.functions import NOW
+        from ._postgres.queue_functions import NOW
 
         async def fetch(db: Any) -> Any:
             sql = query.sql.format(now=NOW, schema=f"{self._database.home}.")

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from contextlib import aclosing
 from typing import Any
 
 from .._rows import CheckpointRow, RowSource
@@ -16,8 +17,9 @@ async def history(
     saver: RowSource, codec: Codec, thread_id: str, ns: str, **options: Any
 ) -> AsyncIterator[Checkpoint]:
     """`packed_history`, decoded."""
-    async for packed in packed_history(saver, codec, thread_id, ns, **options):
-        yield decode(codec, packed)
+    async with aclosing(packed_history(saver, codec, thread_id, ns, **options)) as found:
+        async for packed in found:
+            yield decode(codec, packed)
 
 
 async def packed_history(
@@ -29,7 +31,7 @@ async def packed_history(
     before: str | None = None,
     where: Callable[[dict[str, Any]], bool] | None = None,
     expected: int | None = None,
-) -> AsyncIterator[Packed]:
+) -> AsyncGenerator[Packed, None]:
     """Those of every branch whose body passes `where`, newest first. Each chain is loaded once.
 
     `expected` is how many the caller means to take.

@@ -15,7 +15,7 @@ from msgpack import ExtType  # type: ignore[import-untyped, unused-ignore]
 from ..._types.control import MISSING
 from ..._types.errors import SerializationError
 from .classes import Fields, as_data
-from .codec import Codec, pack_plain
+from .codec import Codec, pack_plain, unpack_plain
 from .libraries import is_library_name
 from .standard import BUILDERS, Tag
 
@@ -52,6 +52,7 @@ class PlainReader:
     def __init__(self, codec: Codec) -> None:
         self._codec = codec
         self._origins: dict[int, tuple[Any, Encoded]] = {}
+        self._untagged: dict[int, tuple[Encoded, bytes | None]] = {}
 
     def forget(self) -> None:
         self._origins.clear()
@@ -61,6 +62,16 @@ class PlainReader:
         with suppress(SerializationError):
             return self._codec.unpack(pack_plain(encoded))
         return MISSING
+
+    def plain_again(self, encoded: Encoded) -> Any:
+        """`plain`, for a value that is read many times. One with no tags is left to msgpack."""
+        if id(encoded) not in self._untagged:
+            data = pack_plain(encoded)
+            tags: list[int] = []
+            unpack_plain(data, ext_hook=lambda code, _: tags.append(code))
+            self._untagged[id(encoded)] = encoded, None if tags else data
+        packed = self._untagged[id(encoded)][1]
+        return self.plain(encoded) if packed is None else unpack_plain(packed)
 
     def plain(self, encoded: Encoded, is_hashed: bool = False) -> Any:
         if type(encoded) is dict:
