@@ -5,8 +5,10 @@ from __future__ import annotations
 import os
 import shlex
 import sys
+import time
 from contextlib import ExitStack, nullcontext
 from dataclasses import replace
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -30,6 +32,7 @@ from .progress import Progress
 from .scratch import ScratchSaver
 from .stores import find_thread, open_saver, outlives_process, unknown_thread
 from .target import SWITCHED_COMMAND, load_graph
+from .threads import local_time
 from .values import as_input, print_json, read_answer, read_json
 
 
@@ -167,13 +170,27 @@ class _Session:
 
     def _converse(self, given: Any) -> int:
         self._invoke(given)
-        while self._status == "interrupted":
+        while self._status in ("interrupted", "sleeping"):
             state = self._state()
+            if self._status == "sleeping":
+                if not self._sleep_until((state.metadata or {})["wakes_at"]):
+                    return PAUSED
+                continue
             try:
                 self._go_on(state.interrupts, state.next)
             except terminal.Unanswered:
                 return self._leave_paused(state.interrupts, state.next)
         return 0
+
+    def _sleep_until(self, due: datetime) -> bool:
+        """Only if the thread dies with this process. Otherwise a worker can wake it."""
+        say(f"Sleeping until {local_time(due)}.")
+        if self._is_kept:
+            say(f"`bsp-async worker` wakes it then. {self._how_to_go_on('--resume')}")
+            return False
+        time.sleep(max(due.timestamp() - time.time(), 0))
+        self._invoke(None)
+        return True
 
     def _go_on(self, questions: tuple[Interrupt, ...], pending: tuple[str, ...]) -> None:
         if not questions:

@@ -96,6 +96,13 @@ def test_an_unsaveable_object_is_still_there_after_the_answer(terminal):
     assert session.ending()[1]["answer"] == ["是的", False]
 
 
+def test_an_answer_past_its_deadline_gives_way_to_the_default(terminal):
+    session = terminal("run flows.py:hurries --json")
+    session.after("? Hire? (until ", "yes\n")
+    session.after("Too late")
+    assert session.ending()[1]["answer"] == "late"
+
+
 def test_a_breakpoint_waits_for_enter(terminal):
     session = terminal("run flows.py:gated --json")
     session.after("Breakpoint before report", "\n")
