@@ -10,7 +10,7 @@ from textwrap import indent
 import anyio
 
 from .._graph.definition import Definition
-from .._graph.fitness import obstacle
+from .._graph.fitness import obstacle, obstacle_in_queue
 from .._types.errors import SerializationError, listed
 from ..checkpoint._read_only import ReadOnlySaver
 from ..tracing._text import counted, printable
@@ -55,6 +55,8 @@ async def _check(graph: Definition, saver: ReadOnlySaver) -> Verdict:
             verdict.checked += 1
             try:
                 why = await obstacle(graph, thread_id)
+                if why is None and await saver.has_queue():
+                    why = await obstacle_in_queue(graph, thread_id)
             except SerializationError as error:  # its rows are damaged
                 why = str(error)
             if why is not None:

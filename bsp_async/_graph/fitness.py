@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+from typing import get_args
+
 from .._engine.program import Program
 from .._journal import format as fmt
 from .._journal.continuing import check_fields
 from .._journal.copies import newest_row
 from .._journal.deploy import layout_of
 from .._journal.loading import load, stored_stamp
+from .._journal.payloads import Payloads
 from .._journal.renames import lasting_now, moved_namespaces
 from .._journal.rewind import lasting
 from .._journal.snapshots import address
 from .._journal.travel import is_open
 from .._types.errors import GraphError, SerializationError
+from ..checkpoint._base import require_queue
 from ..checkpoint._codec.codec import Codec
+from ..checkpoint._queue.contract import Kind
 from ..checkpoint._rows import Stored
 from .definition import Definition
 from .history import Thread
@@ -40,6 +45,23 @@ async def obstacle(graph: Definition, thread_id: str) -> str | None:
             why = str(error)
         if why:
             return f"In subgraph {lasting(ns)!r}: {why}"
+    return None
+
+
+async def obstacle_in_queue(graph: Definition, thread_id: str) -> str | None:
+    """The same for the runs and signals that wait on the thread."""
+    saver = Thread(graph, address(thread_id, "")).saver
+    payloads, queue = Payloads(graph.program, saver), require_queue(saver, "This check")
+    for entry, payload in await queue.entries(thread_id, get_args(Kind), ["queued", "started"]):
+        try:
+            if entry.kind == "signal":
+                payloads.patch_in(payload)
+                continue
+            payloads.config_in(payload)
+            if entry.state == "queued":
+                payloads.input_in(payload)
+        except GraphError as error:
+            return f"In its {'signal' if entry.kind == 'signal' else 'run'} {entry.id}: {error}"
     return None
 
 

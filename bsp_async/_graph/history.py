@@ -111,7 +111,7 @@ class Thread:
         """What a run that ended at this checkpoint returned, and the questions that are open."""
         if (stored := await self.saver.load(self.id, "", self.checkpoint_id)) is None:
             return None
-        saved, program = self._refitted(read(self.codec, stored)[0]), self.root.program
+        saved, _ = load(program := self.root.program, self.codec, self.id, stored)
         values = saved.known_values(program, for_input=not saved.body["lap"])
         return program.output.show(saved.with_finished(program, values)), saved.open_questions
 

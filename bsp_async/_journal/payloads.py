@@ -18,7 +18,7 @@ from ..checkpoint._base import BaseCheckpointSaver
 from ..checkpoint._codec.codec import Codec, holds_secret, pack_plain, unpack_plain
 from ..checkpoint._queue.contract import Payload
 from .session import codec_for
-from .versions import dump_patch, load_patch, newer_version
+from .versions import defaults_since, dump_patch, load_patch, newer_version
 
 _THROUGH_THE_WATCHER = "Give it to Runner.watch instead, in its config or its context."
 
@@ -71,7 +71,9 @@ class Payloads:
         parts, is_root = unpack_plain(payload.data), self._program.channels.is_root
         if "input" in parts:
             given = ReadInput(self._load(parts["input"], payload))
-            given.defaults = self._load(parts["defaults"], payload)
+            version = self._settings(payload)["version"]
+            gained = defaults_since(self._program, self._saver, parts["input"], version)
+            given.defaults = gained | self._load(parts["defaults"], payload)
             return given[ROOT] if is_root else given
         if not parts:
             return None

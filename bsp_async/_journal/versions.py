@@ -20,10 +20,6 @@ class NewerVersion(CheckpointError):
     """A later version of the graph saved this, so it is left for a replica that has that one."""
 
 
-def version_of(program: Program) -> int:
-    return program.version
-
-
 def newer_version(what: str, version: int, graph: str, own: int) -> NewerVersion:
     return NewerVersion(
         f"{what} was saved by version {version} of {graph}, and this is version {own}. Nothing "
@@ -66,3 +62,17 @@ def load_patch(
         name: (as_edit(value) if kind == ["edit"] else Overwrite(value)) if kind else value
         for name, value, *kind in rows
     }
+
+
+def defaults_since(
+    program: Program, saver: BaseCheckpointSaver, input_data: bytes, version: int
+) -> dict[str, Any]:
+    """What the upgrades would have added to a new thread, had its input been saved back then."""
+    if version == program.version:
+        return {}
+    codec = codec_for(program, saver)
+    upgrade = Upgrade(program, codec, version, None)
+    given = {row[0]: row[1] for row in unpack_plain(unseal(input_data))} if input_data else {}
+    rows = [[name, value, True] for name, value in upgrade.state({}, given).items()]
+    layout_of(program, codec).refit_writes(rows, upgrade.touched)
+    return {name: value for name, value, _ in rows if name in program.channels.names}

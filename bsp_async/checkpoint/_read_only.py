@@ -21,6 +21,7 @@ from ._sql import SqlSaver
 from ._sql_text import unescape
 
 _PAGE = 500
+_FIRST_WITH_QUEUE = 3
 _LOAD = """
     WITH head AS (
         SELECT thread, ns_key, id, base_id FROM {schema}bsp_checkpoints
@@ -33,6 +34,7 @@ _LOAD = """
     SELECT r.name, NULL, NULL, r.data FROM head CROSS JOIN {schema}bsp_records r
     WHERE r.thread = head.thread AND r.ns_key = head.ns_key AND r.checkpoint_id = head.id
 """
+_FORMAT = "SELECT max(version) FROM {schema}bsp_format"
 _THREADS = (
     "SELECT thread, thread_id, graph FROM {schema}bsp_threads WHERE thread > $1 "
     f"ORDER BY thread LIMIT {_PAGE}"
@@ -47,6 +49,13 @@ class Listed(NamedTuple):
 class ReadOnlySaver(SqlSaver):
     @abstractmethod
     async def _select(self, query: Query) -> Sequence[Sequence[Any]]: ...
+
+    @abstractmethod
+    async def _format(self) -> int:
+        """Once it has been read from."""
+
+    async def has_queue(self) -> bool:
+        return await self._format() >= _FIRST_WITH_QUEUE
 
     async def _read(self, request: Load | Query) -> Sequence[Sequence[Any]]:
         if isinstance(request, Load):
@@ -73,7 +82,10 @@ class ReadOnlySqlite(ReadOnlySaver):
         super().__init__(types=types)
         self._path = os.path.abspath(os.path.expanduser(path))
         self._db: sqlite3.Connection | None = None
-        self._has_tables = False
+        self._version = 0
+
+    async def _format(self) -> int:
+        return self._version
 
     async def _select(self, query: Query) -> Sequence[Sequence[Any]]:
         from ._sqlite import schema, statements
@@ -84,8 +96,8 @@ class ReadOnlySqlite(ReadOnlySaver):
                 mode = "ro" if os.path.exists(f"{self._path}-wal") else "rw"
                 self._db = sqlite3.connect(f"{Path(self._path).as_uri()}?mode={mode}", uri=True)
                 self._db.execute("PRAGMA query_only = ON")
-                self._has_tables = bool(schema.format_of(self._db, self._path))
-            return statements.read(self._db, query) if self._has_tables else []
+                self._version = schema.format_of(self._db, self._path)
+            return statements.read(self._db, query) if self._version else []
         except sqlite3.Error as error:
             raise CheckpointError(f"SQLite cannot read {self._path!r}: {error}.") from error
 
@@ -113,6 +125,12 @@ class ReadOnlyPostgres(ReadOnlySaver):
             may_hide_password=source.may_hide_password,
             open_store=find_store,
         )
+        self._version = 0
+
+    async def _format(self) -> int:
+        if not self._version:
+            [(self._version,)] = await self._select(Query(_FORMAT, []))
+        return self._version
 
     async def _select(self, query: Query) -> Sequence[Sequence[Any]]:
         from ._postgres.queue_functions import NOW

@@ -18,14 +18,15 @@ def test_a_worker_wakes_a_saved_thread_and_stops_on_sigterm(cli):
         try:
             assert worker.stderr.readline() == "Watching 'graph'.\n"
             deadline = time.monotonic() + 60
-            while len(steps := cli("history --db t.db --thread t --json").json["steps"]) != 1:
+            history = "history --db t.db --thread t --json"
+            while [step["ran"] for step in cli(history).json["steps"]] != [["nap"]]:
                 assert time.monotonic() < deadline
                 time.sleep(0.05)
             worker.send_signal(signal.SIGTERM)
             assert worker.wait(60) == 0
         finally:
             worker.kill()
-    assert steps[0]["changes"]["log"] == {"set": ["given"]}
+    assert cli(history).json["steps"][0]["changes"]["log"] == {"set": ["given"]}
 
 
 def test_a_run_that_is_not_saved_sleeps_in_the_command(cli):

@@ -1,4 +1,4 @@
 from tests.cli.conftest import cli, project
-from tests.durable.conftest import addresses, config, saver, savers, thread
+from tests.durable.conftest import address, addresses, config, saver, savers, thread
 
-__all__ = ["addresses", "cli", "config", "project", "saver", "savers", "thread"]
+__all__ = ["address", "addresses", "cli", "config", "project", "saver", "savers", "thread"]

@@ -77,7 +77,7 @@ def asking(schema, seen=None, questions=1):
 
 
 def stored(saver):
-    thread = saver._threads["t"]
+    thread = saver._tables.threads["t"]
     spaces = {ns: (dict(s.rows), repr(s.records)) for ns, s in thread.spaces.items()}
     return thread.status, spaces
 
@@ -403,7 +403,7 @@ def save_without_stamps(schema, given_input, saver):
         real = Codec.__init__
         patch.setattr(Codec, "__init__", lambda c, *a: real(c, *a) or setattr(c, "_stamps", False))
         asking(schema).compile(saver).invoke(given_input, T)
-    rows = saver._threads["t"].spaces[""].rows
+    rows = saver._tables.threads["t"].spaces[""].rows
     for key, row in rows.items():
         content = open_row(row)
         content.edits.pop("__schema__", None)

@@ -59,8 +59,9 @@ class TestPostgresOnAGivenPool(SaverConformance):
 
 
 class Unfenced(InMemorySaver):
-    def _held(self, thread_id, token):
-        return self._threads.get(thread_id)
+    def __init__(self):
+        super().__init__()
+        self._tables.held = lambda thread_id, token: self._tables.threads.get(thread_id)
 
 
 class NeverSettles(InMemorySaver):

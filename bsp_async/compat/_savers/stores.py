@@ -48,22 +48,20 @@ class Memory(InMemorySaver):
     has_warned = False  # that LangGraph's dicts lack what is here
 
     def thread_ids(self) -> list[str]:
-        with self._lock:
-            return list(self._threads)
+        with self._tables.lock:
+            return list(self._tables.threads)
 
     def drop(self, *thread_ids: str) -> bool:
         """Whether any was here. A run that holds one loses its lease."""
-        with self._lock:
-            found = [self._threads[key] for key in thread_ids if key in self._threads]
+        with (tables := self._tables).lock:
+            found = [tables.threads[key] for key in thread_ids if key in tables.threads]
             for thread in found:
-                self._remove(thread)
+                tables.remove(thread)
         return bool(found)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         twin = type(self)()
-        with self._lock:
-            names = ("_threads", "_stopped", "_schedules", "_scheduled")
-            vars(twin).update(deepcopy({name: getattr(self, name) for name in names}))
+        vars(twin).update(_tables=deepcopy(self._tables))
         return twin
 
 
