@@ -2,6 +2,7 @@ import multiprocessing
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import pytest
+from dask import config as dask_config
 
 from benchmarks.executors import local_cluster
 from bsp_async.executors import DaskExecutor, ProcessExecutor
@@ -28,7 +29,9 @@ def stdlib():
 
 @pytest.fixture(scope="package")
 def client():
-    with local_cluster(workers=2) as client:
+    # 15 s after a test kills a worker, Dask would drop it for good if a later test has it down.
+    patience = {"distributed.deploy.lost-worker-timeout": "1h"}
+    with dask_config.set(patience), local_cluster(workers=2) as client:
         yield client
 
 
