@@ -78,11 +78,19 @@ def run(
 
 
 @app.command()
-def check(graph: Graph, recursion_limit: Limit = None, as_json: AsJson = False) -> int:
+def check(
+    graph: Graph,
+    db: Annotated[
+        str | None,
+        Option(metavar="PATH|URL", help="Also list the threads there that it could not continue."),
+    ] = None,
+    recursion_limit: Limit = None,
+    as_json: AsJson = False,
+) -> int:
     """Show the expected supersteps and find mistakes. Exits 1 on a finding."""
     from .check import check
 
-    return check(graph, recursion_limit, as_json)
+    return check(graph, db, recursion_limit, as_json)
 
 
 @app.command()
@@ -103,7 +111,10 @@ def threads(
     db: Db = None,
     status: Annotated[
         str | None,
-        Option(metavar="NAME", help="running, interrupted, failed, cancelled, stopped or done."),
+        Option(
+            metavar="NAME",
+            help="running, interrupted, sleeping, queued, failed, cancelled, stopped or done.",
+        ),
     ] = None,
     prune: Prune = None,
     as_json: AsJson = False,
@@ -198,3 +209,30 @@ def serve(
     from .serve import serve
 
     serve(graph, db, host, port, token)
+
+
+@app.command()
+def worker(
+    graph: Graph,
+    db: Db = None,
+    context: Annotated[
+        str | None, Option(metavar="JSON", help="Each run's context: JSON text, @file, or -.")
+    ] = None,
+    max_runs: Annotated[int, Option(min=1, metavar="N", help="The most runs at once.")] = 1000,
+    recursion_limit: Limit = None,
+    delete_after: Annotated[
+        float | None, Option(metavar="SECONDS", help="Delete finished threads after this long.")
+    ] = None,
+    keep_checkpoints: Annotated[
+        int | None, Option(min=1, metavar="N", help="Prune finished threads to their newest N.")
+    ] = None,
+) -> None:
+    """Take a graph's queued runs, due timers and stopped threads, until Ctrl-C or SIGTERM."""
+    from .worker import work
+
+    work(
+        *(graph, db, context, max_runs),
+        config={"recursion_limit": recursion_limit},
+        delete_after=delete_after,
+        keep_checkpoints=keep_checkpoints,
+    )

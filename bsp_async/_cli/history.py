@@ -11,6 +11,7 @@ import anyio
 
 from .._functional.program import call_in
 from .._journal import format as fmt
+from .._journal.deadlines import wakes_at
 from .._journal.read import read
 from .._state.schema import ROOT
 from .._types.control import MISSING
@@ -147,6 +148,7 @@ async def _unfinished(saver: BaseCheckpointSaver, codec: Codec, thread: str, ns:
         "finished": [row[0] for key, row in saved.tasks.items() if key in saved.results],
         "next": [row[0] for key, row in saved.tasks.items() if key not in saved.results],
         "interrupts": saved.open_questions,
+        **({"wakes_at": due} if (due := wakes_at(saved)) else {}),
         "errors": [
             {"node": saved.tasks[key][0], "error": error}
             for key, error in saved.under(fmt.ERROR).items()
@@ -173,5 +175,7 @@ def _lines(found: Data) -> Iterator[str]:
         yield f"next: {tally(found['next'], most=12)}"
     for question in found["interrupts"]:
         yield f"    asks ({question.id}): {wording(question)}"
+    if "wakes_at" in found:
+        yield f"    sleeps until {local_time(found['wakes_at'])}"
     for failure in found["errors"]:
         yield printable(f"    {failure['node']} failed: {failure['error']}")

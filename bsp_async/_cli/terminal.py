@@ -8,12 +8,14 @@ import signal
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
+from datetime import UTC, datetime
 from typing import Any
 
 from .._journal.answers import from_json
 from .._types.control import Command, Interrupt
 from ..tracing._text import brief, printable, tally
 from .problems import Problem, say
+from .threads import local_time
 from .values import read_answer
 
 
@@ -28,12 +30,19 @@ def _require_terminal() -> None:
 
 def wording(question: Interrupt) -> str:
     text = question.value if isinstance(question.value, str) else brief(question.value)
-    return "\n".join(map(printable, text.splitlines()))
+    until = f" (until {local_time(question.expires_at)})" if question.expires_at else ""
+    return "\n".join(map(printable, text.splitlines())) + until
 
 
-def ask(questions: Sequence[Interrupt]) -> Command[Any]:
+def ask(questions: Sequence[Interrupt]) -> Command[Any] | None:
+    """None if every answer came too late."""
     _require_terminal()
-    return Command(resume=from_json({question.id: _answer_to(question) for question in questions}))
+    answers = {question.id: _answer_to(question) for question in questions}
+    for question in questions:
+        if question.expires_at is not None and question.expires_at <= datetime.now(UTC):
+            say(f"Too late for: {wording(question)}")
+            del answers[question.id]
+    return Command(resume=from_json(answers)) if answers else None
 
 
 def _answer_to(question: Interrupt) -> Any:

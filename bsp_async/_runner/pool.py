@@ -9,7 +9,7 @@ from __future__ import annotations
 import asyncio
 import logging
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 from weakref import WeakKeyDictionary
 
 import anyio
@@ -33,11 +33,16 @@ from .errors import RunnerClosedError, RunnerFullError
 from .handle import Run
 from .replay import Replay
 
-if TYPE_CHECKING:
-    from .watch import Watch
-
 _CLEANUP_SECONDS = 1.0  # for nodes cancelled at the deadline, before their threads are abandoned
 _SAVE_SECONDS = 4.0
+
+
+class Watching(Protocol):
+    def nudge(self) -> None: ...
+
+    def cancel(self) -> None: ...
+
+    async def join(self) -> None: ...
 
 
 class RunPool:
@@ -47,7 +52,7 @@ class RunPool:
         self.max_events, self.max_backlog = max_events, max_backlog
         self.shutdown_timeout = timeout
         self.live: dict[BackgroundRun, Run] = {}  # each with its handle, oldest first
-        self.watches: list[Watch] = []
+        self.watches: list[Watching] = []
         self.listeners: dict[str, set[asyncio.Event]] = {}  # by thread: who waits for a queued run
         self._max_runs, self._max_queued = max_runs, max_queued
         self._drain = Drain()

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, TypedDict
 
-from bsp_async import START, StateGraph, interrupt
+from bsp_async import START, StateGraph, get_runtime, interrupt
 from bsp_async.checkpoint import SqliteSaver
 
 
@@ -89,3 +89,12 @@ def blocks(state):
 failing = chain(soft=soft, fragile=fragile)
 hanging = chain(soft=soft, hangs=hangs)
 blocking = chain(soft=soft, blocks=blocks)
+
+
+def nap(state):
+    get_runtime().sleep_sync(state["answer"])
+    return {"log": [get_runtime().context]}
+
+
+naps = chain(nap=nap)
+hurries = chain(ask=lambda state: {"answer": interrupt("Hire?", timeout=0, default="late")})
