@@ -66,7 +66,7 @@ class Questions:
                 return _schemas().validate(schema, answer, attempt.task.node.label)
             except _schemas().InvalidAnswer as error:
                 log.answers.pop(question_id, None)
-                log.saving.erase_answer(question_id)
+                log.saving.erase_answer(question_id, error)
                 log.rejected = log.rejected or BadAnswer(error)
         deadline = log.deadlines.get(question_id)
         if deadline is None and timeout is not None:

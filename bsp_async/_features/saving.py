@@ -56,7 +56,7 @@ class Saving(Hook):
         """Queue an entry of the `ReplayLog`. Callable from any thread."""
 
     @abstractmethod
-    def erase_answer(self, question_id: str) -> None: ...
+    def erase_answer(self, question_id: str, why: Exception) -> None: ...
 
     @abstractmethod
     def reopen(self, question_id: str) -> None:

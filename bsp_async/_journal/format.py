@@ -27,6 +27,7 @@ PAUSE: Final = "pause:"  # a task's key. It holds the task's questions.
 ERROR: Final = "error:"  # a task's key
 TRAIL: Final = "trail:"  # a task's key. See `trail`.
 ANSWER: Final = "answer:"  # a question's id
+ANSWERED_BY: Final = "queued"  # the id of the queued run that brought the newest answers
 REOPENED: Final = "reopened:"  # a question's id. Its task failed, so it may get another answer.
 EFFECT: Final = "once:"  # a task's id, and the key given to `once`
 VALUE: Final = "value:"  # a field that was changed outside a barrier
@@ -44,6 +45,7 @@ SCHEMA: Final = "schema"  # the stamp of these records, where it is not their ch
 # These are about one checkpoint, and go with no copy of it.
 OF_ONE_CHECKPOINT: Final = (
     VALUE, ADDED, TRAIL, BREAKPOINT, CALL_BREAKPOINTS, HALTED, FAILURE, RECOVERED, SCHEMA,
+    ANSWERED_BY,
 )  # fmt: skip
 
 # Keys of a checkpoint's body.

@@ -295,7 +295,9 @@ class Journal(Saving):
     def save_effect(self, name: str, result: Any, what: str) -> None:
         self.record({fmt.EFFECT + name: self.writer.codec.encode(result, what)})
 
-    def erase_answer(self, question_id: str) -> None:
+    def erase_answer(self, question_id: str, why: Exception) -> None:
+        if (entry_id := self.session.answered_by) is not None:
+            self.session.order(Order("failed", entry_id, reason_for(why)))
         self.record({fmt.ANSWER + question_id: None})
 
     def reopen(self, question_id: str) -> None:

@@ -97,9 +97,13 @@ async def enter_root(writer: Writer, trail: Trail, log: ReplayLog, entry: Entry)
         await check_can_continue(writer.run.program, session, refitted, writer.run.values)
     records = {fmt.ANSWER + question: answer for question, answer in answers.items()}
     records |= session.approvals.take_up(saved)
-    if not session.is_recovery:
-        spent = (fmt.REOPENED, fmt.HALTED, fmt.FAILURE, fmt.RECOVERED)
+    if session.is_recovery:
+        session.answered_by = saved.records.get(fmt.ANSWERED_BY)
+    else:
+        spent = (fmt.REOPENED, fmt.HALTED, fmt.FAILURE, fmt.RECOVERED, fmt.ANSWERED_BY)
         records |= {key: MISSING for key in saved.records if key.startswith(spent)}
+        if session.answered_by is not None:
+            records[fmt.ANSWERED_BY] = session.answered_by
     if breakpoints != _saved_breakpoints(saved):
         records[fmt.CALL_BREAKPOINTS] = breakpoints
     rows += writer.rows(writer.encode(records | signalled | edits))

@@ -97,6 +97,8 @@ class ThreadSession:
         self.persistent: set[str] = set()  # namespaces of `checkpointer=True` children now running
         self.mail = _NO_MAIL  # until it has a lease
         self._queued_run = queued  # which this run carries out
+        # The queued run that fails if an answer does not fit, even after a recovery.
+        self.answered_by = queued.id if queued and queued.kind == "answer" else None
         self._has_begun = False
         self._orders: list[Order] = []  # for the next rows
         self._orders_due: list[Order] = []  # with the rows in the queue
@@ -203,7 +205,10 @@ class ThreadSession:
 
     def order(self, *orders: Order) -> None:
         """They go with the next rows, or alone. Call `put` before the next `await`."""
-        self._orders += orders
+        if get_ident() == self._thread:
+            self._orders += orders
+        else:
+            call_on(self._loop, self.order, *orders)
 
     def begin(self, *, is_new_input: bool) -> None:
         """The next write is the one from which the thread has this run's input."""

@@ -19,14 +19,13 @@ import anyio
 from .._aio.scope import Scope
 from .._engine.outcome import WriteBuffer
 from .._engine.run import Hook, RunState, Step
-from .._features.replay_log import replay_log
 from .._journal.failures import reason_for
 from .._journal.hook import Journal
 from .._types.errors import CheckpointError, LeaseLostError, RunCancelledError, ThreadBusyError
 from ..checkpoint import ThreadInfo
 from ..checkpoint._base import require_queue
 from ..checkpoint._leases.status import status_of
-from ..checkpoint._queue.contract import PAUSED, Due, Entry, EntryGone, Order
+from ..checkpoint._queue.contract import PAUSED, Due, Entry, EntryGone
 from ..checkpoint._rows import describe
 from .background import BackgroundRun
 from .errors import RunnerClosedError, RunnerFullError, RunStoppedError
@@ -104,7 +103,7 @@ class Dispatcher:
             options.durability = "async"
         given = None
         if entry is not None:
-            options.queued, options.hooks = entry, [_Starting(entry)]
+            options.queued, options.hooks = entry, [_Starting()]
             given = runs.payloads.input_in(due.payload)
         run = None
         try:
@@ -144,21 +143,12 @@ def _admit(listed: ThreadInfo, entry: Entry | None, now: ThreadInfo | None) -> N
 class _Starting(Hook):
     """No node runs until the entry is on record as started, since it may have been cancelled."""
 
-    def __init__(self, entry: Entry) -> None:
-        self._entry = entry
-
     async def open(self, run: RunState) -> None:
         await _journal(run).flush()
 
     async def after(self, step: Step, buffer: WriteBuffer) -> None:
         if step.is_input:
             await _journal(step.run).flush()
-
-    async def close(self, run: RunState, error: BaseException | None) -> None:
-        if (rejected := replay_log(run).rejected) is not None:
-            session = _journal(run).session
-            session.order(Order("failed", self._entry.id, reason_for(rejected.error)))
-            session.put([])
 
 
 def _journal(run: RunState) -> Journal:

@@ -153,10 +153,10 @@ def call(given, *, if_status):
     return call
 
 
-def work_until(status, key=None):
+def work_until(statuses, key=None):
     async def work(world):
         async def is_there():
-            return await world.status(key) == status
+            return await world.status(key) in statuses.split(" or ")
 
         async with working(world) as worker:
             await worker.until(is_there)
@@ -263,7 +263,8 @@ SCENARIOS = {
     ),
     "a deadline": Scenario(
         flat("expire z, side"),
-        [RUN_1, work_until("interrupted", "run 1"), time_passes, work_until("done", "run 1")],
+        # A recovery may come after the deadline.
+        [RUN_1, work_until("interrupted or done"), time_passes, work_until("done", "run 1")],
         "run 1, expire: expired, side, z",
         DONE,
     ),
