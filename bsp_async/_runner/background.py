@@ -12,6 +12,7 @@ import anyio
 
 from .._engine.ending import DONE, Ending, run_ending
 from .._engine.run import Hook, RunState, Step
+from .._features.replay_log import replay_log
 from .._features.saving import checkpoint_id_of, saving_of
 from .._graph.driver import Driver
 from .._types.control import Pause, Stop
@@ -133,9 +134,16 @@ class BackgroundRun(Hook):
         self._started.set()
         self._ended.set()
         on_end, self.on_start, self.on_end = self.on_end, None, None
-        self.driver.options.hooks = self.driver.run.hooks = ()  # they would keep us in a cycle
+        self._break_cycles()
         if on_end is not None:
             on_end()
+
+    def _break_cycles(self) -> None:
+        """Or a busy worker would spend a quarter of its time in the garbage collector."""
+        run = self.driver.run
+        self.driver.options.hooks = run.hooks = ()
+        replay_log(run).saving = None
+        del run.perform
 
     def _read_ending(self) -> Ending:
         run, ending = self.driver.run, self.driver.ending()
