@@ -63,7 +63,8 @@ class Buffer:
                 with not_counted():
                     self._room.wait(0.1)  # a cancellation does not notify
             self._blocked -= 1
-            self.put(chunk)
+            if not attempt.scope.cancelled:  # it may have lost a hedge since its caller looked
+                self.put(chunk)
 
     async def room(self) -> None:
         while self.is_full and running_loop() is self.loop:
