@@ -75,7 +75,12 @@ class Replace(NamedTuple):
 
 
 class Add(NamedTuple):
-    """Answer: `[a verdict, a new room_until or None]`."""
+    """Answer: `[a verdict, a new room_until or None]`.
+
+    Postgres has to count the backlog, which takes as long as that is. But each entry takes a
+    number, so one count tells up to which number there must be room. Past `room_until` the verdict
+    is None, and nothing was done. With 0 it counts.
+    """
 
     thread: str
     id: str
@@ -87,7 +92,7 @@ class Add(NamedTuple):
     key: str | None
     delay: float
     most: int
-    room_until: int  # an entry with a `seq` up to this cannot be past the bound
+    room_until: int
     payload: list[tuple[bytes]]
 
 

@@ -36,9 +36,10 @@ from ._sql_text import THREAD_COLUMNS, escape, key_of, optional, thread_row, une
 
 STORE_VERSION = 3  # of the tables. A blob has a version of its own.
 RESTING_STATUS = "coalesce(status, 'stopped')"  # as indexed
+OLDER_TOKEN = "length(%s.token) < 36"  # format 1's had 24 characters, and format 2's 32
 OUTDATED_CLIENT = (
-    "This store has been upgraded from format 1, so this version of bsp_async may start no run on "
-    "it. Upgrade bsp_async"
+    "This store has been upgraded to a newer format, so this version of bsp_async may start no run "
+    "on it. Upgrade bsp_async"
 )
 # In format 1, a thread with a token rested as "stopped" whatever its status said.
 UPGRADE_STATUSES = """UPDATE bsp_threads SET status = CASE

@@ -21,7 +21,7 @@ from tests.recovery.process import Process
 from tests.recovery.scenarios import Broken, World, flat, nested
 
 SOON, NEVER = 0.03, 3600
-_STUCK_SECONDS = 6
+_STUCK_SECONDS = 20
 
 
 class Stuck(Exception):

@@ -4,7 +4,8 @@ import asyncio
 from contextlib import asynccontextmanager, suppress
 
 COMMITTED = b"Z\0\0\0\5I"  # ReadyForQuery, outside a transaction
-CHANGE = (b'[["Claim"', b'[["Write"', b'[["Release"', b'[["Replace"', b'[["Cancel"')
+KINDS = "Claim Write Release Replace Cancel Add Take End Expire"
+CHANGE = [f'[["{kind}"'.encode() for kind in KINDS.split()]
 
 
 class Relay:

@@ -1,4 +1,4 @@
-"""From format 1 to format 2. Run as a program, this dies in the middle of an upgrade."""
+"""From format 1 to the newest. Run as a program, this dies in the middle of an upgrade."""
 
 import asyncio
 import json

@@ -30,7 +30,7 @@ class Lease:
         self, thread_id: str, seconds: float, *, graph: str | None = None, owner: str | None = None
     ) -> None:
         self.thread_id, self.seconds, self.graph, self.owner = thread_id, seconds, graph, owner
-        self.token = os.urandom(16).hex()  # an upgraded store refuses the 12 bytes of format 1
+        self.token = os.urandom(18).hex()  # an upgraded store refuses older formats' shorter ones
         self.holder = this_process()
         self.previous: ThreadInfo | None = None
         self._watchers = Watchers()

@@ -207,8 +207,12 @@ CREATE FUNCTION bsp_change_v3(
 ) RETURNS jsonb LANGUAGE plpgsql {_SETTINGS} AS $$
 DECLARE
     r jsonb; key text; mine text; result jsonb; results jsonb[] := '{{}}';
+    backlogs jsonb := '{{}}'; added record;
 BEGIN
     PERFORM set_config('search_path', home, true);
+    IF requests @> '[["Add"]]' THEN
+        PERFORM bsp_lock_backlogs_v3(requests);
+    END IF;
     IF given_up <> '[]' THEN
         PERFORM bsp_void_v3(given_up);
     END IF;
@@ -239,7 +243,9 @@ BEGIN
                 PERFORM bsp_settle_v3(key);
             END IF;
         WHEN 'Add' THEN
-            result := bsp_add_v3(key, r, blob);
+            added := bsp_add_v3(key, r, blob, (backlogs->>(r->>5))::bigint);
+            backlogs := backlogs || jsonb_build_object(r->>5, added.backlog);
+            result := added.result;
         WHEN 'Take' THEN
             result := bsp_take_v3(r);
         WHEN 'End' THEN

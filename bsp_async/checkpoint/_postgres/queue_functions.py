@@ -6,7 +6,7 @@ Each is called with its thread's row locked, or locks it first. `r` is a request
 
 from __future__ import annotations
 
-from .._queue.sql import INDEXED_NAME
+from .._queue.sql import ADDED_LATER, INDEXED_NAME
 
 NOW = "date_part('epoch', clock_timestamp())"
 
@@ -101,11 +101,29 @@ BEGIN
     DELETE FROM bsp_threads WHERE thread = target;
 END $$;
 
-CREATE FUNCTION bsp_add_v3(target text, r jsonb, blob bytea) RETURNS jsonb LANGUAGE plpgsql AS $$
+-- Before any row is locked. Whoever counts a graph's backlog first waits for all that add to it.
+CREATE FUNCTION bsp_lock_backlogs_v3(requests jsonb) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    store int := 'bsp_queue'::regclass::oid::int; graph int; will_count boolean;
+BEGIN
+    FOR graph, will_count IN
+        SELECT hashtext(r->>5), bool_or(r->11 = '0') FROM jsonb_array_elements(requests) r
+        WHERE r->>0 = 'Add' AND r->>7 <> 'signal' GROUP BY 1 ORDER BY 1
+    LOOP
+        IF will_count THEN
+            PERFORM pg_advisory_xact_lock(store, graph);
+        ELSE
+            PERFORM pg_advisory_xact_lock_shared(store, graph);
+        END IF;
+    END LOOP;
+END $$;
+
+-- `backlog` is the graph's, if this transaction has counted it.
+CREATE FUNCTION bsp_add_v3(target text, r jsonb, blob bytea, INOUT backlog bigint, OUT result jsonb)
+LANGUAGE plpgsql AS $$
 DECLARE
     t bsp_threads; is_new boolean := false; verdict text := 'added';
-    clock float8 := {NOW}; number bigint; waiting bigint; room_until bigint;
-    most bigint := (r->10)::bigint;
+    clock float8 := {NOW}; number bigint; room_until bigint; most bigint := (r->10)::bigint;
 BEGIN
     LOOP
         SELECT * INTO t FROM bsp_threads WHERE thread = target FOR UPDATE;
@@ -115,9 +133,8 @@ BEGIN
         is_new := FOUND;
         EXIT WHEN FOUND;
     END LOOP;
-    -- Should the clock go back, this one must still come after those before it.
-    SELECT greatest({NOW}, max(created_at)), count(*) FILTER (WHERE kind = 'signal')
-    INTO clock, waiting FROM bsp_queue WHERE thread = target AND state = 'queued';
+    clock := {NOW};
+    clock := greatest(clock, ({ADDED_LATER.format(thread="target", now="clock")}));
     INSERT INTO bsp_queue (id, thread, graph, kind, key, state, created_at, due_at, settings, data)
     VALUES (r->>2, target, r->>5, r->>7, r->>8, 'queued', clock, clock + (r->9)::float8,
         substr(blob, (r->12->0->0)::int, (r->12->0->1)::int),
@@ -128,14 +145,20 @@ BEGIN
     ELSIF t.graph <> r->>4 OR r->>6 IS NOT NULL AND t.owner IS DISTINCT FROM r->>6 THEN
         verdict := 'foreign';
     ELSIF r->>7 = 'signal' THEN
-        verdict := CASE WHEN waiting >= most THEN 'full' ELSE verdict END;
+        SELECT CASE WHEN count(*) > most THEN 'full' ELSE verdict END INTO verdict FROM bsp_queue
+        WHERE thread = target AND state = 'queued' AND kind = 'signal';
+    ELSIF r->11 = '0' THEN
+        IF backlog IS NULL THEN
+            SELECT count(*) - 1 INTO backlog FROM bsp_queue
+            WHERE graph = r->>5 AND state = 'queued' AND kind <> 'signal';
+        END IF;
+        verdict := CASE WHEN backlog >= most THEN 'full' ELSE verdict END;
+        room_until := CASE WHEN backlog + 1 < most THEN number + most - backlog - 1 ELSE 0 END;
     ELSIF number > (r->11)::bigint THEN
-        SELECT count(*) INTO waiting FROM bsp_queue
-        WHERE graph = r->>5 AND state = 'queued' AND kind <> 'signal';
-        verdict := CASE WHEN waiting > most THEN 'full' ELSE verdict END;
-        room_until := number + most - waiting;
+        verdict := NULL;
     END IF;
     IF verdict = 'added' THEN
+        backlog := backlog + (r->>7 <> 'signal')::int;
         IF t.status IS NULL OR t.graph IS NULL THEN
             UPDATE bsp_threads SET status = coalesce(status, 'queued'), graph = r->>4
             WHERE thread = target;
@@ -145,7 +168,7 @@ BEGIN
         DELETE FROM bsp_queue WHERE id = r->>2 AND seq = number;
         DELETE FROM bsp_threads WHERE thread = target AND is_new;
     END IF;
-    RETURN jsonb_build_array(verdict, room_until);
+    result := jsonb_build_array(verdict, room_until);
 END $$;
 
 CREATE FUNCTION bsp_take_v3(r jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from .._queue.sql import QUEUE_INDEXES
-from .._sql import OUTDATED_CLIENT, RESTING_STATUS, STORE_VERSION, UPGRADE_STATUSES
+from .._queue.sql import AFTER_AN_OLDER_HOLDER, QUEUE_INDEXES
+from .._sql import OLDER_TOKEN, OUTDATED_CLIENT, RESTING_STATUS, STORE_VERSION, UPGRADE_STATUSES
 from .functions import FUNCTIONS
 from .queue_functions import QUEUE_FUNCTIONS
 
@@ -62,6 +62,7 @@ CREATE TABLE bsp_queue (
     data bytea NOT NULL
 );
 {";".join(QUEUE_INDEXES)};
+CREATE INDEX bsp_backlog ON bsp_queue (graph) WHERE state = 'queued' AND kind <> 'signal';
 {QUEUE_FUNCTIONS}
 {FUNCTIONS}
 UPDATE bsp_format SET version = {STORE_VERSION};
@@ -72,14 +73,25 @@ _FROM_FORMAT_1 = f"""
 ALTER TABLE bsp_threads ALTER attempt SET DEFAULT 0;
 
 {UPGRADE_STATUSES};
+"""
 
--- An older replica would go on by the old rules. It is known by its tokens.
-CREATE FUNCTION bsp_outdated() RETURNS trigger LANGUAGE plpgsql AS $$
+# An older replica would go on by the old rules. It is known by its tokens.
+_FOR_OLDER_REPLICAS = f"""
+CREATE OR REPLACE FUNCTION bsp_outdated() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
     RAISE '{OUTDATED_CLIENT}';
 END $$;
+DROP TRIGGER IF EXISTS bsp_outdated ON bsp_threads;
 CREATE TRIGGER bsp_outdated BEFORE INSERT OR UPDATE OF token ON bsp_threads
-FOR EACH ROW WHEN (length(NEW.token) = 24) EXECUTE FUNCTION bsp_outdated();
+FOR EACH ROW WHEN ({OLDER_TOKEN % "NEW"}) EXECUTE FUNCTION bsp_outdated();
+
+CREATE FUNCTION bsp_reschedule() RETURNS trigger LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
+BEGIN
+    {AFTER_AN_OLDER_HOLDER};
+    RETURN NULL;
+END $$;
+CREATE TRIGGER bsp_reschedule AFTER UPDATE OF status ON bsp_threads
+FOR EACH ROW WHEN ({OLDER_TOKEN % "OLD"}) EXECUTE FUNCTION bsp_reschedule();
 """
 
 # Whoever could use the store still can.
@@ -107,7 +119,8 @@ END $$;
 
 # Each starts with a CREATE TABLE, at which all but the first process to run it give up.
 CREATE = _SINCE_FORMAT_1 + _SINCE_FORMAT_2 + _SCHEDULE + _FINISH
+_TO_FORMAT_3 = _FINISH + _FOR_OLDER_REPLICAS + _COPY_GRANTS
 UPGRADES = {
-    1: _SCHEDULE + _FROM_FORMAT_1 + _SINCE_FORMAT_2 + _FINISH + _COPY_GRANTS.replace("_vN", "_v1"),
-    2: _SCHEDULE + _FINISH + _COPY_GRANTS.replace("_vN", "_v2"),
+    1: _SCHEDULE + _FROM_FORMAT_1 + _SINCE_FORMAT_2 + _TO_FORMAT_3.replace("_vN", "_v1"),
+    2: _SCHEDULE + _TO_FORMAT_3.replace("_vN", "_v2"),
 }

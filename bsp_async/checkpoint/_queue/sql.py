@@ -14,9 +14,20 @@ INDEXED_NAME = 200  # characters of a graph's name, in the schedule
 QUEUE_INDEXES = (
     "CREATE INDEX bsp_queue_by_thread ON bsp_queue (thread, state, kind, due_at, seq)",
     "CREATE UNIQUE INDEX bsp_queue_by_key ON bsp_queue (graph, key) WHERE key IS NOT NULL",
-    "CREATE INDEX bsp_backlog ON bsp_queue (graph) WHERE state = 'queued' AND kind <> 'signal'",
     "CREATE INDEX bsp_schedule_by_time ON bsp_schedule (graph, due_at) WHERE due_at IS NOT NULL",
 )
+# Should the clock go back, a new entry must still come after those before it.
+ADDED_LATER = """
+    SELECT max(created_at) FROM bsp_queue
+    WHERE thread = {thread} AND state = 'queued' AND kind IN ('run', 'answer') AND due_at > {now}"""
+# For a trigger. An older process finishes the run that it has, but knows nothing of the schedule.
+AFTER_AN_OLDER_HOLDER = """
+    UPDATE bsp_schedule SET (due_at, next_id) = (
+        SELECT due_at, id FROM bsp_queue
+        WHERE thread = NEW.thread AND state = 'queued' AND NEW.status <> 'stopped'
+            AND (kind = 'answer' OR kind = 'run' AND NEW.status <> 'interrupted')
+        ORDER BY due_at, seq LIMIT 1)
+    WHERE thread = NEW.thread"""
 
 _THREAD = ", ".join(f"t.{name}" for name in THREAD_COLUMNS.split(", ")) + ", t.expires_at < {now}"
 _ENTRY = ", ".join(f"q.{name}" for name in Entry._fields)
@@ -68,21 +79,21 @@ class SqlQueue:
         room_until: dict[tuple[str, int], int],
     ) -> None:
         self._change, self._read, self._note_signal = change, read, note_signal
-        # To count a backlog takes as long as it is. But each entry takes a number, so one count
-        # tells up to which number there must be room. By graph and bound.
-        self._room_until = room_until
+        self._room_until = room_until  # by graph and bound. See `Add`.
 
     async def add(self, entry: NewEntry, most: int) -> Verdict:
-        answer: tuple[Verdict, int | None] = await self._change(
-            Add(
-                *(key_of(entry.thread_id), entry.id, escape(entry.thread_id), escape(entry.graph)),
-                *(key_of(entry.graph), optional(entry.owner), entry.kind),
-                None if entry.key is None else key_of(entry.key),
-                *(entry.delay, most, self._room_until.get((entry.graph, most), 0)),
-                [(entry.payload.settings,), (entry.payload.data,)],
-            )
+        request = Add(
+            *(key_of(entry.thread_id), entry.id, escape(entry.thread_id), escape(entry.graph)),
+            *(key_of(entry.graph), optional(entry.owner), entry.kind),
+            None if entry.key is None else key_of(entry.key),
+            *(entry.delay, most, self._room_until.get((entry.graph, most), 0)),
+            [(entry.payload.settings,), (entry.payload.data,)],
         )
+        answer: tuple[Verdict | None, int | None] = await self._change(request)
+        if answer[0] is None:
+            answer = await self._change(request._replace(room_until=0))
         verdict, room_until = answer
+        assert verdict is not None
         if room_until is not None:
             self._room_until[entry.graph, most] = room_until
         if entry.kind == "signal":

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .._queue.contract import ENDED, PAUSED
-from .._queue.sql import INDEXED_NAME
+from .._queue.sql import ADDED_LATER, INDEXED_NAME
 from .._requests import Add, End, Expire, Take
 
 _FIRST = """SELECT * FROM (
@@ -24,6 +24,7 @@ _STANDING = """
             SELECT 1 FROM bsp_queue WHERE thread = t.thread AND state = 'queued' AND kind = 'signal'
         )
     FROM bsp_threads t WHERE thread = ?"""
+_ADDED_LATER = ADDED_LATER.format(thread="?", now="?")
 _QUEUED = "FROM bsp_queue WHERE thread = ? AND state = 'queued'"
 _STARTED = "WHERE thread = :thread AND state = 'started'"
 _OPEN = "WHERE id = :id AND state IN ('queued', 'started')"
@@ -78,7 +79,7 @@ def remove_thread(db: sqlite3.Connection, thread: str) -> None:
         db.execute(f"DELETE FROM bsp_{table} WHERE thread = ?", (thread,))
 
 
-def _add(db: sqlite3.Connection, add: Add) -> tuple[str, int | None]:
+def _add(db: sqlite3.Connection, add: Add) -> tuple[str, None]:
     sql = "SELECT 1 FROM bsp_queue WHERE id = ? OR (graph = ? AND key = ?)"
     if db.execute(sql, (add.id, add.graph_key, add.key)).fetchone():
         return "repeated", None
@@ -86,8 +87,7 @@ def _add(db: sqlite3.Connection, add: Add) -> tuple[str, int | None]:
     graph, owner = db.execute(sql, (add.thread,)).fetchone() or (add.graph, add.owner)
     if graph not in (None, add.graph) or add.owner not in (None, owner):
         return "foreign", None
-    count, room_until = _count(db, add)
-    if count >= add.most:
+    if _waiting(db, add) >= add.most:
         return "full", None
     now = time.time()
     db.execute(
@@ -100,8 +100,7 @@ def _add(db: sqlite3.Connection, add: Add) -> tuple[str, int | None]:
         "WHERE thread = ? AND (status IS NULL OR graph IS NULL)",
         (add.graph, add.thread),
     )
-    # Should the clock go back, this one must still come after those before it.
-    [(last,)] = db.execute(f"SELECT max(created_at) {_QUEUED}", (add.thread,))
+    [(last,)] = db.execute(_ADDED_LATER, (add.thread, now))
     now = max(now, last or now)
     db.execute(
         "INSERT INTO bsp_queue (id, thread, graph, kind, key, state, created_at, due_at, settings, "
@@ -110,20 +109,16 @@ def _add(db: sqlite3.Connection, add: Add) -> tuple[str, int | None]:
          *(part[0] for part in add.payload)),
     )  # fmt: skip
     settle(db, add.thread)
-    return "added", room_until
+    return "added", None
 
 
-def _count(db: sqlite3.Connection, add: Add) -> tuple[int, int | None]:
-    """How many wait, unless there must be room, and up to which number there is."""
+def _waiting(db: sqlite3.Connection, add: Add) -> int:
     if add.kind == "signal":
         [(count,)] = db.execute(f"SELECT count(*) {_QUEUED} AND kind = 'signal'", (add.thread,))
-        return count, None
-    [(seq,)] = db.execute("SELECT coalesce(max(seq), 0) FROM sqlite_sequence")
-    if seq < add.room_until:
-        return 0, None
-    sql = "SELECT count(*) FROM bsp_queue WHERE graph = ? AND state = 'queued' AND kind <> 'signal'"
-    [(count,)] = db.execute(sql, (add.graph_key,))
-    return count, seq + add.most - count
+    else:
+        sql = "SELECT total(waiting) FROM bsp_backlog WHERE graph = ?"
+        [(count,)] = db.execute(sql, (add.graph_key,))
+    return int(count)
 
 
 def _take(db: sqlite3.Connection, take: Take) -> list[str]:

@@ -7,8 +7,9 @@ import sqlite3
 import time
 
 from ..._types.errors import CheckpointError
-from .._queue.sql import QUEUE_INDEXES
+from .._queue.sql import AFTER_AN_OLDER_HOLDER, QUEUE_INDEXES
 from .._sql import (
+    OLDER_TOKEN,
     OUTDATED_CLIENT,
     RESTING_STATUS,
     STORE_VERSION,
@@ -41,10 +42,12 @@ _FORMAT_1 = (
     f"PRAGMA application_id = {APPLICATION_ID}",
 )
 _FORMAT_2 = (f"CREATE INDEX bsp_threads_by_status ON bsp_threads ({RESTING_STATUS}, thread)",)
+_COUNTED = "{0}.state = 'queued' AND {0}.kind <> 'signal'"
+_ONE_FEWER = "BEGIN UPDATE bsp_backlog SET waiting = waiting - 1 WHERE graph = OLD.graph; END"
 _FORMAT_3 = (
     "DROP TABLE IF EXISTS bsp_queue",  # format 2 had one of another shape, always empty
     """CREATE TABLE bsp_queue (
-        seq INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, thread TEXT NOT NULL,
+        seq INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, thread TEXT NOT NULL,
         graph TEXT NOT NULL, kind TEXT NOT NULL, key TEXT, state TEXT NOT NULL, token TEXT,
         created_at REAL NOT NULL, due_at REAL NOT NULL, checkpoint_id TEXT, reason TEXT,
         settings BLOB NOT NULL, data BLOB NOT NULL
@@ -54,22 +57,34 @@ _FORMAT_3 = (
         has_signals INTEGER NOT NULL
     ) WITHOUT ROWID""",
     *QUEUE_INDEXES,
+    "CREATE TABLE bsp_backlog (graph TEXT PRIMARY KEY, waiting INTEGER NOT NULL) WITHOUT ROWID",
+    f"""CREATE TRIGGER bsp_backlog_insert AFTER INSERT ON bsp_queue WHEN {_COUNTED.format("NEW")}
+    BEGIN
+        INSERT OR IGNORE INTO bsp_backlog VALUES (NEW.graph, 0);
+        UPDATE bsp_backlog SET waiting = waiting + 1 WHERE graph = NEW.graph;
+    END""",
+    f"""CREATE TRIGGER bsp_backlog_update AFTER UPDATE OF state ON bsp_queue
+    WHEN {_COUNTED.format("OLD")} AND NEW.state <> 'queued' {_ONE_FEWER}""",
+    f"""CREATE TRIGGER bsp_backlog_delete AFTER DELETE ON bsp_queue
+    WHEN {_COUNTED.format("OLD")} {_ONE_FEWER}""",
     f"PRAGMA user_version = {STORE_VERSION}",
 )
-_FROM_FORMAT_1 = (
-    UPGRADE_STATUSES,
-    # A process that had the file open would go on by the old rules. It is known by its tokens.
+# A process that had the file open would go on by the old rules. It is known by its tokens.
+_FOR_OLDER_PROCESSES = (
+    *(f"DROP TRIGGER IF EXISTS bsp_outdated_{name}" for name in ("insert", "update")),
     *(
         f"""CREATE TRIGGER bsp_outdated_{name} BEFORE {event} ON bsp_threads
-        WHEN length(NEW.token) = 24 BEGIN SELECT RAISE(ABORT, '{OUTDATED_CLIENT}'); END"""
+        WHEN {OLDER_TOKEN % "NEW"} BEGIN SELECT RAISE(ABORT, '{OUTDATED_CLIENT}'); END"""
         for name, event in (("insert", "INSERT"), ("update", "UPDATE OF token"))
     ),
+    f"""CREATE TRIGGER bsp_reschedule AFTER UPDATE OF status ON bsp_threads
+    WHEN {OLDER_TOKEN % "OLD"} BEGIN {AFTER_AN_OLDER_HOLDER}; END""",
 )
 # By the version that a file has. An empty one has 0.
 _UPGRADES = {
     0: _FORMAT_1 + _FORMAT_2 + _FORMAT_3,
-    1: _FROM_FORMAT_1 + _FORMAT_2 + _FORMAT_3,
-    2: _FORMAT_3,
+    1: (UPGRADE_STATUSES, *_FORMAT_2, *_FORMAT_3, *_FOR_OLDER_PROCESSES),
+    2: _FORMAT_3 + _FOR_OLDER_PROCESSES,
     STORE_VERSION: (),
 }
 
