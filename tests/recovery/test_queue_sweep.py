@@ -13,7 +13,8 @@ def short_holds(monkeypatch):
         monkeypatch.setattr(module, "HOLD_SECONDS", SOON)
 
 
-CASES = list(cases(["memory", "sqlite", "postgres"], SCENARIOS))
+# Most turns are those of the fastest store.
+CASES = list(cases(["postgres", *["memory"] * 4, "sqlite", "memory", "memory"], SCENARIOS))
 
 
 @pytest.mark.parametrize(("store", "name", "durability"), CASES, indirect=["store"])

@@ -14,7 +14,7 @@ IS_WHOLE = os.environ.get("BSP_ASYNC_TEST_SWEEP") == "all"
 
 def cases(kinds=KINDS, scenarios=SCENARIOS):
     """Unless asked for all, a scenario has one store and one durability, each taken in turn."""
-    for kind in kinds:
+    for kind in dict.fromkeys(kinds):
         for place, name in enumerate(scenarios):
             if IS_WHOLE:
                 yield from ((kind, name, durability) for durability in DURABILITIES)
