@@ -9,6 +9,9 @@ from __future__ import annotations
 from .._queue.sql import ADDED_LATER, INDEXED_NAME
 
 NOW = "date_part('epoch', clock_timestamp())"
+# Put so that no other query implies it. A plan made while the backlog was short might else read
+# all of its index to find one thread's entries.
+IN_BACKLOG = "state = 'queued' AND nullif(kind, 'signal') IS NOT NULL"
 
 _FIRST = """SELECT due_at, seq, id FROM bsp_queue
             WHERE thread = target AND state = 'queued' AND kind = '%s'"""
@@ -150,7 +153,7 @@ BEGIN
     ELSIF r->11 = '0' THEN
         IF backlog IS NULL THEN
             SELECT count(*) - 1 INTO backlog FROM bsp_queue
-            WHERE graph = r->>5 AND state = 'queued' AND kind <> 'signal';
+            WHERE graph = r->>5 AND {IN_BACKLOG};
         END IF;
         verdict := CASE WHEN backlog >= most THEN 'full' ELSE verdict END;
         room_until := CASE WHEN backlog + 1 < most THEN number + most - backlog - 1 ELSE 0 END;

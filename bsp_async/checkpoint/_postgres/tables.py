@@ -5,7 +5,7 @@ from __future__ import annotations
 from .._queue.sql import AFTER_AN_OLDER_HOLDER, QUEUE_INDEXES
 from .._sql import OLDER_TOKEN, OUTDATED_CLIENT, RESTING_STATUS, STORE_VERSION, UPGRADE_STATUSES
 from .functions import FUNCTIONS
-from .queue_functions import QUEUE_FUNCTIONS
+from .queue_functions import IN_BACKLOG, QUEUE_FUNCTIONS
 
 _SINCE_FORMAT_1 = """
 CREATE TABLE bsp_format (version integer NOT NULL);
@@ -62,7 +62,7 @@ CREATE TABLE bsp_queue (
     data bytea NOT NULL
 );
 {";".join(QUEUE_INDEXES)};
-CREATE INDEX bsp_backlog ON bsp_queue (graph) WHERE state = 'queued' AND kind <> 'signal';
+CREATE INDEX bsp_backlog ON bsp_queue (graph) WHERE {IN_BACKLOG};
 {QUEUE_FUNCTIONS}
 {FUNCTIONS}
 UPDATE bsp_format SET version = {STORE_VERSION};
