@@ -204,11 +204,17 @@ def serve(
             help="Require the header 'Authorization: Bearer SECRET'.",
         ),
     ] = None,
+    list_threads: Annotated[
+        bool, Option("--list-threads", help="Let any client list every thread.")
+    ] = False,
+    signals: Annotated[
+        bool, Option("--signals", help="Let clients write input fields in mid-run.")
+    ] = False,
 ) -> None:
     """Serve a graph over HTTP."""
     from .serve import serve
 
-    serve(graph, db, host, port, token)
+    serve(graph, db, host, port, token, list_threads=list_threads, signals=signals)
 
 
 @app.command()

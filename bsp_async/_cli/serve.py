@@ -7,7 +7,7 @@ import socket
 from dataclasses import replace
 from hmac import compare_digest
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from .._graph.compiled import AnyGraph, CompiledStateGraph
 from ..checkpoint import InMemorySaver
@@ -21,7 +21,10 @@ if TYPE_CHECKING:
 _LOCAL = "127.0.0.1"
 
 
-def serve(target: str, db: str | None, host: str, port: int, token: str | None) -> None:
+def serve(
+    target: str, db: str | None, host: str, port: int, token: str | None, **options: Any
+) -> None:
+    """`options` are the router's."""
     host = _LOCAL if host == "localhost" else host
     if token is not None and not (
         token.isascii() and token.isprintable() and token.split() == [token]
@@ -41,7 +44,7 @@ def serve(target: str, db: str | None, host: str, port: int, token: str | None) 
     saver = (graph.saver or InMemorySaver()) if db is None else open_saver(db, graph, create=True)
     with saver:
         saver.list_threads(limit=1)  # a bad file should stop it now, not fail each request
-        app = _app(CompiledStateGraph(replace(graph, checkpointer=saver)), token)
+        app = _app(CompiledStateGraph(replace(graph, checkpointer=saver)), token, **options)
         with _listen(host, port) as listener:
             address = f"[{host}]" if ":" in host else host
             say(f"Serving {graph.name!r} at http://{address}:{listener.getsockname()[1]}")
@@ -67,14 +70,14 @@ def _listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def _app(graph: AnyGraph, token: str | None) -> ASGIApp:
+def _app(graph: AnyGraph, token: str | None, **options: Any) -> ASGIApp:
     from fastapi import FastAPI
     from starlette.middleware.trustedhost import TrustedHostMiddleware
 
     from ..web import graph_router
 
     app = FastAPI(title=graph.name)
-    app.include_router(graph_router(graph))
+    app.include_router(graph_router(graph, **options))
     if token is not None:
         return _behind(token, app)
     # Or a web page could point its own name at 127.0.0.1, and call us from the user's browser.

@@ -107,11 +107,16 @@ class Thread:
             tasks.append(task)
         return found._replace(tasks=tuple(tasks))
 
+    async def saved(self) -> Saved | None:
+        """The root's checkpoint, as this graph reads it."""
+        stored = await self.saver.load(self.id, "", self.checkpoint_id)
+        return None if stored is None else load(self.root.program, self.codec, self.id, stored)[0]
+
     async def output(self) -> tuple[Any, list[Interrupt]] | None:
         """What a run that ended at this checkpoint returned, and the questions that are open."""
-        if (stored := await self.saver.load(self.id, "", self.checkpoint_id)) is None:
+        if (saved := await self.saved()) is None:
             return None
-        saved, program = self._refitted(read(self.codec, stored)[0]), self.root.program
+        program = self.root.program
         values = saved.known_values(program, for_input=not saved.body["lap"])
         return program.output.show(saved.with_finished(program, values)), saved.open_questions
 

@@ -79,7 +79,7 @@ class Options:
     owner: str | None = None
     admit: Any = None  # sees the thread as it was, once the lease is held, and may raise
     is_recovery: bool = False  # no caller asked for it, so it passes no pause
-    queued: Any = None  # the entry in the store's queue that it carries out
+    queued: Any = None  # the entry in the store's queue that it carries out, or makes
     # For those who adapt another API. `fit_input` gets the run, its entry and its saved thread.
     fit_input: Callable[[Any, Entry, Any], Entry] | None = None
     variants: Mapping[Any, Any] | None = None  # by the class or function that each stands in for

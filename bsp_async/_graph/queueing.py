@@ -8,9 +8,9 @@ from datetime import UTC, datetime
 from time import time
 from typing import Any
 
-from .._engine.entry import read_input
+from .._engine.entry import Entry, read_input
 from .._engine.execute.node import read_patch
-from .._engine.run import digest
+from .._engine.run import RunState, digest
 from .._journal.answers import is_by_id
 from .._journal.payloads import Payloads
 from .._state.patches import writes_of
@@ -40,6 +40,9 @@ MOST_SIGNALS = 1000  # that wait on one thread
 _LONGEST_KEY = 1000
 _ADDRESS = ("thread_id", "checkpoint_ns", "checkpoint_id")
 
+# A caller's own check of what is about to be saved. It may raise, and cannot change what is.
+Check = Callable[[RunState, Entry], None]
+
 
 class ForeignThread(InvalidArgumentError):
     """The thread is another graph's, or another owner's."""
@@ -57,7 +60,14 @@ class Inbox:
         self._payloads = Payloads(graph.program, thread.saver)
 
     async def add_run(
-        self, given: Any, *, delay: When | None, key: str | None, most: int
+        self,
+        given: Any,
+        *,
+        delay: When | None,
+        key: str | None,
+        most: int,
+        id: str | None = None,
+        check: Check | None = None,
     ) -> str | None:
         """The new entry's id, or None if that key has one already."""
         graph, thread = self._graph, self._thread
@@ -74,8 +84,10 @@ class Inbox:
         run = idle_run(thread, graph, "")
         entry = read_input(run, given)
         payload = self._payloads.of_run(run, entry, self._config_to_save())
+        if check is not None:
+            check(run, entry)
         kind: Kind = "answer" if entry.writes is None else "run"
-        id, key = os.urandom(16).hex(), check_key(key)
+        id, key = id or os.urandom(16).hex(), check_key(key)
         verdict = await self._add(id, kind, key, wait, payload, most)
         if verdict == "full":
             raise QueueFullError(
@@ -107,7 +119,10 @@ class Inbox:
         resume = {ids[0]: command.resume} if ids else command.resume
         return Command(update=command.update, resume=resume, goto=command.goto)
 
-    async def add_signal(self, patch: Any, key: str | None) -> str:
+    async def add_signal(
+        self, patch: Any, key: str | None, *, id: str | None = None, check: Check | None = None
+    ) -> str:
+        """Its key holds for this thread, or with an `id` for the whole graph, like a run's."""
         graph, channels = self._graph, self._graph.program.channels
         if graph.builder is None:
             raise NotSupportedError(
@@ -124,13 +139,15 @@ class Inbox:
                     f"The signal has {name!r}, which is not a state field. "
                     f"{nearest(name, channels.fields)}"
                 )
-        if not (writes := read_patch(idle_run(self._thread, graph, ""), patch, "The signal")):
+        run = idle_run(self._thread, graph, "")
+        if not (writes := read_patch(run, patch, "The signal")):
             raise InvalidUpdateError("The signal is empty. Give it a field to write.")
-        id = os.urandom(16).hex()
-        if check_key(key) is not None:
-            id = digest(repr(("signal", self.thread_id, key)))
-        payload = self._payloads.of_signal(writes)
-        if await self._add(id, "signal", None, 0, payload, MOST_SIGNALS) == "full":
+        if check_key(key) is not None and id is None:
+            id, key = digest(repr(("signal", self.thread_id, key))), None
+        id, payload = id or os.urandom(16).hex(), self._payloads.of_signal(writes)
+        if check is not None:
+            check(run, Entry(list(writes), {}, None))
+        if await self._add(id, "signal", key, 0, payload, MOST_SIGNALS) == "full":
             raise QueueFullError(
                 f"Thread {self.thread_id!r} has {MOST_SIGNALS:,} signals waiting, so this one was "
                 "not saved. Run the thread, which takes them in, and send it again."

@@ -9,7 +9,7 @@ from .._state.json_answers import as_given, marked
 from .._types.control import MISSING
 from .._types.errors import InvalidResumeError, SerializationError, listed
 from . import format as fmt
-from .deadlines import deadlines_in, expiries, wakes_at
+from .deadlines import LateAnswer, deadlines_in, expiries, wakes_at
 from .read import Saved
 from .write import Writer
 
@@ -75,7 +75,7 @@ def _match(writer: Writer, saved: Saved, resume: Any) -> dict[str, Any]:
 def _refuse_late(writer: Writer, saved: Saved, answers: dict[str, Any]) -> None:
     session = writer.session
     for late in sorted(answers.keys() & expiries(saved, session.asked_at).keys()):
-        raise InvalidResumeError(
+        raise LateAnswer(
             f"The interrupt {late!r} of thread {session.thread_id!r} expired at "
             f"{deadlines_in(saved)[late]}, so it takes no answer. Runner.watch goes on without "
             "one, and so does a call with None as the input."

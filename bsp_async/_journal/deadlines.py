@@ -10,9 +10,17 @@ from collections.abc import Iterable
 from datetime import datetime
 
 from .._types.control import Interrupt, Sleep
-from .._types.errors import ThreadBusyError
+from .._types.errors import InvalidResumeError, ThreadBusyError
 from .._types.waits import EXPIRED
 from .read import Saved
+
+
+class Asleep(ThreadBusyError):
+    """A new input came to a sleeping thread."""
+
+
+class LateAnswer(InvalidResumeError):
+    """An answer came after its question's deadline."""
 
 
 def waits_in(saved: Saved) -> list[Interrupt]:
@@ -40,8 +48,8 @@ def wakes_at(saved: Saved) -> datetime | None:
     return earliest(wait for wait in waits_in(saved) if type(wait) is Sleep)
 
 
-def asleep(thread_id: str, saved: Saved) -> ThreadBusyError:
-    return ThreadBusyError(
+def asleep(thread_id: str, saved: Saved) -> Asleep:
+    return Asleep(
         f"Thread {thread_id!r} sleeps until {wakes_at(saved)}, and a new input would drop that "
         "work. Queue the input behind it with Runner.submit, or first drop the work with "
         "update_state(config, None, as_node=END)."

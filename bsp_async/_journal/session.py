@@ -34,7 +34,7 @@ from ..checkpoint._base import (
 )
 from ..checkpoint._codec.codec import Codec
 from ..checkpoint._leases.lease import Lease, Mail, lost, mail_of, rest_as
-from ..checkpoint._queue.contract import Entry, EntryGone, Order
+from ..checkpoint._queue.contract import Direct, Entry, EntryGone, Order
 from ..checkpoint._rows import CheckpointRow, RecordRow, ThreadInfo, ThreadStatus
 from .approval import Approvals
 from .early import corrected
@@ -72,7 +72,7 @@ class ThreadSession:
         owner: str | None = None,
         admit: Admit | None = None,
         is_recovery: bool = False,
-        queued: Entry | None = None,
+        queued: Entry | Direct | None = None,
     ) -> None:
         self.saver = saver
         self.thread_id = thread_id
@@ -124,7 +124,8 @@ class ThreadSession:
     @property
     def asked_at(self) -> float:
         """When its input was given, by the store's clock."""
-        return self._queued_run.due_at if self._queued_run else self.mail.claimed_at
+        queued = self._queued_run
+        return queued.due_at if isinstance(queued, Entry) else self.mail.claimed_at
 
     async def acquire(self, run: RunState, graph: str | None) -> None:
         """The thread takes the name `graph` with the first write."""
@@ -210,7 +211,10 @@ class ThreadSession:
         if not self._has_begun:
             if is_new_input and self.mail.is_scheduled:
                 self.order(Order("supersede"))
-            if self._queued_run is not None:
+            if isinstance(self._queued_run, Direct):
+                self.order(Order("enter", self._queued_run.id, self._queued_run))
+                self.mail.is_scheduled = True
+            elif self._queued_run is not None:
                 self.order(Order("start", self._queued_run.id))
         self._has_begun = True
 

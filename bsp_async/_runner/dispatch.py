@@ -20,13 +20,14 @@ from .._aio.scope import Scope
 from .._engine.outcome import WriteBuffer
 from .._engine.run import Hook, RunState, Step
 from .._features.replay_log import replay_log
+from .._graph.options import Options
 from .._journal.failures import reason_for
 from .._journal.hook import Journal
 from .._types.errors import CheckpointError, LeaseLostError, RunCancelledError, ThreadBusyError
 from ..checkpoint import ThreadInfo
 from ..checkpoint._base import require_queue
 from ..checkpoint._leases.status import status_of
-from ..checkpoint._queue.contract import PAUSED, Due, Entry, EntryGone, Order
+from ..checkpoint._queue.contract import PAUSED, Direct, Due, Entry, EntryGone, Order
 from ..checkpoint._rows import describe
 from .background import BackgroundRun
 from .errors import RunnerClosedError, RunnerFullError, RunStoppedError
@@ -100,12 +101,8 @@ class Dispatcher:
         thread = describe(due.thread, status_of(due.thread))
         options = await runs.options_for(thread, due.payload)
         options.admit, options.is_recovery = partial(_admit, thread, entry), entry is None
-        if options.durability == "exit":  # the entry must be on record as started
-            options.durability = "async"
-        given = None
-        if entry is not None:
-            options.queued, options.hooks = entry, [_Starting(entry)]
-            given = runs.payloads.input_in(due.payload)
+        carry_out(entry, options)
+        given = None if entry is None else runs.payloads.input_in(due.payload)
         run = None
         try:
             run = runs.start(thread, given, options)
@@ -127,6 +124,14 @@ class Dispatcher:
         self._pool.tell_news(thread.thread_id)
 
 
+def carry_out(entry: Entry | Direct | None, options: Options) -> None:
+    """Have a run go on record as that entry. None is for a timer."""
+    if options.durability == "exit":  # the entry must be on record as started
+        options.durability = "async"
+    if entry is not None:
+        options.queued, options.hooks = entry, [*options.hooks, _Starting(entry)]
+
+
 def _is_the_inputs_fault(error: Exception, run: BackgroundRun | None) -> bool:
     if run is not None and run.has_thread:
         return not run.is_in_trouble
@@ -144,7 +149,7 @@ def _admit(listed: ThreadInfo, entry: Entry | None, now: ThreadInfo | None) -> N
 class _Starting(Hook):
     """No node runs until the entry is on record as started, since it may have been cancelled."""
 
-    def __init__(self, entry: Entry) -> None:
+    def __init__(self, entry: Entry | Direct) -> None:
         self._entry = entry
 
     async def open(self, run: RunState) -> None:

@@ -166,7 +166,8 @@ class Runner:
         retention = None
         if delete_after is not None or keep_checkpoints is not None:
             retention = Retention(runs.saver, definition.name, delete_after, keep_checkpoints)
-        Watch(runs, recover_every=RECOVER_EVERY, retention=retention)
+        pool.check_open("Runner.watch")
+        pool.watches.append(Watch(runs, recover_every=RECOVER_EVERY, retention=retention))
 
     async def aclose(self) -> None:
         """Refuse new runs, and stop the present ones. Cancelling this does not cut it short."""

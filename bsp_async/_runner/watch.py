@@ -17,14 +17,18 @@ RECOVER_EVERY = 2.0  # seconds
 
 
 class Watch:
-    """With a saver that has no queue it only recovers."""
+    """With a saver that has no queue it only recovers. Whoever makes it must end it."""
 
     def __init__(
-        self, runs: Unattended, *, recover_every: float | None, retention: Retention | None = None
+        self,
+        runs: Unattended,
+        *,
+        recover_every: float | None,
+        retention: Retention | None = None,
+        takes_due_work: bool = True,
     ) -> None:
-        runs.pool.check_open("Runner.watch")
         self._scope = Scope()
-        self._dispatcher = None if queue_of(runs.saver) is None else Dispatcher(runs)
+        self._dispatcher = Dispatcher(runs) if takes_due_work and queue_of(runs.saver) else None
         context = outside_any_node()  # or its runs would belong to the node that called this
         if self._dispatcher is not None:
             context.run(self._scope.spawn, self._dispatcher.keep_taking(self._scope))
@@ -32,7 +36,6 @@ class Watch:
             context.run(self._scope.spawn, _keep_recovering(Recovery(runs), recover_every))
         if retention is not None:
             context.run(self._scope.spawn, retention.keep_sweeping())
-        runs.pool.watches.append(self)
 
     def nudge(self) -> None:
         if self._dispatcher is not None:

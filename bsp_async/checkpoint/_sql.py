@@ -13,7 +13,7 @@ from .._types.errors import CheckpointError
 from ._base import BaseCheckpointSaver
 from ._codec.codec import damaged
 from ._leases.lease import Lease, lost, mail_of, status_to_restore, status_to_write
-from ._queue.contract import EntryGone, Queue
+from ._queue.contract import Direct, EntryGone, Queue
 from ._queue.sql import SqlQueue
 from ._requests import (
     ENTRY_GONE,
@@ -81,7 +81,10 @@ def _net_effect(lease: Lease, rows: Sequence[CheckpointRow | RecordRow]) -> Writ
     thread, graph = key_of(lease.thread_id), optional(lease.graph)
     write = Write(thread, lease.token, graph, status_to_write(lease), [], [], [], [], [])
     for verb, id, value in mail_of(lease).orders:
-        write.orders.append((verb, id, escape(value) if isinstance(value, str) else value))
+        if isinstance(value, Direct):
+            write.orders.append((verb, id, [key_of(value.graph), value.kind, key_of(value.key)]))
+        else:
+            write.orders.append((verb, id, escape(value) if isinstance(value, str) else value))
     records: dict[tuple[str, str], dict[str, bytes | None]] = {}
     for row in rows:
         if isinstance(row, RecordRow):

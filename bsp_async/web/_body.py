@@ -6,11 +6,20 @@ import inspect
 import json
 import typing
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Annotated, Any, Literal, Required
 
-from pydantic import ConfigDict, Field, PlainValidator, StrictBool, TypeAdapter, ValidationError
-from pydantic_core import from_json, to_json
+from pydantic import (
+    AwareDatetime,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    StrictBool,
+    TypeAdapter,
+    ValidationError,
+)
+from pydantic_core import SchemaValidator, from_json, to_json
 from starlette.requests import ClientDisconnect, Request
 
 from .._graph.definition import Definition
@@ -24,12 +33,16 @@ from ._bytes import for_reading
 from ._examples import example_of
 from ._problems import Problem, from_validation, invalid
 from ._published import published
+from ._signals import SignalFields
 from ._types import CLOSED, Translator, declared, field_infos, record, regex_config
 from ._writer import Writer
 
 MAX_DEPTH = 64
 
+Purpose = Literal["run", "queued", "signal"]
+
 _Message = str | dict[str, Any]
+_Delay = Annotated[float, Field(strict=True, ge=0)] | Annotated[AwareDatetime, Field(strict=True)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,13 +55,23 @@ class RunRequest:
     on_busy: str = "reject"
     on_disconnect: str | None = None
     background: bool = False
-    is_large: bool = False  # not the client's to say: the size of its body
+    delay: float | datetime | None = None
+    # Not the client's to say:
+    is_large: bool = False
+    body: dict[str, Any] = field(default_factory=dict)  # as it came
 
 
 class RequestReader:
-    def __init__(self, graph: Definition, title: str, modes: Collection[str], limit: int) -> None:
+    def __init__(
+        self,
+        graph: Definition,
+        title: str,
+        modes: Collection[str],
+        limit: int,
+        signals: SignalFields | None,
+    ) -> None:
         self._limit = limit
-        self._modes = modes
+        self._modes, self._signals = modes, signals
         channels, schema = graph.program.channels, graph.declaration.input
         checked_input = _input_type(graph, title)
         shown_input = published(checked_input, _masked_names(graph))
@@ -83,17 +106,51 @@ class RequestReader:
             "Send `input` or `resume`. With neither, the thread's unfinished work is continued.",
         )
         fields = {"input": checked_input, "resume": Any, **options, "stream_mode": Any}
-        order = for_reading(TypeAdapter(record("Order", fields, CLOSED)).core_schema)
-        self._thorough, self._quick = validator_of(order), failing_fast(order)
+        self.queued_run = record(
+            f"{title}QueuedRun", {"input": Required[shown_input], "delay": _Delay | None}, shown
+        )
+        self.queued_thread_run = record(
+            f"{title}QueuedThreadRun",
+            {"input": shown_input | None, "resume": Any, "delay": _Delay | None},
+            shown,
+            "Send `input` or `resume`. `delay` is seconds, or a moment with its time zone.",
+        )
+        self._fields: dict[Purpose, dict[str, Any]] = {
+            "run": fields,
+            "queued": {"input": checked_input, "resume": Any, "delay": _Delay | None},
+        }
+        self.signal = None
+        if signals is not None:
+            patch = _patch_type(graph, f"{title}Patch", signals.names)
+            shown_patch = published(patch, _masked_names(graph))
+            self.signal = record(f"{title}Signal", {"input": Required[shown_patch]}, CLOSED)
+            if self._model_input is not None:
+                patch = record("Patch", {name: keys[name] for name in signals.names}, CLOSED)
+            self._fields["signal"] = {"input": Required[patch]}
+        self._validators: dict[Purpose, tuple[SchemaValidator, SchemaValidator]] = {}
+        self._validators_for("run")  # so that a schema that cannot be read shows at start-up
 
-    async def read(self, request: Request) -> RunRequest:
-        data = _parse(await self._bytes(request), request.headers.get("content-type", ""))
-        if data.get("input", MISSING) is None:
-            del data["input"]
+    @property
+    def takes_signals(self) -> bool:
+        return self._signals is not None
+
+    def _validators_for(self, purpose: Purpose) -> tuple[SchemaValidator, SchemaValidator]:
+        """One that names every fault, and one that stops early."""
+        if purpose not in self._validators:
+            body = record("Order", self._fields[purpose], CLOSED)
+            order = for_reading(TypeAdapter(body).core_schema)
+            self._validators[purpose] = validator_of(order), failing_fast(order)
+        return self._validators[purpose]
+
+    async def read(self, request: Request, purpose: Purpose = "run") -> RunRequest:
+        body = _parse(await self._bytes(request), request.headers.get("content-type", ""))
+        if body.get("input", MISSING) is None:
+            del body["input"]
+        data = dict(body)
         if self._aliased and isinstance(data.get("input"), dict):
             data["input"] = by_field_name(self._aliased, data["input"])
         _refuse_overwrites(data)
-        asked = self._validate(data)
+        asked = self._validate(data, purpose, body)
         if asked.input is not None and asked.resume is not MISSING:
             raise invalid("resume", "Send either input or resume, not both")
         if asked.background and asked.on_disconnect == "cancel":
@@ -102,10 +159,11 @@ class RequestReader:
             self._check_modes(asked.stream_mode)
         return asked
 
-    def _validate(self, data: dict[str, Any]) -> RunRequest:
+    def _validate(self, data: dict[str, Any], purpose: Purpose, body: dict[str, Any]) -> RunRequest:
         text = to_json(data)  # pydantic reads JSON by other rules than Python values
         is_large = len(text) > SMALL_JSON_BYTES
-        validator = self._quick if is_large else self._thorough
+        thorough, quick = self._validators_for(purpose)
+        validator = quick if is_large else thorough
         try:
             checked: dict[str, Any] = validator.validate_json(text)
         except ValidationError as error:
@@ -115,7 +173,9 @@ class RequestReader:
                 checked["input"] = self._model_input.decode(checked["input"])
             except ValidationError as error:
                 raise from_validation(error, "input") from None
-        return RunRequest(**checked, is_large=is_large)
+        if purpose == "signal" and self._signals is not None:
+            checked["input"] = self._signals.checked(checked["input"], is_large=is_large)
+        return RunRequest(**checked, is_large=is_large, body=body)
 
     def _check_modes(self, given: Any) -> None:
         modes = given if isinstance(given, list) else [given]
@@ -166,9 +226,9 @@ def _refuse_overwrites(data: dict[str, Any]) -> None:
     for key in ("input", "resume"):
         given = data.get(key)
         parts = given.items() if isinstance(given, dict) else ()
-        for field, value in [(key, given), *((f"{key}.{name}", part) for name, part in parts)]:
+        for place, value in [(key, given), *((f"{key}.{name}", part) for name, part in parts)]:
             if isinstance(value, dict) and as_overwrite(value) is not value:
-                raise invalid(field, "A client cannot send an __overwrite__")
+                raise invalid(place, "A client cannot send an __overwrite__")
 
 
 def _is_too_deep(data: dict[str, Any]) -> bool:
@@ -189,16 +249,32 @@ def _input_type(graph: Definition, title: str) -> Any:
     translator = Translator(schema)
     if schema.kind == "pydantic" and translator.usable(schema.source, "validation"):
         return schema.source
+    fields = _field_types(graph, translator)
+    for name in fields if schema.kind == "dataclass" else ():
+        if not (_reducer(graph, name) or schema.fields[name].default):
+            fields[name] = Required[fields[name]]
+    return _patch_of(graph, f"{title}Input", fields)
+
+
+def _patch_type(graph: Definition, title: str, names: Collection[str]) -> Any:
+    """Those fields of the input schema, none of them required."""
+    fields = _field_types(graph, Translator(graph.declaration.input))
+    return _patch_of(graph, title, {name: fields[name] for name in fields if name in names})
+
+
+def _field_types(graph: Definition, translator: Translator) -> dict[str, Any]:
     fields = {}
-    for name, hint in declared(schema).items():
-        reducer = _reducer(graph, name)
-        usable = translator.usable(_write_type(reducer, hint), "validation")
+    for name, hint in declared(graph.declaration.input).items():
+        usable = translator.usable(_write_type(_reducer(graph, name), hint), "validation")
         if usable is not None:
-            is_needed = schema.kind == "dataclass" and not (reducer or schema.fields[name].default)
-            fields[name] = Required[usable] if is_needed else usable
+            fields[name] = usable
+    return fields
+
+
+def _patch_of(graph: Definition, title: str, fields: dict[str, Any]) -> Any:
     if graph.program.channels.is_root:
         return fields.get(ROOT, Any)
-    return record(f"{title}Input", fields, CLOSED | regex_config(schema))
+    return record(title, fields, CLOSED | regex_config(graph.declaration.input))
 
 
 def _reducer(graph: Definition, name: str) -> Reducer | None:

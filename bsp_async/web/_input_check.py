@@ -6,8 +6,9 @@ from typing import Any
 
 from .._engine.barrier import merge
 from .._engine.outcome import Outcome, WriteBuffer
-from .._engine.run import Hook, Step
+from .._engine.run import Hook, RunState, Step
 from .._graph.definition import Definition
+from .._state.patches import Write
 from .._state.validation import build
 
 
@@ -18,18 +19,21 @@ class InputCheck(Hook):
     """
 
     def __init__(self, model: Any, is_state: bool, managed: list[str]) -> None:
-        self._model, self._is_state = model, is_state
+        self._model, self.is_state = model, is_state
         self._managed = dict.fromkeys(managed, 0)
 
     async def before(self, step: Step) -> None:
         if step.is_input:
             [task] = step.plan.tasks
-            values = dict(task.arg)
-            if self._is_state:
-                writes = WriteBuffer([Outcome(task, task.arg)])
-                values = merge(step.run.program.channels, step.values, writes, step.number)
-            known = {name: values[name] for name in self._model.model_fields if name in values}
-            build(self._model, known | self._managed, "The input")
+            self.check(step.run, step.values, task.arg, step.number)
+
+    def check(self, run: RunState, before: dict[str, Any], given: list[Write], number: int) -> None:
+        values = dict(given)
+        if self.is_state:
+            writes = WriteBuffer([Outcome(run.program.start.task, given)])
+            values = merge(run.program.channels, before, writes, number)
+        known = {name: values[name] for name in self._model.model_fields if name in values}
+        build(self._model, known | self._managed, "The input")
 
 
 def input_checks(graph: Definition) -> tuple[InputCheck, ...]:

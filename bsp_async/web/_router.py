@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from datetime import timedelta
 from typing import Annotated, Any
 from weakref import WeakSet
 
@@ -20,13 +21,18 @@ from .._runner.pool import RunPool
 from .._types.errors import ArgumentTypeError, InvalidArgumentError
 from .._types.policies import positive_int, seconds
 from ..checkpoint import ThreadInfo
-from ..checkpoint._base import behind
+from ..checkpoint._base import behind, queue_of
 from ._body import RequestReader
-from ._endpoints import CONTEXT, OWNER, Endpoints
+from ._calls import CONTEXT, OWNER
+from ._endpoints import Endpoints
 from ._exposure import Expose, Exposure
+from ._follow import Follower
+from ._listing import Listing, YieldingRoute
 from ._openapi import describe, title_of
-from ._problems import Problem, log
+from ._problems import Problem, problem_for
+from ._queue_endpoints import QueueEndpoints
 from ._service import Service
+from ._signals import SignalFields
 from ._sse import PING_SECONDS, SEND_SECONDS
 
 Dependency = Callable[..., Any] | params.Depends
@@ -41,6 +47,19 @@ _SAFE_MODES: tuple[StreamMode, ...] = (
     "checkpoints",
     "debug",
 )
+_SIGNAL_ROUTES = {
+    "send_signal": ("POST", "/threads/{thread_id}/signals"),
+    "get_signals": ("GET", "/threads/{thread_id}/signals"),
+}
+# Queueing has paths of its own, since a full runner refuses a run before it has read the body.
+_QUEUE_ROUTES = {
+    "queue_run": ("POST", "/runs/queue"),
+    "queue_thread_run": ("POST", "/threads/{thread_id}/runs/queue"),
+    "get_run": ("GET", "/threads/{thread_id}/runs/{run_id}"),
+    "get_run_events": ("GET", "/threads/{thread_id}/runs/{run_id}/events"),
+    "cancel_queued_run": ("POST", "/threads/{thread_id}/runs/{run_id}/cancel"),
+    **_SIGNAL_ROUTES,
+}
 _ROUTES = {
     "create_run": ("POST", "/runs"),
     "create_thread_run": ("POST", "/threads/{thread_id}/runs"),
@@ -49,6 +68,9 @@ _ROUTES = {
     "get_history": ("GET", "/threads/{thread_id}/history"),
     "get_events": ("GET", "/threads/{thread_id}/events"),
     "cancel_run": ("POST", "/threads/{thread_id}/cancel"),
+    "withdraw_thread": ("POST", "/threads/{thread_id}/withdraw"),
+    "list_threads": ("GET", "/threads"),
+    **_QUEUE_ROUTES,
 }
 
 
@@ -61,6 +83,11 @@ def graph_router(
     runner: Runner | None = None,
     recover: bool | Callable[[ThreadInfo], Any] | None = None,
     recover_every: float = 5,
+    watch: bool | None = None,
+    delete_after: float | timedelta | None = None,
+    keep_checkpoints: int | None = None,
+    list_threads: bool | None = None,
+    signals: bool | Collection[str] = False,
     expose: Expose = (),
     stream_modes: Sequence[StreamMode] = _SAFE_MODES,
     subgraphs: bool = False,
@@ -73,8 +100,10 @@ def graph_router(
 
     `dependencies` guard every route. `owner` and `context` are dependencies too, which give the
     caller's id and the run's context. Only the output schema's fields are sent, and those in
-    `expose`. Stopped threads are continued unless `recover` is false; with `context`, only if
-    `recover` is a function that makes a context from a `ThreadInfo`.
+    `expose`. Stopped threads are continued unless `recover` is false, and queued runs and timers
+    are taken unless `watch` is. With `context`, both need `recover` to be a function that makes a
+    context from a `ThreadInfo`. Threads can be listed if they have owners, or with `list_threads`.
+    `signals` is true or names fields of the input schema, which clients may then write in mid-run.
     """
     definition = definition_of(graph)
     read_options(definition, None, {"durability": durability})
@@ -94,12 +123,26 @@ def graph_router(
         not runner,
     )
     _claim_name(graph)
-    _plan_recovery(service, recover, seconds("recover_every", recover_every), context is not None)
-    requests = RequestReader(
-        definition, title, modes, positive_int("max_body_bytes", max_body_bytes)
+    if not isinstance(list_threads, bool | None):
+        raise ArgumentTypeError(f"list_threads takes True or False, not {list_threads!r}.")
+    service.watching.plan(
+        recover=recover,
+        every=seconds("recover_every", recover_every),
+        watch=watch,
+        has_context=context is not None,
+        durability=durability,
+        delete_after=delete_after,
+        keep_checkpoints=keep_checkpoints,
     )
-    endpoints = Endpoints(
-        service, requests, seconds("ping", ping), seconds("send_timeout", send_timeout)
+    signalled = SignalFields(definition, signals) if signals else None
+    requests = RequestReader(
+        definition, title, modes, positive_int("max_body_bytes", max_body_bytes), signalled
+    )
+    follower = Follower(service, seconds("ping", ping), seconds("send_timeout", send_timeout))
+    handlers = (
+        Endpoints(service, requests, follower),
+        QueueEndpoints(service, requests, follower),
+        Listing(service),
     )
     if not isinstance(dependencies, list | tuple):
         raise ArgumentTypeError("dependencies takes a list, as in [Depends(check_token)].")
@@ -107,7 +150,8 @@ def graph_router(
     router = APIRouter(
         dependencies=guards + _stashed("owner", OWNER, owner), lifespan=service.lifespan
     )
-    _add_routes(router, endpoints, describe(title, exposure), _stashed("context", CONTEXT, context))
+    descriptions, for_runs = describe(title, exposure), _stashed("context", CONTEXT, context)
+    _add_routes(router, service, handlers, requests, descriptions, for_runs, list_threads)
     return router
 
 
@@ -130,56 +174,58 @@ def _claim_name(graph: AnyGraph) -> None:
     _served.add(graph)
 
 
-def _plan_recovery(service: Service, recover: Any, every: float, has_context: bool) -> None:
-    if recover is None:
-        recover = service.definition.saver is not None and not has_context
-    if recover is True and has_context:
-        raise InvalidArgumentError(
-            "A recovered run has no request to take its context from. Pass a function that makes "
-            "one: recover=lambda thread: Context(user=thread.owner)."
-        )
-    if recover is not False:
-        service.recover_with(None if recover is True else recover, every)
-
-
 def _add_routes(
     router: APIRouter,
-    endpoints: Endpoints,
+    service: Service,
+    handlers: Sequence[object],
+    requests: RequestReader,
     descriptions: dict[str, dict[str, Any]],
     for_runs: list[params.Depends],
+    list_threads: bool | None,
 ) -> None:
+    saver, example = service.definition.saver, requests.example
     bodies = {
-        "create_run": endpoints.requests.new_run,
-        "create_thread_run": endpoints.requests.thread_run,
+        "create_run": (requests.new_run, example),
+        "create_thread_run": (requests.thread_run, example),
+        "queue_run": (requests.queued_run, example),
+        "queue_thread_run": (requests.queued_thread_run, example),
+        "send_signal": (requests.signal, None),
     }
+    hidden = set() if requests.takes_signals else set(_SIGNAL_ROUTES)
+    if saver is None:
+        hidden |= _ROUTES.keys() - {"create_run"}
+    elif queue_of(saver) is None:
+        hidden |= _QUEUE_ROUTES.keys()
     for name, (method, path) in _ROUTES.items():
-        endpoint = _answering(getattr(endpoints, name))
+        endpoint = _answering(next(getattr(one, name) for one in handlers if hasattr(one, name)))
         route: dict[str, Any] = {"methods": [method], "name": name, "response_model": None}
-        is_shown = endpoints.service.definition.saver is not None or name == "create_run"
-        described = {**descriptions[name], "include_in_schema": is_shown}
-        if name not in bodies:
+        described = {**descriptions[name], "include_in_schema": name not in hidden}
+        if name == "list_threads" and list_threads is None:
+            if service.has_owners:  # or any caller would learn every id
+                router.add_api_route(
+                    path, endpoint, route_class_override=YieldingRoute, **route, **described
+                )
+        elif name in bodies:
+            route["dependencies"] = for_runs  # even where its value is unused: it may be a guard
+            kind = None if name in _QUEUE_ROUTES else _shedding_route(service.pool)
+            router.add_api_route(
+                path, endpoint, include_in_schema=False, route_class_override=kind, **route
+            )
+            # FastAPI would read a declared body whole, before any guard and with errors of its own
+            # shape. So the route above does the work, and this one, which it hides, describes it.
+            if name not in hidden:
+                documented = _with_body(endpoint, *bodies[name])
+                router.add_api_route(path, documented, **route, **described)
+        elif name != "list_threads" or list_threads:
             router.add_api_route(path, endpoint, **route, **described)
-            continue
-        route["dependencies"] = for_runs
-        shedding = _shedding_route(endpoints.service.pool)
-        router.add_api_route(
-            path, endpoint, include_in_schema=False, route_class_override=shedding, **route
-        )
-        # FastAPI would read a declared body whole, before any guard and with errors of its own
-        # shape. So the route above does the work, and this one, which it hides, describes it.
-        documented = _with_body(endpoint, bodies[name], endpoints.requests.example)
-        router.add_api_route(path, documented, **route, **described)
 
 
 def _answering(endpoint: Endpoint) -> Endpoint:
     async def answer(request: Request) -> Response:
         try:
             return await endpoint(request)
-        except Problem as problem:
-            return problem.response()
-        except Exception:
-            log.exception("%s %r failed.", request.method, request.scope["path"])
-            return Problem("internal_error").response()
+        except Exception as error:
+            return problem_for(error, f"{request.method} {request.scope['path']!r}").response()
 
     return answer
 
@@ -190,7 +236,8 @@ def _with_body(
     async def described(request: Request, body: Any) -> Response:
         return await endpoint(request)
 
-    body = Body(openapi_examples={"input": {"summary": "A new run", "value": example}})
+    examples: Any = example and {"input": {"summary": "A new run", "value": example}}
+    body = Body(openapi_examples=examples)
     described.__annotations__["body"] = Annotated[body_type, body]
     return described
 

@@ -91,6 +91,7 @@ class Served:
     def __init__(self, run: BackgroundRun, frames: Frames | None, *, is_kept: bool) -> None:
         self.run: BackgroundRun | None = run
         self.id = run.id
+        self.entry_id: str | None = getattr(run.driver.options.queued, "id", None)
         self.frames = frames
         self.thread_id = run.driver.run.thread_id
         self.is_kept = is_kept  # whether the thread outlives the run
@@ -108,7 +109,7 @@ class Served:
             return
         if self.frames is not None:
             self.end_id = end_id(run.last_checkpoint, status, interrupts)
-        if self.thread_id is not None and status in ("interrupted", "stopped"):
+        if self.thread_id is not None and status in ("interrupted", "sleeping", "stopped"):
             self.is_kept = True
         if status == "interrupted" and isinstance(error, ValidationError):
             self.problem = from_validation(error, "resume")

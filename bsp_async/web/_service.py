@@ -1,4 +1,4 @@
-"""One graph's runs on one replica: starting them, keeping their events, recovering them."""
+"""One graph's runs on one replica: starting them, keeping their events, finding them again."""
 
 from __future__ import annotations
 
@@ -9,29 +9,35 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .._aio.scope import Scope
+from .._engine.ending import Ending
 from .._features.streaming.subscription import StreamFormat, Subscription
 from .._graph.definition import Definition
 from .._graph.options import Options, read_context, read_options
 from .._journal.answers import from_json
 from .._runner import Runner
 from .._runner.background import BackgroundRun
-from .._runner.recovery import Recovery
+from .._runner.dispatch import carry_out
 from .._runner.runner import pool_of
-from .._runner.unattended import Unattended
+from .._runner.ticket import Ticket
 from .._state.large_json import HAS_LARGE_INPUT
 from .._types.control import MISSING, Command, Interrupt
 from .._types.errors import GraphError
 from ..checkpoint import ThreadInfo
+from ..checkpoint._base import queue_of
+from ..checkpoint._queue.contract import Direct, Kind, Queue
 from ._answers import check_answer
 from ._body import RunRequest
 from ._exposure import Exposure
 from ._input_check import input_checks
+from ._keys import IdempotencyKey
 from ._problems import Problem, log, refusal
-from ._served import Frames, Recent, RunValues, Served, StateSubscription
+from ._saved_runs import SavedRun
+from ._served import Frames, Key, Recent, RunValues, Served, StateSubscription
 from ._server import stopped_listening
 from ._threads import Thread, config_of
+from ._watching import Watching
 
-_RECOVERED_MODES = ("updates", "custom", "messages")
+_UNATTENDED_MODES = ("updates", "custom", "messages")
 
 
 @dataclass
@@ -45,13 +51,12 @@ class Service:
     has_owners: bool
     owns_runner: bool
     recent: Recent = field(default_factory=Recent)
-    recovery: Recovery | None = None
-    recover_every: float = 0
-    is_recovering: bool = False
+    _unattended: dict[Key, BackgroundRun] = field(default_factory=dict)
     _chores: set[asyncio.Task[None]] = field(default_factory=set)
 
     def __post_init__(self) -> None:
-        self.pool, self._input_checks = pool_of(self.runner), input_checks(self.definition)
+        self.pool, self.input_checks = pool_of(self.runner), input_checks(self.definition)
+        self.watching = Watching(self.definition, self.pool, self._start_unattended)
 
     async def check(self, thread: Thread, asked: RunRequest) -> list[tuple[Interrupt, Any]]:
         """Before the lease is asked for, which a stranger must not get to hold even briefly.
@@ -73,6 +78,7 @@ class Service:
         asked: RunRequest,
         thread: Thread | None,
         context: Any,
+        key: IdempotencyKey | None,
         *,
         is_kept: bool,
         is_read: bool,
@@ -80,10 +86,13 @@ class Service:
         options = read_options(self.definition, config_of(thread.id) if thread else None, {})
         # Apart from the input, since a context that does not fit is not the client's fault.
         options.context = None if context is None else read_context(self.definition, context)
-        options.durability, options.hooks = self.durability, self._input_checks
+        options.durability, options.hooks = self.durability, self.input_checks
         if thread is not None:
             options.on_busy, options.owner = asked.on_busy, thread.owner
             options.admit = _admission(thread, asked)
+        if key is not None:
+            kind: Kind = "answer" if asked.input is None else "run"
+            carry_out(Direct(key.entry_id, self.definition.name, kind, key.stored), options)
         given = asked.input if asked.resume is MISSING else Command(resume=from_json(asked.resume))
         modes = asked.stream_mode or ("updates" if "updates" in self.modes else self.modes[0])
         modes = [modes] if isinstance(modes, str) else modes
@@ -127,6 +136,8 @@ class Service:
 
         def on_end() -> None:
             served.end(self.exposure)
+            if run.ending is not None and _has_timer(run.ending):
+                self.watching.warn_if_unwatched()
             if thread is not None:
                 self.recent.ended(thread.key, served)
                 if not served.is_kept:
@@ -138,36 +149,61 @@ class Service:
             on_start()
         return served
 
-    def recover_with(self, context: Callable[[ThreadInfo], Any] | None, every: float) -> None:
+    def _start_unattended(self, info: ThreadInfo, given: Any, options: Options) -> BackgroundRun:
         # What the thread's client had asked for is not saved, so these runs say what most would.
-        modes = [mode for mode in self.modes if mode in _RECOVERED_MODES] or self.modes[:1]
+        modes = [mode for mode in self.modes if mode in _UNATTENDED_MODES] or self.modes[:1]
+        thread = Thread(self.definition, info.thread_id, info.owner if self.has_owners else None)
+        options.hooks = (*options.hooks, *self.input_checks)
+        run = self._serve(given, options, modes, thread, True).run
+        assert run is not None
+        self._unattended[thread.key] = run
 
-        def start(info: ThreadInfo, given: Any, options: Options) -> BackgroundRun:
-            owner = info.owner if self.has_owners else None
-            thread = Thread(self.definition, info.thread_id, owner)
-            run = self._serve(given, options, modes, thread, True).run
-            assert run is not None
-            return run
+        def on_done(_: object) -> None:
+            if self._unattended.get(thread.key) is run:
+                del self._unattended[thread.key]
+            self.watching.nudge()
 
-        options = {"durability": self.durability}
-        self.recovery = Recovery(
-            Unattended(self.pool, self.definition, start, context, None, options)
-        )
-        self.recover_every = every
+        run.driver.task.add_done_callback(on_done)
+        return run
+
+    async def newest(self, thread: Thread) -> Served | None:
+        """The thread's newest run here. The store may know of its start a moment before we do."""
+        if (run := self._unattended.get(thread.key)) is not None and run.has_thread:
+            with suppress(Exception):  # which is for whoever started it to report
+                await run.started()
+        return self.recent.get(thread.key)
+
+    def queue(self, needed_by: str) -> Queue:
+        saver = self.definition.saver
+        if saver is None or (queue := queue_of(saver)) is None:
+            text = f"{needed_by} need a checkpointer that has a queue, and this graph has none."
+            raise Problem("not_enabled", text)
+        return queue
+
+    def saved_run(self, run_id: str, thread: Thread) -> SavedRun:
+        return SavedRun(Ticket(self.pool, self.definition, run_id, thread.id), thread)
+
+    async def first_use(self, key: IdempotencyKey) -> str | None:
+        """The thread of an earlier request with this key, which must have been the same request."""
+        found = await self.queue("Keys").find(self.definition.name, key=key.stored)
+        if found is not None and found[0].id != key.entry_id:
+            raise Problem("key_reused")
+        return found[1].thread_id if found else None
+
+    async def first_run(self, key: IdempotencyKey | None, owner: str | None) -> SavedRun | None:
+        if key is None or (thread_id := await self.first_use(key)) is None:
+            return None
+        return self.saved_run(key.entry_id, Thread(self.definition, thread_id, owner))
 
     @asynccontextmanager
     async def lifespan(self, app: object) -> AsyncIterator[None]:
         background = Scope()
         try:
-            async with self.runner:
+            async with self.runner, self.watching.running():
                 background.spawn(self._close_with_server())
-                if self.recovery is not None:
-                    background.spawn(self._keep_recovering(self.recovery))
-                    self.is_recovering = True
                 try:
                     yield
                 finally:
-                    self.is_recovering = False
                     await background.stop()
         finally:
             await asyncio.gather(*self._chores)
@@ -178,13 +214,9 @@ class Service:
         await stopped_listening()
         await self.runner.aclose()
 
-    async def _keep_recovering(self, recovery: Recovery) -> None:
-        while True:
-            try:
-                await recovery.sweep()
-            except Exception as error:
-                log.warning("Stopped threads could not be listed, and will be later: %s", error)
-            await asyncio.sleep(self.recover_every)
+
+def _has_timer(ending: Ending) -> bool:
+    return ending.status == "sleeping" or any(asked.expires_at for asked in ending.interrupts)
 
 
 def _admission(thread: Thread, asked: RunRequest) -> Callable[[ThreadInfo | None], None]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import anyio
@@ -9,18 +10,30 @@ import anyio
 from .._aio.scope import to_completion
 from .._graph import history
 from .._graph.definition import Definition
+from .._graph.editing import withdraw
+from .._journal import format as fmt
+from .._journal.read import Saved
 from .._runner.background import BackgroundRun
 from .._runner.cancel import cancel_thread
 from .._types.control import StateSnapshot
 from .._types.errors import ThreadBusyError
 from ..checkpoint import ThreadInfo
+from ..checkpoint._base import queue_of
+from ..checkpoint._queue.contract import PAUSED, Entry, Kind, State
 from ._problems import Problem
 
-_CANCEL_SECONDS = 5
+CANCEL_SECONDS = 5
+
+_CANCEL_IT_FIRST = "A run holds the thread. Cancel it first."
 
 
 def config_of(thread_id: str, **more: str) -> dict[str, Any]:
     return {"configurable": {"thread_id": thread_id, **more}}
+
+
+def error_class_in(entry: Entry) -> str | None:
+    """The rest of its reason is the error's text, which may quote the state."""
+    return entry.reason.partition(":")[0] if entry.reason else None
 
 
 class Thread:
@@ -42,9 +55,9 @@ class Thread:
     async def info(self) -> ThreadInfo:
         return self.check(await self._saver.get_thread(self.id))
 
-    async def check_if_exists(self) -> None:
-        if (info := await self._saver.get_thread(self.id)) is not None:
-            self.check(info)
+    async def check_if_exists(self) -> ThreadInfo | None:
+        info = await self._saver.get_thread(self.id)
+        return info and self.check(info)
 
     async def _confirm(self, before: ThreadInfo) -> None:
         """What was just read could be another's, if the id changed hands meanwhile."""
@@ -59,6 +72,28 @@ class Thread:
         snapshot = await self._saved().state()
         await self._confirm(info)
         return snapshot if snapshot.status else snapshot._replace(status=info.status)
+
+    async def newest(self, info: ThreadInfo) -> Saved | None:
+        saved = await self._saved().saved()
+        await self._confirm(info)
+        return saved
+
+    async def entries(self, kinds: Sequence[Kind], states: Sequence[State]) -> list[Entry]:
+        info, queue = await self.info(), queue_of(self._saver)
+        found = await queue.entries(self.id, kinds, states) if queue else []
+        await self._confirm(info)
+        return [entry for entry, _ in found]
+
+    async def details(self, state: StateSnapshot) -> dict[str, Any]:
+        """What there is to say only of a thread with that status."""
+        if state.status == "sleeping":
+            return {"wakes_at": (state.metadata or {}).get("wakes_at")}
+        if state.status != "failed":
+            return {}
+        if (saved := await self.newest(await self.info())) is not None:
+            return {"reason": saved.records.get(fmt.FAILURE)}
+        refused = await self.entries(["run"], ["failed"])
+        return {"reason": error_class_in(refused[-1]) if refused else None}
 
     async def history(self, before: str | None, limit: int) -> list[StateSnapshot]:
         info = await self.info()
@@ -94,12 +129,27 @@ class Thread:
         try:
             lease = await self._saver.acquire(self.id)
         except ThreadBusyError:
-            raise Problem("thread_busy", "A run holds the thread. Cancel it first.") from None
+            raise Problem("thread_busy", _CANCEL_IT_FIRST) from None
         try:
             self.check(lease.previous)
             await self._saver.replace_checkpoints(lease, ())
         finally:
             await self._saver.release(lease, None)
+
+    async def withdraw(self) -> None:
+        def admit(now: ThreadInfo | None) -> None:
+            if self.check(now).status not in PAUSED:
+                raise Problem("nothing_to_withdraw")
+
+        if (info := await self.info()).status == "cancelled":  # so a repeat does no harm
+            return
+        try:
+            if info.status == "running":
+                raise ThreadBusyError
+            admit(info)
+            await to_completion(withdraw(self._saved(), admit))
+        except ThreadBusyError:
+            raise Problem("thread_busy", _CANCEL_IT_FIRST) from None
 
     async def cancel(self, local: BackgroundRun | None) -> str:
         """Stop the thread's run wherever it is. The status is "running" if that takes a while.
@@ -107,10 +157,10 @@ class Thread:
         One on this replica is stopped with no word from the store, which may be out of reach.
         """
         if local is not None and local.cancel():
-            with anyio.move_on_after(_CANCEL_SECONDS):
+            with anyio.move_on_after(CANCEL_SECONDS):
                 await local.wait()
             if local.ending is None:
                 return "running"
             if not local.is_in_trouble:  # or else another replica may have the thread by now
                 return local.ending.status
-        return await cancel_thread(self._saver, self.info, _CANCEL_SECONDS)
+        return await cancel_thread(self._saver, self.info, CANCEL_SECONDS)

@@ -249,7 +249,7 @@ def test_openapi_describes_the_graphs_own_schemas():
     assert schemas["GraphInput"]["properties"] == {"job": {"$ref": "#/components/schemas/Job"}}
     assert schemas["GraphValues"]["properties"]["age"]["minimum"] == 0
     assert "photo" not in json.dumps(spec)
-    assert sum(map(len, spec["paths"].values())) == 7
+    assert sum(map(len, spec["paths"].values())) == 13
     body = spec["paths"]["/runs"]["post"]["requestBody"]["content"]["application/json"]
     assert body["schema"] == {"$ref": "#/components/schemas/GraphRun"}
 

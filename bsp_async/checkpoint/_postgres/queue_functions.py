@@ -55,7 +55,7 @@ BEGIN
     END IF;
 END $$;
 
--- False, with nothing done, if an entry that is to start is no longer queued.
+-- False, with nothing done, if an entry that is to start is no longer queued, or a key is taken.
 CREATE FUNCTION bsp_obey_v3(target text, mine text, orders jsonb)
 RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
@@ -69,12 +69,22 @@ BEGIN
             IF NOT FOUND THEN
                 RETURN false;
             END IF;
+        ELSIF orders->i->>0 = 'enter' THEN
+            o := orders->i;
+            INSERT INTO bsp_queue
+                (id, thread, graph, kind, key, token, created_at, due_at, state, settings, data)
+            VALUES (o->>1, target, o->2->>0, o->2->>1, o->2->>2, mine, {NOW}, {NOW},
+                'started', '', '')
+            ON CONFLICT DO NOTHING;
+            IF NOT EXISTS (SELECT FROM bsp_queue WHERE id = o->>1 AND token = mine) THEN
+                RETURN false;
+            END IF;
         END IF;
     END LOOP;
     FOR i IN 0 .. jsonb_array_length(orders) - 1 LOOP
         o := orders->i;
         CASE o->>0
-        WHEN 'start' THEN
+        WHEN 'start', 'enter' THEN
         WHEN 'supersede' THEN
             UPDATE bsp_queue SET state = 'cancelled'
             WHERE thread = target AND state = 'started' AND token <> mine;

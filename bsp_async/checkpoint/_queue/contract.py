@@ -54,6 +54,15 @@ class NewEntry(NamedTuple):
     payload: Payload
 
 
+class Direct(NamedTuple):
+    """A run that was never queued. Its first write makes its entry, so that its key is taken."""
+
+    id: str
+    graph: str
+    kind: Kind
+    key: str
+
+
 class Due(NamedTuple):
     """A thread that was taken: for its next run, or else for its timer."""
 
@@ -66,6 +75,7 @@ class Order(NamedTuple):
     """Goes with a write.
 
     start      the entry has started. Unless it was still queued, the whole write is refused.
+    enter      add `value` as started. If its key is taken, the whole write is refused.
     supersede  a new input has taken the place of the runs that started under other leases
     wake       the timer is now `value`. Any status but a paused one clears it too.
     explain    `value` is the reason for the runs that have started
@@ -73,13 +83,13 @@ class Order(NamedTuple):
     failed     the entry is set aside, with `value` as its reason
     """
 
-    verb: Literal["start", "supersede", "wake", "explain", "done", "failed"]
+    verb: Literal["start", "enter", "supersede", "wake", "explain", "done", "failed"]
     id: str | None = None
-    value: str | float | None = None
+    value: str | float | Direct | None = None
 
 
 class EntryGone(CheckpointError):
-    """The run was cancelled, or started elsewhere, since it was taken."""
+    """The run was cancelled, or started elsewhere, since it was taken. Or its key is taken."""
 
 
 # "foreign": the thread is another graph's or another owner's.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -13,6 +14,7 @@ from .contract import (
     HOLD_SECONDS,
     PAUSED,
     SPENT_SIGNAL_SECONDS,
+    Direct,
     Entry,
     EntryGone,
     NewEntry,
@@ -21,6 +23,8 @@ from .contract import (
     State,
     Verdict,
 )
+
+_NO_PAYLOAD = Payload(b"", b"")
 
 
 @dataclass(slots=True)
@@ -90,8 +94,12 @@ class Schedules:
                 kept = self.by_id.get(order.id or "")
                 if kept is None or not (kept.entry.state == "queued" or kept.token == token):
                     raise EntryGone
+            elif isinstance(order.value, Direct):
+                self._enter(thread_id, token, order.value)
         schedule = self.by_thread.setdefault(thread_id, Schedule())
         for verb, id, value in orders:
+            if isinstance(value, Direct):
+                continue
             if verb == "wake":
                 schedule.wake_at = None if value is None else float(value)
             elif verb == "supersede":
@@ -106,8 +114,17 @@ class Schedules:
             elif verb == "start":
                 kept.token = token
                 self.move(kept, "started")
-            else:
+            elif verb != "enter":
                 self.move(kept, verb, reason=None if value is None else str(value))
+
+    def _enter(self, thread_id: str, token: str, run: Direct) -> None:
+        if (kept := self.by_key.get((run.graph, run.key))) is None:
+            new = NewEntry(run.id, thread_id, run.graph, None, run.kind, run.key, 0, _NO_PAYLOAD)
+            self.add(new, sys.maxsize)
+            self.move(kept := self.by_id[run.id], "started")
+            kept.token = token
+        elif kept.token != token:
+            raise EntryGone
 
     def close_runs(self, thread_id: str, status: str | None, checkpoint_id: str | None) -> None:
         for kept in self.by_thread[thread_id].having("started") if status in ENDED else ():
@@ -160,6 +177,7 @@ class Schedules:
         for kept in schedule.all:
             if kept.entry[1:3] == ("signal", "done") and kept.entry.created_at < oldest:
                 del self.by_id[kept.entry.id]
+                self.by_key.pop((kept.graph, kept.key), None)
         schedule.all = [kept for kept in schedule.all if kept.entry.id in self.by_id]
 
     def remove(self, thread_id: str) -> None:

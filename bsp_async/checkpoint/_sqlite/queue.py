@@ -27,6 +27,11 @@ _STANDING = """
 _QUEUED = "FROM bsp_queue WHERE thread = ? AND state = 'queued'"
 _STARTED = "WHERE thread = :thread AND state = 'started'"
 _OPEN = "WHERE id = :id AND state IN ('queued', 'started')"
+_ENTER = """
+    INSERT OR IGNORE INTO bsp_queue
+        (id, thread, graph, kind, key, token, created_at, due_at, state, settings, data)
+    VALUES (?, ?, ?, ?, ?, ?, ?, ?, 'started', x'', x'')"""
+_ENTERED = "SELECT 1 FROM bsp_queue WHERE id = ? AND token = ?"
 _ORDERS = {
     "start": f"UPDATE bsp_queue SET state = 'started', token = :token, data = x'' {_OPEN}",
     "supersede": f"UPDATE bsp_queue SET state = 'cancelled' {_STARTED} AND token <> :token",
@@ -63,14 +68,23 @@ def close_runs(db: sqlite3.Connection, thread: str, status: str | None) -> None:
         )
 
 
-def may_obey(db: sqlite3.Connection, token: str, orders: Sequence[Any]) -> bool:
+def admit(db: sqlite3.Connection, thread: str, token: str, orders: Sequence[Any]) -> bool:
+    """Whether the write may go ahead. A key is taken here, before the batch's next write asks."""
     sql = "SELECT 1 FROM bsp_queue WHERE id = ? AND (state = 'queued' OR token = ?)"
-    return all(db.execute(sql, (id, token)).fetchone() for verb, id, _ in orders if verb == "start")
+    for verb, id, value in orders:
+        if verb == "enter":
+            db.execute(_ENTER, (id, thread, *value, token, now := time.time(), now))
+            if not db.execute(_ENTERED, (id, token)).fetchone():
+                return False
+        elif verb == "start" and not db.execute(sql, (id, token)).fetchone():
+            return False
+    return True
 
 
 def obey(db: sqlite3.Connection, thread: str, token: str, orders: Sequence[Any]) -> None:
     for verb, id, value in orders:
-        db.execute(_ORDERS[verb], {"thread": thread, "token": token, "id": id, "value": value})
+        if verb != "enter":
+            db.execute(_ORDERS[verb], {"thread": thread, "token": token, "id": id, "value": value})
 
 
 def remove_thread(db: sqlite3.Connection, thread: str) -> None:

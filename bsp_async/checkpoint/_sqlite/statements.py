@@ -104,7 +104,7 @@ def write(db: sqlite3.Connection, requests: Sequence[Write]) -> list[int]:
     for request in requests:
         if (was := held.get(request.token)) is None:
             continue
-        if request.orders and not queue.may_obey(db, request.token, request.orders):
+        if request.orders and not queue.admit(db, request.thread, request.token, request.orders):
             answers[request.token] = ENTRY_GONE
             continue
         writes.append(request)
