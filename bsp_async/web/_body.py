@@ -11,7 +11,6 @@ from datetime import datetime
 from typing import Annotated, Any, Literal, Required
 
 from pydantic import (
-    AwareDatetime,
     ConfigDict,
     Field,
     PlainValidator,
@@ -42,7 +41,7 @@ MAX_DEPTH = 64
 Purpose = Literal["run", "queued", "signal"]
 
 _Message = str | dict[str, Any]
-_Delay = Annotated[float, Field(strict=True, ge=0)] | Annotated[AwareDatetime, Field(strict=True)]
+_Delay = Annotated[float, Field(ge=0)] | datetime
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +54,7 @@ class RunRequest:
     on_busy: str = "reject"
     on_disconnect: str | None = None
     background: bool = False
-    delay: float | datetime | None = None
+    delay: Any = None
     # Not the client's to say:
     is_large: bool = False
     body: dict[str, Any] = field(default_factory=dict)  # as it came
@@ -117,7 +116,7 @@ class RequestReader:
         )
         self._fields: dict[Purpose, dict[str, Any]] = {
             "run": fields,
-            "queued": {"input": checked_input, "resume": Any, "delay": _Delay | None},
+            "queued": {"input": checked_input, "resume": Any, "delay": Any},
         }
         self.signal = None
         if signals is not None:

@@ -139,11 +139,14 @@ def refusal(error: BaseException, is_private: IsPrivate | None = None) -> Proble
         case StateValidationError() if isinstance(error, ValidationError):
             return invalid_fields(faults_of(error, "input", is_private=is_private))
         case InvalidUpdateError() if not isinstance(error, InvalidRouteError):
-            # Its text can quote a reducer's own error, and so the state.
-            log.info("An input was refused: %s", error)
-            field = blame_for(error).field
-            return invalid(f"input.{field}" if field else "input", _CANNOT_TAKE)
-        case InvalidArgumentError() if field := blame_for(error).field:  # from `add_messages`
-            log.info("An input was refused: %s", error)
-            return invalid(f"input.{field}", _CANNOT_TAKE)
+            return cannot_take(error)
+        case InvalidArgumentError() if blame_for(error).field:  # from `add_messages`
+            return cannot_take(error)
     return None
+
+
+def cannot_take(error: BaseException) -> Problem:
+    """The error's text can quote a reducer's own error, and so the state."""
+    log.info("An input was refused: %s", error)
+    field = blame_for(error).field
+    return invalid(f"input.{field}" if field else "input", _CANNOT_TAKE)

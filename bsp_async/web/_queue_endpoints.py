@@ -16,7 +16,7 @@ from .._graph.queueing import ForeignThread, Inbox
 from .._journal.answers import from_json, is_by_id
 from .._state.large_json import HAS_LARGE_INPUT
 from .._types.control import MISSING, Command
-from .._types.errors import GraphError, InvalidArgumentError, SerializationError
+from .._types.errors import GraphError, SerializationError
 from .._types.waits import seconds_until
 from ._answers import check_answer
 from ._body import RequestReader, RunRequest
@@ -59,11 +59,7 @@ class QueueEndpoints:
     queue_thread_run = queue_run
 
     async def _add_run(self, thread: Thread, asked: RunRequest, key: IdempotencyKey | None) -> str:
-        try:
-            wait = seconds_until("delay", asked.delay or 0, time())
-        except InvalidArgumentError:
-            raise invalid("delay", "A delay is from 0 seconds to 1,000 years") from None
-        given, check = asked.input, None
+        given, wait, check = asked.input, _seconds_in(asked.delay), None
         if asked.resume is MISSING:
             check = (await self._trial(thread, may_be_new=True)).of_input
         else:
@@ -157,6 +153,15 @@ class QueueEndpoints:
 
     def _inbox(self, thread: Thread) -> Inbox:
         return Inbox(self.service.definition, config_of(thread.id), "This route", thread.owner)
+
+
+def _seconds_in(delay: Any) -> float:
+    try:
+        when = datetime.fromisoformat(delay) if isinstance(delay, str) else delay
+        return 0 if when is None else seconds_until("delay", when, time())
+    except (ValueError, TypeError, OverflowError):
+        text = 'Send seconds, up to 1,000 years, or a time with its zone: "2030-01-02T09:00:00Z"'
+        raise invalid("delay", text) from None
 
 
 async def _addressed(thread: Thread, resume: Any, wait: float) -> dict[str, Any]:

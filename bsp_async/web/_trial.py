@@ -15,10 +15,9 @@ from .._engine.entry import Entry, begin
 from .._engine.outcome import Outcome, WriteBuffer
 from .._engine.run import RunState
 from .._journal.read import Saved
-from .._types.errors import GraphError
 from ._exposure import Exposure
 from ._input_check import InputCheck
-from ._problems import refusal
+from ._problems import cannot_take, refusal
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,15 +30,15 @@ class Trial:
     def of_input(self, run: RunState, entry: Entry) -> None:
         if entry.writes is None:  # an answer
             return
+        begin(run, entry, self._values(run))
         with self._refusing(run):
-            begin(run, entry, self._values(run))
             for check in self.checks:
                 check.check(run, run.values, entry.writes, 0)
             barrier(run.program.channels, run.values, _buffer(run, entry), 0, is_input=True)
 
     def of_signal(self, run: RunState, entry: Entry) -> None:
+        begin(run, entry, self._values(run))
         with self._refusing(run):
-            begin(run, entry, self._values(run))
             for check in self.checks:
                 if check.is_state:  # otherwise it would ask for a whole input
                     check.check(run, run.values, entry.writes or [], 0)
@@ -55,9 +54,10 @@ class Trial:
     def _refusing(self, run: RunState) -> Iterator[None]:
         try:
             yield
-        except GraphError as error:
+        except Exception as error:  # a reducer's own, too
             if not (self.is_behind_first_input and _only_lacks_fields(error)):
-                raise refusal(error, self.exposure.may_be_quoted(run)) or error from None
+                is_private = self.exposure.may_be_quoted(run)
+                raise refusal(error, is_private) or cannot_take(error) from None
 
 
 def _buffer(run: RunState, entry: Entry) -> WriteBuffer:

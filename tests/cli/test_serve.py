@@ -35,6 +35,16 @@ def test_it_serves_on_the_loopback_address_and_saves_to_db(cli):
     assert cli("run flows.py:asks --db t.db --thread t --resume ok --json").json["answer"] == "ok"
 
 
+def test_it_lists_threads_and_takes_signals_only_if_asked(project):
+    with serving("flows.py:asks") as client:
+        assert client.get("/threads").status_code == 404
+        assert client.get("/threads/t/signals").status_code == 501
+    with serving("flows.py:asks", "--list-threads", "--signals") as client:
+        client.post("/threads/t/runs", json={"input": {}})
+        assert "Hire?" in client.get("/threads?status=interrupted").text
+        assert client.get("/threads/t/signals").json() == {"signals": []}
+
+
 def test_on_another_address_every_path_needs_the_token(project):
     with serving("flows.py:graph", "--host", "127.0.0.2", BSP_ASYNC_TOKEN="s3cret") as client:
         for header in ("", "Bearer wrong", "Bearer", "Basic s3cret"):

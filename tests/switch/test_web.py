@@ -29,7 +29,7 @@ from benchmarks.web.serving import routed, serve
 from bsp_async import GraphError
 from bsp_async.web import EventStreamResponse, graph_router
 from tests.switch.kit import Log, recent, scripted
-from tests.web.serving import problem, read_all
+from tests.web.serving import faults, problem, queued, reaches, read_all
 
 DeltaChannel = recent("channels.DeltaChannel")
 
@@ -45,11 +45,6 @@ def single(node, state=Log, **schemas):
 
 async def post(client, body, thread="t", **options):
     return await client.post(f"/threads/{thread}/runs", json=body, **options)
-
-
-def faults(response):
-    assert problem(response) == (422, "invalid_request")
-    return sorted(fault["field"] for fault in response.json()["fields"])
 
 
 async def all_that_leaves(graph, given, **options):
@@ -310,3 +305,28 @@ async def test_an_entrypoints_annotations_check_its_input_and_mask_its_result():
         assert faults(await post(client, {"input": {}})) == ["input.item"]
     text, values = await all_that_leaves(issue, {"item": "tea"})
     assert values == {"last": "tea"} and "SECRET" not in text
+
+
+class Seats(BaseModel):
+    row: str
+    seats: int = Field(1, gt=0)
+
+
+class Seated(TypedDict):
+    row: str
+    seats: int
+
+
+@pytest.mark.parametrize("schemas", [{"state": Seats}, {"state": Seated, "input_schema": Seats}])
+async def test_a_queued_input_and_a_signal_are_held_to_their_model(schemas):
+    graph = single(lambda state: {"row": interrupt("row?")}, **schemas)
+    async with routed(graph, signals=True) as client:
+        bad = {"input": {"row": "A", "seats": 0}}
+        assert faults(await client.post("/threads/t/runs/queue", json=bad)) == ["input.seats"]
+        run = await queued(client, "t", input={"row": "A"})
+        await reaches(client, run, "interrupted")
+        assert faults(await client.post("/threads/t/signals", json=bad)) == ["input.seats"]
+        await client.post("/threads/t/signals", json={"input": {"seats": 2}})
+        for _ in range(2):
+            done = await post(client, {"resume": "B"}, headers={"Idempotency-Key": "k"})
+            assert done.json()["values"] == {"row": "B", "seats": 2}

@@ -6,11 +6,14 @@ import subprocess
 import sys
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
+
+from fastapi import Header
 
 from benchmarks.web.serving import client_for, listen
 
 SSE = {"Accept": "text/event-stream"}
+BOB = {"X-User": "bob"}
 ROOT = Path(__file__).parents[2]
 
 
@@ -82,3 +85,28 @@ def problem(response):
 
 async def has_status(client, thread_id, status):
     return (await client.get(f"/threads/{thread_id}")).json().get("status") == status
+
+
+def user(x_user: Annotated[str, Header()] = "ada"):
+    """An `owner` dependency. The caller is ada, unless the request has the headers `BOB`."""
+    return x_user
+
+
+async def reaches(client, path, status):
+    """What the thread or run at `path` shows, once it has that status."""
+    async with asyncio.timeout(20):
+        while (shown := (await client.get(path)).json()).get("status") != status:
+            await asyncio.sleep(0.01)
+    return shown
+
+
+async def queued(client, thread_id, **body):
+    """Where the new run is."""
+    response = await client.post(f"/threads/{thread_id}/runs/queue", json=body)
+    assert response.status_code == 202, response.text
+    return response.headers["location"]
+
+
+def faults(response):
+    assert problem(response) == (422, "invalid_request"), response.text
+    return sorted(fault["field"] for fault in response.json()["fields"])
