@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import inspect
 import json
-import typing
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Annotated, Any, Literal, Required
@@ -13,7 +11,6 @@ from typing import Annotated, Any, Literal, Required
 from pydantic import (
     ConfigDict,
     Field,
-    PlainValidator,
     StrictBool,
     TypeAdapter,
     ValidationError,
@@ -25,22 +22,20 @@ from .._graph.definition import Definition
 from .._state.core_schemas import validator_of
 from .._state.json_input import JsonInput, by_field_name
 from .._state.large_json import SMALL_JSON_BYTES, failing_fast
-from .._state.reducers import Reducer, as_overwrite
-from .._state.schema import ROOT
+from .._state.reducers import as_overwrite
 from .._types.control import MISSING
 from ._bytes import for_reading
 from ._examples import example_of
+from ._input_types import input_type, masked_names, patch_type, reducer_of, write_type
 from ._problems import Problem, from_validation, invalid
 from ._published import published
 from ._signals import SignalFields
-from ._types import CLOSED, Translator, declared, field_infos, record, regex_config
-from ._writer import Writer
+from ._types import CLOSED, declared, field_infos, record
 
 MAX_DEPTH = 64
 
 Purpose = Literal["run", "queued", "signal"]
 
-_Message = str | dict[str, Any]
 _Delay = Annotated[float, Field(ge=0)] | datetime
 
 
@@ -72,16 +67,16 @@ class RequestReader:
         self._limit = limit
         self._modes, self._signals = modes, signals
         channels, schema = graph.program.channels, graph.declaration.input
-        checked_input = _input_type(graph, title)
-        shown_input = published(checked_input, _masked_names(graph))
+        checked_input = input_type(graph, title)
+        shown_input = published(checked_input, masked_names(graph))
         self._aliased = field_infos(schema)
         self._model_input = None
         if schema.kind == "pydantic":  # the run validates it, and a validator should run only once
             self._model_input = JsonInput(schema.source, channels)
             keys: dict[str, Any] = dict.fromkeys(declared(schema), Any)
             for name in keys:
-                if (reducer := _reducer(graph, name)) and reducer.prepare:
-                    keys[name] = _write_type(reducer, Any)
+                if (reducer := reducer_of(graph, name)) and reducer.prepare:
+                    keys[name] = write_type(reducer, Any)
             checked_input = record(f"{title}Input", keys, CLOSED)
         mode: Any = Literal[tuple(modes)]
         options = {
@@ -120,8 +115,8 @@ class RequestReader:
         }
         self.signal = None
         if signals is not None:
-            patch = _patch_type(graph, f"{title}Patch", signals.names)
-            shown_patch = published(patch, _masked_names(graph))
+            patch = patch_type(graph, f"{title}Patch", signals.names)
+            shown_patch = published(patch, masked_names(graph))
             self.signal = record(f"{title}Signal", {"input": Required[shown_patch]}, CLOSED)
             if self._model_input is not None:
                 patch = record("Patch", {name: keys[name] for name in signals.names}, CLOSED)
@@ -240,79 +235,3 @@ def _is_too_deep(data: dict[str, Any]) -> bool:
             if type(item) in (dict, list)
         ]
     return bool(level)
-
-
-def _input_type(graph: Definition, title: str) -> Any:
-    """The input schema. A field whose type cannot come as JSON is not in it."""
-    schema = graph.declaration.input
-    translator = Translator(schema)
-    if schema.kind == "pydantic" and translator.usable(schema.source, "validation"):
-        return schema.source
-    fields = _field_types(graph, translator)
-    for name in fields if schema.kind == "dataclass" else ():
-        if not (_reducer(graph, name) or schema.fields[name].default):
-            fields[name] = Required[fields[name]]
-    return _patch_of(graph, f"{title}Input", fields)
-
-
-def _patch_type(graph: Definition, title: str, names: Collection[str]) -> Any:
-    """Those fields of the input schema, none of them required."""
-    fields = _field_types(graph, Translator(graph.declaration.input))
-    return _patch_of(graph, title, {name: fields[name] for name in fields if name in names})
-
-
-def _field_types(graph: Definition, translator: Translator) -> dict[str, Any]:
-    fields = {}
-    for name, hint in declared(graph.declaration.input).items():
-        usable = translator.usable(_write_type(_reducer(graph, name), hint), "validation")
-        if usable is not None:
-            fields[name] = usable
-    return fields
-
-
-def _patch_of(graph: Definition, title: str, fields: dict[str, Any]) -> Any:
-    if graph.program.channels.is_root:
-        return fields.get(ROOT, Any)
-    return record(title, fields, CLOSED | regex_config(graph.declaration.input))
-
-
-def _reducer(graph: Definition, name: str) -> Reducer | None:
-    """Of an input field. Another schema may be the one that declares it."""
-    return graph.declaration.input.fields[name].reducer or graph.program.channels.reducers[name]
-
-
-def _masked_names(graph: Definition) -> set[str]:
-    declaration = graph.declaration
-    schemas = (declaration.input, declaration.state, declaration.output)
-    masked = {name for schema in schemas for name in Writer(schema, declared(schema)).masked}
-    return masked | graph.program.channels.untracked
-
-
-def _write_type(reducer: Reducer | None, hint: Any) -> Any:
-    """An input is a write, and a reducer may take another type than its field has."""
-    if reducer is None:
-        return hint
-    if reducer.prepare is not None:
-        check = _checked_by(reducer.prepare)
-        return Annotated[
-            list[_Message] | _Message, PlainValidator(check, list[_Message] | _Message)
-        ]
-    if not inspect.isfunction(reducer.fn):
-        return hint
-    try:
-        hints = typing.get_type_hints(reducer.fn, include_extras=True)
-    except NameError:
-        return hint
-    current, new, *_ = [*map(hints.get, inspect.signature(reducer.fn).parameters), None, None]
-    return hint if new is None or new == current else new
-
-
-def _checked_by(prepare: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    def check(value: Any) -> Any:
-        try:
-            prepare(value)
-        except Exception:
-            raise ValueError('a message is text, or an object with "role" and "content"') from None
-        return value
-
-    return check

@@ -2,41 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from datetime import timedelta
-from typing import Annotated, Any
+from typing import Any
 from weakref import WeakSet
 
-from fastapi import APIRouter, Body, Depends, params
-from fastapi.routing import APIRoute
+from fastapi import APIRouter, Depends, params
 from starlette.requests import Request
-from starlette.responses import Response
-from starlette.types import Receive, Scope, Send
 
 from .._graph.compiled import AnyGraph
 from .._graph.definition import definition_of
 from .._graph.options import Durability, StreamMode, read_modes, read_options
 from .._runner import Runner
-from .._runner.pool import RunPool
 from .._types.errors import ArgumentTypeError, InvalidArgumentError
 from .._types.policies import positive_int, seconds
 from ..checkpoint import ThreadInfo
-from ..checkpoint._base import behind, queue_of
+from ..checkpoint._base import behind
 from ._body import RequestReader
 from ._calls import CONTEXT, OWNER
-from ._endpoints import Endpoints
 from ._exposure import Expose, Exposure
 from ._follow import Follower
-from ._listing import Listing, YieldingRoute
 from ._openapi import describe, title_of
-from ._problems import Problem, problem_for
-from ._queue_endpoints import QueueEndpoints
+from ._routes import add_listing, add_routes
 from ._service import Service
 from ._signals import SignalFields
 from ._sse import PING_SECONDS, SEND_SECONDS
 
 Dependency = Callable[..., Any] | params.Depends
-Endpoint = Callable[[Request], Awaitable[Response]]
 
 # Not "messages": a model's tokens are no output field, and may be on their way to a private one.
 _SAFE_MODES: tuple[StreamMode, ...] = (
@@ -47,31 +39,6 @@ _SAFE_MODES: tuple[StreamMode, ...] = (
     "checkpoints",
     "debug",
 )
-_SIGNAL_ROUTES = {
-    "send_signal": ("POST", "/threads/{thread_id}/signals"),
-    "get_signals": ("GET", "/threads/{thread_id}/signals"),
-}
-# Queueing has paths of its own, since a full runner refuses a run before it has read the body.
-_QUEUE_ROUTES = {
-    "queue_run": ("POST", "/runs/queue"),
-    "queue_thread_run": ("POST", "/threads/{thread_id}/runs/queue"),
-    "get_run": ("GET", "/threads/{thread_id}/runs/{run_id}"),
-    "get_run_events": ("GET", "/threads/{thread_id}/runs/{run_id}/events"),
-    "cancel_queued_run": ("POST", "/threads/{thread_id}/runs/{run_id}/cancel"),
-    **_SIGNAL_ROUTES,
-}
-_ROUTES = {
-    "create_run": ("POST", "/runs"),
-    "create_thread_run": ("POST", "/threads/{thread_id}/runs"),
-    "get_thread": ("GET", "/threads/{thread_id}"),
-    "delete_thread": ("DELETE", "/threads/{thread_id}"),
-    "get_history": ("GET", "/threads/{thread_id}/history"),
-    "get_events": ("GET", "/threads/{thread_id}/events"),
-    "cancel_run": ("POST", "/threads/{thread_id}/cancel"),
-    "withdraw_thread": ("POST", "/threads/{thread_id}/withdraw"),
-    "list_threads": ("GET", "/threads"),
-    **_QUEUE_ROUTES,
-}
 
 
 def graph_router(
@@ -139,11 +106,6 @@ def graph_router(
         definition, title, modes, positive_int("max_body_bytes", max_body_bytes), signalled
     )
     follower = Follower(service, seconds("ping", ping), seconds("send_timeout", send_timeout))
-    handlers = (
-        Endpoints(service, requests, follower),
-        QueueEndpoints(service, requests, follower),
-        Listing(service),
-    )
     if not isinstance(dependencies, list | tuple):
         raise ArgumentTypeError("dependencies takes a list, as in [Depends(check_token)].")
     guards = [_depends("dependencies", item) for item in dependencies]
@@ -151,7 +113,10 @@ def graph_router(
         dependencies=guards + _stashed("owner", OWNER, owner), lifespan=service.lifespan
     )
     descriptions, for_runs = describe(title, exposure), _stashed("context", CONTEXT, context)
-    _add_routes(router, service, handlers, requests, descriptions, for_runs, list_threads)
+    add_routes(router, service, requests, follower, descriptions, for_runs)
+    # With no owners, an id that cannot be guessed may be all that keeps a thread private.
+    if list_threads or (list_threads is None and owner is not None):
+        add_listing(router, service, descriptions["list_threads"], yields=not list_threads)
     return router
 
 
@@ -172,88 +137,6 @@ def _claim_name(graph: AnyGraph) -> None:
                 "would show and continue the other's threads. Give each a compile(name=...)."
             )
     _served.add(graph)
-
-
-def _add_routes(
-    router: APIRouter,
-    service: Service,
-    handlers: Sequence[object],
-    requests: RequestReader,
-    descriptions: dict[str, dict[str, Any]],
-    for_runs: list[params.Depends],
-    list_threads: bool | None,
-) -> None:
-    saver, example = service.definition.saver, requests.example
-    bodies = {
-        "create_run": (requests.new_run, example),
-        "create_thread_run": (requests.thread_run, example),
-        "queue_run": (requests.queued_run, example),
-        "queue_thread_run": (requests.queued_thread_run, example),
-        "send_signal": (requests.signal, None),
-    }
-    hidden = set() if requests.takes_signals else set(_SIGNAL_ROUTES)
-    if saver is None:
-        hidden |= _ROUTES.keys() - {"create_run"}
-    elif queue_of(saver) is None:
-        hidden |= _QUEUE_ROUTES.keys()
-    for name, (method, path) in _ROUTES.items():
-        endpoint = _answering(next(getattr(one, name) for one in handlers if hasattr(one, name)))
-        route: dict[str, Any] = {"methods": [method], "name": name, "response_model": None}
-        described = {**descriptions[name], "include_in_schema": name not in hidden}
-        if name == "list_threads" and list_threads is None:
-            if service.has_owners:  # or any caller would learn every id
-                router.add_api_route(
-                    path, endpoint, route_class_override=YieldingRoute, **route, **described
-                )
-        elif name in bodies:
-            route["dependencies"] = for_runs  # even where its value is unused: it may be a guard
-            kind = None if name in _QUEUE_ROUTES else _shedding_route(service.pool)
-            router.add_api_route(
-                path, endpoint, include_in_schema=False, route_class_override=kind, **route
-            )
-            # FastAPI would read a declared body whole, before any guard and with errors of its own
-            # shape. So the route above does the work, and this one, which it hides, describes it.
-            if name not in hidden:
-                documented = _with_body(endpoint, *bodies[name])
-                router.add_api_route(path, documented, **route, **described)
-        elif name != "list_threads" or list_threads:
-            router.add_api_route(path, endpoint, **route, **described)
-
-
-def _answering(endpoint: Endpoint) -> Endpoint:
-    async def answer(request: Request) -> Response:
-        try:
-            return await endpoint(request)
-        except Exception as error:
-            return problem_for(error, f"{request.method} {request.scope['path']!r}").response()
-
-    return answer
-
-
-def _with_body(
-    endpoint: Endpoint, body_type: Any, example: Any
-) -> Callable[..., Awaitable[Response]]:
-    async def described(request: Request, body: Any) -> Response:
-        return await endpoint(request)
-
-    examples: Any = example and {"input": {"summary": "A new run", "value": example}}
-    body = Body(openapi_examples=examples)
-    described.__annotations__["body"] = Annotated[body_type, body]
-    return described
-
-
-def _shedding_route(pool: RunPool) -> type[APIRoute]:
-    class SheddingRoute(APIRoute):
-        """Refuses before the dependencies and the body, since under overload refusals are many."""
-
-        async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
-            if pool.room or scope["method"] != "POST":
-                await super().handle(scope, receive, send)
-            else:
-                problem = Problem("shutting_down" if pool.is_closed else "overloaded")
-                await problem.response()(scope, receive, send)
-
-    return SheddingRoute
 
 
 def _depends(what: str, given: Any) -> params.Depends:

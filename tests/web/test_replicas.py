@@ -17,9 +17,13 @@ def calls(folder, thread_id):
     return (folder / thread_id).read_text().split()
 
 
+def key(text):
+    return {"Idempotency-Key": text}
+
+
 async def held_in_send(client, folder, thread_id):
     await client.post(f"/threads/{thread_id}/runs", json={"input": {}})
-    await client.post(f"/threads/{thread_id}/runs", json=RESUME)
+    await client.post(f"/threads/{thread_id}/runs", json=RESUME, headers=key(thread_id))
     await until(lambda: "send@far" in calls(folder, thread_id))
 
 
@@ -66,6 +70,8 @@ async def kill_one_and_the_other_finishes(far, near, folder):
         seen += await rest(events)
     assert names(seen) == ["gap", "checkpoint", "checkpoint", "checkpoint", "end"]
     assert (seen[-1].data["status"], seen[-1].data["values"]) == ("done", FINISHED)
+    again = await near.post("/threads/killed/runs", json={"resume": "yes"}, headers=key("killed"))
+    assert again.json() == seen[-1].data
     assert calls(folder, "killed") == ["draft@far", "ask@far", "send@far", "send@near", "file@near"]
 
 
