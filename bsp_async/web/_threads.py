@@ -138,10 +138,11 @@ class Thread:
 
     async def withdraw(self) -> None:
         def admit(now: ThreadInfo | None) -> None:
-            if self.check(now).status not in PAUSED:
+            if self.check(now).status not in (*PAUSED, "cancelled"):
                 raise Problem("nothing_to_withdraw")
 
-        if (info := await self.info()).status == "cancelled":  # so a repeat does no harm
+        info = await self.info()
+        if info.status == "cancelled" and not (await self.state()).next:  # as for a repeat
             return
         try:
             if info.status == "running":

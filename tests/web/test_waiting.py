@@ -88,6 +88,14 @@ async def test_only_a_thread_that_waits_can_be_withdrawn():
         assert problem(await client.post("/threads/t/withdraw")) == (409, "nothing_to_withdraw")
 
 
+async def test_withdrawing_drops_the_work_that_a_cancelled_run_left():
+    async with routed(one_node(Gate().node, InMemorySaver())) as client:
+        await client.post("/threads/t/runs", json={**NEW, "background": True})
+        for action, left in [("cancel", ["only"]), ("withdraw", [])]:
+            assert (await client.post(f"/threads/t/{action}")).json()["status"] == "cancelled"
+            assert (await client.get("/threads/t")).json()["next"] == left
+
+
 async def test_a_failed_thread_and_its_run_name_the_error_and_never_quote_it(build, thread):
     class CardDeclined(Exception):
         pass
