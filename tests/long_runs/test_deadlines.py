@@ -38,7 +38,8 @@ async def test_an_answer_in_time_wins_and_leaves_no_timer(build, saver, config):
     graph = build(sketch("START a", a=asks("ok?", timeout=timedelta(hours=1), default="no")))
     before = datetime.now(UTC)
     [question] = (await graph.ainvoke({}, config))["__interrupt__"]
-    assert before <= question.expires_at - timedelta(hours=1) <= datetime.now(UTC)
+    longest_trip = datetime.now(UTC) - before  # by which the store's time may be overestimated
+    assert before <= question.expires_at - timedelta(hours=1) <= before + 2 * longest_trip
     assert await graph.ainvoke(Command(resume="yes"), config) == {"log": ["yes"]}
 
 
