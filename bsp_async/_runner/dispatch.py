@@ -19,13 +19,14 @@ import anyio
 from .._aio.scope import Scope
 from .._engine.outcome import WriteBuffer
 from .._engine.run import Hook, RunState, Step
+from .._graph.options import Options
 from .._journal.failures import reason_for
 from .._journal.hook import Journal
 from .._types.errors import CheckpointError, LeaseLostError, RunCancelledError, ThreadBusyError
 from ..checkpoint import ThreadInfo
 from ..checkpoint._base import require_queue
 from ..checkpoint._leases.status import status_of
-from ..checkpoint._queue.contract import PAUSED, Due, Entry, EntryGone
+from ..checkpoint._queue.contract import PAUSED, Direct, Due, Entry, EntryGone
 from ..checkpoint._rows import describe
 from .background import BackgroundRun
 from .errors import RunnerClosedError, RunnerFullError, RunStoppedError
@@ -99,12 +100,8 @@ class Dispatcher:
         thread = describe(due.thread, status_of(due.thread))
         options = await runs.options_for(thread, due.payload)
         options.admit, options.is_recovery = partial(_admit, thread, entry), entry is None
-        if options.durability == "exit":  # the entry must be on record as started
-            options.durability = "async"
-        given = None
-        if entry is not None:
-            options.queued, options.hooks = entry, [_Starting()]
-            given = runs.payloads.input_in(due.payload)
+        carry_out(entry, options)
+        given = None if entry is None else runs.payloads.input_in(due.payload)
         run = None
         try:
             run = runs.start(thread, given, options)
@@ -124,6 +121,14 @@ class Dispatcher:
             await self._queue.end(thread.thread_id, entry.id, "failed", reason_for(error))
             _log.error("A queued run on thread %r failed.", thread.thread_id, exc_info=error)
         self._pool.tell_news(thread.thread_id)
+
+
+def carry_out(entry: Entry | Direct | None, options: Options) -> None:
+    """Have a run go on record as that entry. None is for a timer."""
+    if options.durability == "exit":  # the entry must be on record as started
+        options.durability = "async"
+    if entry is not None:
+        options.queued, options.hooks = entry, [*options.hooks, _Starting()]
 
 
 def _is_the_inputs_fault(error: Exception, run: BackgroundRun | None) -> bool:

@@ -2,34 +2,41 @@
 
 from __future__ import annotations
 
-import inspect
 import json
-import typing
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Annotated, Any, Literal, Required
 
-from pydantic import ConfigDict, Field, PlainValidator, StrictBool, TypeAdapter, ValidationError
-from pydantic_core import from_json, to_json
+from pydantic import (
+    ConfigDict,
+    Field,
+    StrictBool,
+    TypeAdapter,
+    ValidationError,
+)
+from pydantic_core import SchemaValidator, from_json, to_json
 from starlette.requests import ClientDisconnect, Request
 
 from .._graph.definition import Definition
 from .._state.core_schemas import validator_of
 from .._state.json_input import JsonInput, by_field_name
 from .._state.large_json import SMALL_JSON_BYTES, failing_fast
-from .._state.reducers import Reducer, as_overwrite
-from .._state.schema import ROOT
+from .._state.reducers import as_overwrite
 from .._types.control import MISSING
 from ._bytes import for_reading
 from ._examples import example_of
+from ._input_types import input_type, masked_names, patch_type, reducer_of, write_type
 from ._problems import Problem, from_validation, invalid
 from ._published import published
-from ._types import CLOSED, Translator, declared, field_infos, record, regex_config
-from ._writer import Writer
+from ._signals import SignalFields
+from ._types import CLOSED, declared, field_infos, record
 
 MAX_DEPTH = 64
 
-_Message = str | dict[str, Any]
+Purpose = Literal["run", "queued", "signal"]
+
+_Delay = Annotated[float, Field(ge=0)] | datetime
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,24 +49,34 @@ class RunRequest:
     on_busy: str = "reject"
     on_disconnect: str | None = None
     background: bool = False
-    is_large: bool = False  # not the client's to say: the size of its body
+    delay: Any = None
+    # Not the client's to say:
+    is_large: bool = False
+    body: dict[str, Any] = field(default_factory=dict)  # as it came
 
 
 class RequestReader:
-    def __init__(self, graph: Definition, title: str, modes: Collection[str], limit: int) -> None:
+    def __init__(
+        self,
+        graph: Definition,
+        title: str,
+        modes: Collection[str],
+        limit: int,
+        signals: SignalFields | None,
+    ) -> None:
         self._limit = limit
-        self._modes = modes
+        self._modes, self._signals = modes, signals
         channels, schema = graph.program.channels, graph.declaration.input
-        checked_input = _input_type(graph, title)
-        shown_input = published(checked_input, _masked_names(graph))
+        checked_input = input_type(graph, title)
+        shown_input = published(checked_input, masked_names(graph))
         self._aliased = field_infos(schema)
         self._model_input = None
         if schema.kind == "pydantic":  # the run validates it, and a validator should run only once
             self._model_input = JsonInput(schema.source, channels)
             keys: dict[str, Any] = dict.fromkeys(declared(schema), Any)
             for name in keys:
-                if (reducer := _reducer(graph, name)) and reducer.prepare:
-                    keys[name] = _write_type(reducer, Any)
+                if (reducer := reducer_of(graph, name)) and reducer.prepare:
+                    keys[name] = write_type(reducer, Any)
             checked_input = record(f"{title}Input", keys, CLOSED)
         mode: Any = Literal[tuple(modes)]
         options = {
@@ -83,17 +100,51 @@ class RequestReader:
             "Send `input` or `resume`. With neither, the thread's unfinished work is continued.",
         )
         fields = {"input": checked_input, "resume": Any, **options, "stream_mode": Any}
-        order = for_reading(TypeAdapter(record("Order", fields, CLOSED)).core_schema)
-        self._thorough, self._quick = validator_of(order), failing_fast(order)
+        self.queued_run = record(
+            f"{title}QueuedRun", {"input": Required[shown_input], "delay": _Delay | None}, shown
+        )
+        self.queued_thread_run = record(
+            f"{title}QueuedThreadRun",
+            {"input": shown_input | None, "resume": Any, "delay": _Delay | None},
+            shown,
+            "Send `input` or `resume`. `delay` is seconds, or a moment with its time zone.",
+        )
+        self._fields: dict[Purpose, dict[str, Any]] = {
+            "run": fields,
+            "queued": {"input": checked_input, "resume": Any, "delay": Any},
+        }
+        self.signal = None
+        if signals is not None:
+            patch = patch_type(graph, f"{title}Patch", signals.names)
+            shown_patch = published(patch, masked_names(graph))
+            self.signal = record(f"{title}Signal", {"input": Required[shown_patch]}, CLOSED)
+            if self._model_input is not None:
+                patch = record("Patch", {name: keys[name] for name in signals.names}, CLOSED)
+            self._fields["signal"] = {"input": Required[patch]}
+        self._validators: dict[Purpose, tuple[SchemaValidator, SchemaValidator]] = {}
+        self._validators_for("run")  # so that a schema that cannot be read shows at start-up
 
-    async def read(self, request: Request) -> RunRequest:
-        data = _parse(await self._bytes(request), request.headers.get("content-type", ""))
-        if data.get("input", MISSING) is None:
-            del data["input"]
+    @property
+    def takes_signals(self) -> bool:
+        return self._signals is not None
+
+    def _validators_for(self, purpose: Purpose) -> tuple[SchemaValidator, SchemaValidator]:
+        """One that names every fault, and one that stops early."""
+        if purpose not in self._validators:
+            body = record("Order", self._fields[purpose], CLOSED)
+            order = for_reading(TypeAdapter(body).core_schema)
+            self._validators[purpose] = validator_of(order), failing_fast(order)
+        return self._validators[purpose]
+
+    async def read(self, request: Request, purpose: Purpose = "run") -> RunRequest:
+        body = _parse(await self._bytes(request), request.headers.get("content-type", ""))
+        if body.get("input", MISSING) is None:
+            del body["input"]
+        data = dict(body)
         if self._aliased and isinstance(data.get("input"), dict):
             data["input"] = by_field_name(self._aliased, data["input"])
         _refuse_overwrites(data)
-        asked = self._validate(data)
+        asked = self._validate(data, purpose, body)
         if asked.input is not None and asked.resume is not MISSING:
             raise invalid("resume", "Send either input or resume, not both")
         if asked.background and asked.on_disconnect == "cancel":
@@ -102,10 +153,11 @@ class RequestReader:
             self._check_modes(asked.stream_mode)
         return asked
 
-    def _validate(self, data: dict[str, Any]) -> RunRequest:
+    def _validate(self, data: dict[str, Any], purpose: Purpose, body: dict[str, Any]) -> RunRequest:
         text = to_json(data)  # pydantic reads JSON by other rules than Python values
         is_large = len(text) > SMALL_JSON_BYTES
-        validator = self._quick if is_large else self._thorough
+        thorough, quick = self._validators_for(purpose)
+        validator = quick if is_large else thorough
         try:
             checked: dict[str, Any] = validator.validate_json(text)
         except ValidationError as error:
@@ -115,7 +167,9 @@ class RequestReader:
                 checked["input"] = self._model_input.decode(checked["input"])
             except ValidationError as error:
                 raise from_validation(error, "input") from None
-        return RunRequest(**checked, is_large=is_large)
+        if purpose == "signal" and self._signals is not None:
+            checked["input"] = self._signals.checked(checked["input"], is_large=is_large)
+        return RunRequest(**checked, is_large=is_large, body=body)
 
     def _check_modes(self, given: Any) -> None:
         modes = given if isinstance(given, list) else [given]
@@ -166,9 +220,9 @@ def _refuse_overwrites(data: dict[str, Any]) -> None:
     for key in ("input", "resume"):
         given = data.get(key)
         parts = given.items() if isinstance(given, dict) else ()
-        for field, value in [(key, given), *((f"{key}.{name}", part) for name, part in parts)]:
+        for place, value in [(key, given), *((f"{key}.{name}", part) for name, part in parts)]:
             if isinstance(value, dict) and as_overwrite(value) is not value:
-                raise invalid(field, "A client cannot send an __overwrite__")
+                raise invalid(place, "A client cannot send an __overwrite__")
 
 
 def _is_too_deep(data: dict[str, Any]) -> bool:
@@ -181,63 +235,3 @@ def _is_too_deep(data: dict[str, Any]) -> bool:
             if type(item) in (dict, list)
         ]
     return bool(level)
-
-
-def _input_type(graph: Definition, title: str) -> Any:
-    """The input schema. A field whose type cannot come as JSON is not in it."""
-    schema = graph.declaration.input
-    translator = Translator(schema)
-    if schema.kind == "pydantic" and translator.usable(schema.source, "validation"):
-        return schema.source
-    fields = {}
-    for name, hint in declared(schema).items():
-        reducer = _reducer(graph, name)
-        usable = translator.usable(_write_type(reducer, hint), "validation")
-        if usable is not None:
-            is_needed = schema.kind == "dataclass" and not (reducer or schema.fields[name].default)
-            fields[name] = Required[usable] if is_needed else usable
-    if graph.program.channels.is_root:
-        return fields.get(ROOT, Any)
-    return record(f"{title}Input", fields, CLOSED | regex_config(schema))
-
-
-def _reducer(graph: Definition, name: str) -> Reducer | None:
-    """Of an input field. Another schema may be the one that declares it."""
-    return graph.declaration.input.fields[name].reducer or graph.program.channels.reducers[name]
-
-
-def _masked_names(graph: Definition) -> set[str]:
-    declaration = graph.declaration
-    schemas = (declaration.input, declaration.state, declaration.output)
-    masked = {name for schema in schemas for name in Writer(schema, declared(schema)).masked}
-    return masked | graph.program.channels.untracked
-
-
-def _write_type(reducer: Reducer | None, hint: Any) -> Any:
-    """An input is a write, and a reducer may take another type than its field has."""
-    if reducer is None:
-        return hint
-    if reducer.prepare is not None:
-        check = _checked_by(reducer.prepare)
-        return Annotated[
-            list[_Message] | _Message, PlainValidator(check, list[_Message] | _Message)
-        ]
-    if not inspect.isfunction(reducer.fn):
-        return hint
-    try:
-        hints = typing.get_type_hints(reducer.fn, include_extras=True)
-    except NameError:
-        return hint
-    current, new, *_ = [*map(hints.get, inspect.signature(reducer.fn).parameters), None, None]
-    return hint if new is None or new == current else new
-
-
-def _checked_by(prepare: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    def check(value: Any) -> Any:
-        try:
-            prepare(value)
-        except Exception:
-            raise ValueError('a message is text, or an object with "role" and "content"') from None
-        return value
-
-    return check

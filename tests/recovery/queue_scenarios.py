@@ -5,18 +5,29 @@ every play.
 """
 
 import asyncio
+import os
 import time
 from collections import Counter
 from contextlib import asynccontextmanager, suppress
 from typing import NamedTuple
 
-from bsp_async import END, CheckpointError, Command, Runner, get_runtime, interrupt
+from bsp_async import (
+    END,
+    CheckpointError,
+    Command,
+    InvalidResumeError,
+    Runner,
+    get_runtime,
+    interrupt,
+)
 from bsp_async._aio.scope import Scope
 from bsp_async._graph.definition import definition_of
-from bsp_async._runner.dispatch import Dispatcher
+from bsp_async._graph.options import read_options
+from bsp_async._runner.dispatch import Dispatcher, carry_out
 from bsp_async._runner.retention import Retention
 from bsp_async._runner.runner import pool_of
 from bsp_async._runner.unattended import Unattended
+from bsp_async.checkpoint._queue.contract import Direct, EntryGone
 from tests.recovery.process import Process
 from tests.recovery.scenarios import Broken, World, flat, nested
 
@@ -149,6 +160,20 @@ def call(given, *, if_status):
         state = await world.witness.aget_state(world.config)
         if (state.status if state.metadata else None) == if_status:
             await world.invoke(given)
+
+    return call
+
+
+def call_with_key(key, given, kind):
+    """As the router does a request with an Idempotency-Key."""
+
+    async def call(world):
+        graph = definition_of(world.graph)
+        options = read_options(graph, world.config, world.options)
+        carry_out(Direct(os.urandom(16).hex(), world.name, kind, key), options)
+        async with Runner() as runner:
+            with suppress(EntryGone, InvalidResumeError):  # as a repeat is refused
+                await pool_of(runner).launch(graph, given, options, None).result()
 
     return call
 
@@ -360,6 +385,17 @@ SCENARIOS = {
         [RUN_1, submit("bad", {"log": 5}), RUN_2, work_until("done", "run 2")],
         "run 1, run 2, flaky",
         {"run 1": "failed", "bad": "failed", "run 2": "done"},
+    ),
+    "a caller's run with a key": Scenario(
+        flat("a ask"),
+        [
+            *[call_with_key("run 1", {"log": ["run 1"]}, "run")] * 2,
+            work_until("interrupted"),
+            *[call_with_key("answer", Command(resume="yes"), "answer")] * 2,
+            work_until("done"),
+        ],
+        "run 1, a, ask: yes",
+        {**DONE, "answer": "done"},
     ),
     "retention that prunes": Scenario(
         flat("a"),
