@@ -200,6 +200,7 @@ class Journal(Saving):
             session.put(rows, writer.gate)
         if self._is_sync and not session.is_settled:
             await session.flush()
+            run.family.pacer.restart()  # the loop has just had its turn
         if is_root:
             self._log.clear()
             self.signalled = ()

@@ -36,7 +36,7 @@ _log = logging.getLogger("bsp_async")
 
 _POLL_SECONDS = 0.05, 0.1  # at random, so that replicas fall out of step
 _OUTAGE_SECONDS = 1
-_STARTING_AT_ONCE = 100  # more would wait here while another replica has nothing to do
+_STARTING_AT_ONCE = 200  # more would wait here while another replica has nothing to do
 _MOST_SKIPPED = 1000  # threads that this replica cannot start, and leaves to others
 _NOT_OURS = (
     *(MovedOn, EntryGone, ThreadBusyError, LeaseLostError),

@@ -90,19 +90,35 @@ READ = """
 SESSIONS = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()"
 
 
-async def test_no_call_reads_a_table_through(postgres_server, postgres_dsn):
-    """One count of the backlog aside, which serves a whole batch and the runs after it."""
-
+@pytest.fixture
+def rows_read_by(postgres_server, postgres_dsn):
     def rows_read():
         while postgres_server.sql(SESSIONS, postgres_dsn) != "1":  # each reports as it ends
             pass
-        return int(postgres_server.sql(READ, postgres_dsn))
+        return int(postgres_server.sql(READ, postgres_dsn) or 0)
 
-    async def rows_read_by(work):
+    async def rows_read_by(saver, work):
         before = rows_read()
         async with saver:
             await work()
         return rows_read() - before
+
+    return rows_read_by
+
+
+async def test_plans_that_were_made_for_empty_tables_stay_good(postgres_dsn, rows_read_by):
+    async def submit_and_run():
+        async with Runner() as runner:
+            runs = [await runner.submit(graph, {}, on(str(n))) for n in range(500)]
+            runner.watch(graph)
+            assert {await run.wait() for run in runs} == {"done"}
+
+    graph = sketch("START a").compile(saver := PostgresSaver(postgres_dsn))
+    assert await rows_read_by(saver, submit_and_run) < 500 * 150
+
+
+async def test_no_call_reads_a_table_through(postgres_server, postgres_dsn, rows_read_by):
+    """One count of the backlog aside, which serves a whole batch and the runs after it."""
 
     async def submit_at_once():
         await asyncio.gather(*[runner.submit(graph, {}, on(f"new-{n}")) for n in range(50)])
@@ -123,5 +139,5 @@ async def test_no_call_reads_a_table_through(postgres_server, postgres_dsn):
     async with saver:
         await saver.get_thread("none")
     postgres_server.sql(f"{CROWD} ANALYZE", postgres_dsn)
-    assert 2 * ROWS < await rows_read_by(submit_at_once) < 10 * 2 * ROWS
-    assert await rows_read_by(all_else) < ROWS / 10
+    assert 2 * ROWS < await rows_read_by(saver, submit_at_once) < 10 * 2 * ROWS
+    assert await rows_read_by(saver, all_else) < ROWS / 10

@@ -20,11 +20,11 @@ from .._requests import Load, Query, weight
 from .faults import Unreachable
 from .sender import Sender
 
-_BATCH_JOBS = 64
+_BATCH_JOBS = 128
 _BATCH_BYTES = 8 * 2**20
 # A new batch waits this long for one in flight to return before it takes another connection:
 # under load, a few large statements cost far less than many small ones.
-_PATIENCE = 0.004
+_PATIENCE = 0.02
 _EAGER_LANES = 2
 
 

@@ -80,6 +80,7 @@ class SqlQueue:
     ) -> None:
         self._change, self._read, self._note_signal = change, read, note_signal
         self._room_until = room_until  # by graph and bound. See `Add`.
+        self._is_busy = False  # the last `take` found work
 
     async def add(self, entry: NewEntry, most: int) -> Verdict:
         request = Add(
@@ -103,11 +104,13 @@ class SqlQueue:
     async def take(self, graph: str, limit: int, skip: Sequence[str]) -> list[Due]:
         name = escape(graph)[:INDEXED_NAME]
         # An idle worker only reads, so it takes no lock and writes no log.
-        if not any(row[0] for row in await self._read(Query(_IS_DUE, [name]))):
+        if not (self._is_busy or any(row[0] for row in await self._read(Query(_IS_DUE, [name])))):
             return []
         # Named to sort last, so that its batch waits for no lock while it holds these.
         take = Take(f"\x7f{name}", name, limit, HOLD_SECONDS, list(map(key_of, skip)))
-        if not (keys := await self._change(take)):
+        keys = await self._change(take)
+        self._is_busy = bool(keys)
+        if not keys:
             return []
         marks = ", ".join(f"${number + 2}" for number in range(len(keys)))
         return [
