@@ -20,14 +20,16 @@ from benchmarks.postgres import PostgresServer
 
 TARGET = 5
 _ROUNDS = 3
-# DBOS's settings are tried one at a time, each beside the best of those before it.
+# DBOS's settings are tried one at a time, each beside the best of those before it. The first of
+# each won on a quiet machine. Noise can mislead the search, so those are always measured too.
 _CHOICES = {
     "is_async": (False, True),
-    "at_once": (32, 8, 128, None),
-    "poll": (0.01, 0.002, 0.1),
-    "connections": (20, 5, 50),
-    "callers": (4, 1, 16),
+    "at_once": (128, 32, None),
+    "poll": (0.1, 0.01),
+    "connections": (5, 20),
+    "callers": (16, 4, 64),
 }
+_USUAL = {name: values[0] for name, values in _CHOICES.items()}
 
 
 class Side(NamedTuple):
@@ -79,8 +81,7 @@ async def rates_of(side: Side, server: PostgresServer, runs: int) -> Rates:
 
 
 async def best_for_dbos(server: PostgresServer, runs: int, quick: bool) -> dict:
-    best = {name: values[0] for name, values in _CHOICES.items()}
-    best_rates = await rates_of(_dbos(best), server, runs)
+    best, best_rates = _USUAL, await rates_of(_dbos(_USUAL), server, runs)
     for name, values in () if quick else _CHOICES.items():
         rate = "submitting" if name == "callers" else "running"
         for value in values[1:]:
@@ -100,12 +101,19 @@ def _describe(settings: dict) -> str:
 
 async def _compare(server: PostgresServer, quick: bool) -> None:
     runs, rounds = (50, 1) if quick else (3000, _ROUNDS)
-    settings = await best_for_dbos(server, runs // 5, quick)
-    sides = {OURS: _OURS, "DBOS": _dbos(settings)}
+    tried = {
+        _describe(each): each for each in (_USUAL, await best_for_dbos(server, runs // 5, quick))
+    }
+    sides = {OURS: _OURS, **{name: _dbos(settings) for name, settings in tried.items()}}
     found = {name: [] for name in sides}
     for _, name in itertools.product(range(rounds), sides):
         found[name].append(await rates_of(sides[name], server, runs))
-    ours, theirs = (map(statistics.median, zip(*all_, strict=True)) for all_ in found.values())
+    medians = {
+        name: Rates(*map(statistics.median, zip(*rates, strict=True)))
+        for name, rates in found.items()
+    }
+    fastest = max(tried, key=lambda name: medians[name].both)
+    ours, theirs = medians[OURS], medians[fastest]
     rows = []
     for name, our, their in zip(Rates._fields, ours, theirs, strict=True):
         judged = (
@@ -116,7 +124,7 @@ async def _compare(server: PostgresServer, quick: bool) -> None:
         ["Runs per second", OURS, f"DBOS {version_of('dbos')}", "Ratio", "Target", "Result"],
         rows,
         f"The median of {rounds} rounds of {runs:,} runs. Ours has its default settings. DBOS has "
-        f"the fastest of those tried: {_describe(settings)}.",
+        f"the fastest of those tried: {fastest}.",
     )
 
 
