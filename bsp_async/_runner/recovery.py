@@ -15,6 +15,7 @@ from ..checkpoint import ThreadInfo
 from ..checkpoint._base import queue_of
 from ..checkpoint._queue.contract import Payload
 from .background import BackgroundRun
+from .dispatch import carry_out
 from .errors import RunStoppedError
 from .handle import Run
 from .probation import Probation
@@ -64,7 +65,9 @@ class Recovery:
             if now is None or now.cancel_requested or not is_still_stopped(thread, now):
                 raise MovedOn
 
-        options = await self._runs.options_for(thread, await self._queued_run(thread))
+        options = await self._runs.options_for(thread, queued := await self._queued_run(thread))
+        if queued is not None:  # it goes on saving as it did
+            carry_out(None, options)
         options.admit, options.is_recovery = admit, True
         options.hooks = [Probation()]
         if not self._pool.room:

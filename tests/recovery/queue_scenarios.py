@@ -318,9 +318,9 @@ SCENARIOS = {
         {},
     ),
     "signals to a running thread": Scenario(
-        flat("steer b z"),
+        flat("steer b c z"),
         [RUN_1, work_until("done", "run 1")],
-        "run 1, steer, signal 1, signal 2, b, z",
+        "run 1, steer, signal 1, signal 2, b, c, z",
         DONE,
     ),
     "signals to a sleeping thread": Scenario(

@@ -62,10 +62,11 @@ async def problems(world, is_disturbed):
     state = await graph.aget_state(world.config)
     log, expected = state.values.get("log", []), scenario.log.split(", ")
     # A recovered step counts as still running, so a crash may put a signal off by one barrier.
-    is_only_later = _apart(log) == _apart(expected) and all(
-        0 <= log.index(text) - expected.index(text) <= 1 for text in _apart(log)[0]
-    )
-    if log != expected and not (is_disturbed and is_only_later):
+    # So may a write that the run does not wait for, since its answer brings the news.
+    slack = is_disturbed + (world.options["durability"] != "sync")
+    if _apart(log) != _apart(expected) or not all(
+        0 <= log.index(text) - expected.index(text) <= slack for text in _apart(log)[0]
+    ):
         yield f"the log ends as {log}"
     if state.status != "done":
         yield f"the thread is left {state.status}"
