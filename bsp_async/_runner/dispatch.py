@@ -12,7 +12,9 @@ from __future__ import annotations
 import asyncio
 import logging
 import random
+from datetime import UTC, datetime
 from functools import partial
+from typing import Any
 
 import anyio
 
@@ -20,9 +22,17 @@ from .._aio.scope import Scope
 from .._engine.outcome import WriteBuffer
 from .._engine.run import Hook, RunState, Step
 from .._graph.options import Options
+from .._journal.answers import is_by_id
 from .._journal.failures import reason_for
 from .._journal.hook import Journal
-from .._types.errors import CheckpointError, LeaseLostError, RunCancelledError, ThreadBusyError
+from .._types.control import MISSING, Command
+from .._types.errors import (
+    CheckpointError,
+    InvalidResumeError,
+    LeaseLostError,
+    RunCancelledError,
+    ThreadBusyError,
+)
 from ..checkpoint import ThreadInfo
 from ..checkpoint._base import require_queue
 from ..checkpoint._leases.status import status_of
@@ -99,9 +109,9 @@ class Dispatcher:
         runs, entry = self._runs, due.entry
         thread = describe(due.thread, status_of(due.thread))
         options = await runs.options_for(thread, due.payload)
-        options.admit, options.is_recovery = partial(_admit, thread, entry), entry is None
-        carry_out(entry, options)
         given = None if entry is None else runs.payloads.input_in(due.payload)
+        options.admit, options.is_recovery = partial(_admit, thread, entry, given), entry is None
+        carry_out(entry, options)
         run = None
         try:
             run = runs.start(thread, given, options)
@@ -137,12 +147,28 @@ def _is_the_inputs_fault(error: Exception, run: BackgroundRun | None) -> bool:
     return not isinstance(error, CheckpointError)  # the thread could not be claimed or loaded
 
 
-def _admit(listed: ThreadInfo, entry: Entry | None, now: ThreadInfo | None) -> None:
+def _admit(listed: ThreadInfo, entry: Entry | None, given: Any, now: ThreadInfo | None) -> None:
     if now is None or now.created_at != listed.created_at or now.status == "stopped":
         raise MovedOn
     is_paused = now.status in PAUSED
     if not is_paused if entry is None else is_paused and entry.kind == "run":
         raise MovedOn
+    if entry is not None and _names_no_question(given):
+        _refuse_if_written_since(entry, now)
+
+
+def _names_no_question(given: Any) -> bool:
+    """`submit` addresses an answer by id whenever a question is open."""
+    return isinstance(given, Command) and given.resume is not MISSING and not is_by_id(given.resume)
+
+
+def _refuse_if_written_since(answer: Entry, thread: ThreadInfo) -> None:
+    if thread.updated_at > datetime.fromtimestamp(answer.created_at, UTC):
+        raise InvalidResumeError(
+            f"Thread {thread.thread_id!r} had no open question when this answer was submitted, and "
+            "has moved on since. Submit it once the thread has paused, or name its question: "
+            "Command(resume={id: answer})."
+        )
 
 
 class _Starting(Hook):

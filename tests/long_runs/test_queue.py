@@ -107,6 +107,32 @@ async def test_a_queued_answer_reaches_no_later_question(build, runner, config):
     assert [q.value for q in (await graph.aget_state(config)).interrupts] == ["second"]
 
 
+@pytest.mark.parametrize("pause", ["question", "breakpoint"])
+async def test_an_answer_that_finds_nothing_open_reaches_no_later_pause(
+    build, runner, config, pause
+):
+    gate = Gate()
+    builder = sketch("START a b c", a=asks("first"), b=gate.node, c=asks("second"))
+    graph = build(builder, interrupt_before=["c"] if pause == "breakpoint" else [])
+    await graph.ainvoke({}, config)
+    runner.watch(graph)
+    await runner.submit(graph, Command(resume="yes"), config)
+    await gate.reached.wait()
+    again = await runner.submit(graph, Command(resume="yes"), config)
+    gate.opened.set()
+    with pytest.raises(RunFailedError, match="had no open question"):
+        await again.result()
+    assert (await graph.aget_state(config)).next == ("c",)
+
+
+async def test_a_queued_answer_passes_the_breakpoint_that_it_found(build, runner, config):
+    graph = build(sketch("START a"), interrupt_before=["a"])
+    await graph.ainvoke({}, config)
+    runner.watch(graph)
+    answer = await runner.submit(graph, Command(resume="go"), config)
+    assert await answer.result() == {"log": ["a"]}
+
+
 async def test_an_answer_must_say_which_question_it_is_for(build, runner, config):
     graph = build(sketch("START a, START b", a=asks("a"), b=asks("b")))
     await graph.ainvoke({}, config)
