@@ -2,6 +2,8 @@
 
 A run looks at them once, as it takes the thread. It holds the lease then, and saves each expiry
 where an answer would go. So of an answer and a deadline that race, exactly one wins.
+A queued run goes by the time when it was due, and a recovery leaves them to the timer. So neither
+expires a question whose answer came in time and still waits in the queue.
 """
 
 from __future__ import annotations

@@ -27,6 +27,7 @@ from .._features.subgraphs.children import ChildRun, lasting_namespace
 from .._types.control import MISSING, Command
 from .._types.errors import EmptyInputError, InvalidArgumentError, InvalidResumeError
 from .._types.waits import is_expiry
+from ..checkpoint._queue.contract import PAUSED
 from . import format as fmt
 from .answers import match_answers
 from .awaited import note_arrival
@@ -77,6 +78,7 @@ async def enter_root(writer: Writer, trail: Trail, log: ReplayLog, entry: Entry)
     is_answer = command.resume is not MISSING
     if saved is None or (is_answer and not saved.tasks):
         raise _nothing_to_continue(session.thread_id, saved, is_answer)
+    is_timer = session.is_recovery and session.status in PAUSED
     if halted := saved.records.get(fmt.HALTED):
         if session.is_recovery:
             raise Halted(halted)
@@ -90,7 +92,8 @@ async def enter_root(writer: Writer, trail: Trail, log: ReplayLog, entry: Entry)
         copies = await rewound(writer, saved, keeps_step=is_answer)
         saved, rows = fork(trail, writer, saved, keeps_step=is_answer)
         rows += copies
-    answers = expiries(saved, session.mail.claimed_at) | answers
+    if is_timer or not session.is_recovery:  # an answer may wait in the queue, and be in time
+        answers = expiries(saved, session.asked_at) | answers
     signalled, orders = await as_edits(writer, saved) if session.mail.has_signals else ({}, [])
     edits = await _edit(writer, saved, command)
     if refitted is not None:

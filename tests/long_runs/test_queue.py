@@ -149,6 +149,29 @@ async def test_an_answer_that_was_queued_in_time_beats_the_deadline(build, runne
     assert await answer.result() == {"log": ["yes"]}
 
 
+@pytest.mark.parametrize("is_stopped", [False, True])
+async def test_each_answer_that_was_queued_in_time_beats_its_deadline(
+    build, runner, config, is_stopped
+):
+    gate = Gate("a")
+
+    async def slow(state):
+        await asks("a", timeout=NEVER)(state)
+        return await gate.node(state)
+
+    graph = build(sketch("START a, START b", a=slow, b=asks("b", timeout=0.5, default="late")))
+    asked = (await graph.ainvoke({}, config))["__interrupt__"]
+    answers = [await runner.submit(graph, Command(resume={q.id: "yes"}), config) for q in asked]
+    if is_stopped:
+        async with Runner(shutdown_timeout=0) as dying:
+            dying.watch(graph)
+            await gate.reached.wait()
+    gate.opened.set()
+    await past(asked[1].expires_at)
+    runner.watch(graph)
+    assert await answers[1].result() == {"log": ["a", "yes"]}
+
+
 async def test_an_answer_that_does_not_fit_fails_alone(build, runner, config):
     graph = build(sketch("START a", a=asks("n?", response_schema=int)))
     runner.watch(graph)
