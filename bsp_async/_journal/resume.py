@@ -80,7 +80,7 @@ async def enter_root(writer: Writer, trail: Trail, log: ReplayLog, entry: Entry)
         raise _nothing_to_continue(session.thread_id, saved, is_answer)
     is_timer = session.is_recovery and session.status in PAUSED
     if halted := saved.records.get(fmt.HALTED):
-        if session.is_recovery:
+        if session.is_recovery and not is_timer:  # a cancel may have come as the run was pausing
             raise Halted(halted)
         session.approvals.was_interrupted |= halted == "interrupted"
     writer.restore(saved)
@@ -102,6 +102,8 @@ async def enter_root(writer: Writer, trail: Trail, log: ReplayLog, entry: Entry)
     records |= session.approvals.take_up(saved)
     if session.is_recovery:
         session.answered_by = saved.records.get(fmt.ANSWERED_BY)
+        if halted:
+            records[fmt.HALTED] = MISSING
     else:
         spent = (fmt.REOPENED, fmt.HALTED, fmt.FAILURE, fmt.RECOVERED, fmt.ANSWERED_BY)
         records |= {key: MISSING for key in saved.records if key.startswith(spent)}

@@ -91,6 +91,18 @@ async def test_asking_again_does_not_move_the_deadline(build, config):
     assert list((await graph.aget_state(config)).interrupts) == asked
 
 
+async def test_a_cancel_that_comes_too_late_leaves_the_deadline(build, runner, config):
+    async def node(state):
+        run.cancel()
+        return {"log": [interrupt("ok?", timeout=SOON, default="no")]}
+
+    graph = build(sketch("START a", a=node))
+    run = runner.start(graph, {}, config)
+    assert await run.wait() == "interrupted"
+    runner.watch(graph)
+    assert (await reaches(graph, config, "done")).values == {"log": ["no"]}
+
+
 async def test_each_deadline_of_a_step_fires_alone(build, runner, config):
     calls = Counter()
     nodes = {"a": asks("a", timeout=SOON, default="A"), "b": asks("b", timeout=NEVER)}
