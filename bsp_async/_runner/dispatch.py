@@ -151,9 +151,12 @@ def _admit(listed: ThreadInfo, entry: Entry | None, given: Any, now: ThreadInfo 
     if now is None or now.created_at != listed.created_at or now.status == "stopped":
         raise MovedOn
     is_paused = now.status in PAUSED
-    if not is_paused if entry is None else is_paused and entry.kind == "run":
+    if entry is None:
+        if not is_paused or now.updated_at != listed.updated_at:  # its timer is another by now
+            raise MovedOn
+    elif is_paused and entry.kind == "run":
         raise MovedOn
-    if entry is not None and _names_no_question(given):
+    elif _names_no_question(given):
         _refuse_if_written_since(entry, now)
 
 

@@ -22,7 +22,7 @@ from bsp_async import (
 )
 from bsp_async.checkpoint import InMemorySaver
 from tests.durable.kit import asks, sketch
-from tests.long_runs.kit import NEVER, SOON, past, reaches, until
+from tests.long_runs.kit import NEVER, SOON, Gate, past, reaches, until
 
 
 async def test_a_watcher_gives_the_default_at_the_deadline(build, runner, config):
@@ -101,6 +101,19 @@ async def test_a_cancel_that_comes_too_late_leaves_the_deadline(build, runner, c
     assert await run.wait() == "interrupted"
     runner.watch(graph)
     assert (await reaches(graph, config, "done")).values == {"log": ["no"]}
+
+
+async def test_a_timer_that_a_caller_overtook_leaves_the_next_one(build, runner, config):
+    gate = Gate()
+    nodes = {"a": asks("a", timeout=SOON, default="A"), "b": asks("b", timeout=0.5, default="B")}
+    graph = build(sketch("START a b", **nodes))
+    await graph.ainvoke({}, config)
+    runner.watch(graph, context=gate.node)
+    await gate.reached.wait()
+    await graph.ainvoke(None, config)
+    await graph.aupdate_state(config, {"note": 1})
+    gate.opened.set()
+    assert (await reaches(graph, config, "done")).values["log"] == ["A", "B"]
 
 
 async def test_each_deadline_of_a_step_fires_alone(build, runner, config):
