@@ -8,7 +8,7 @@ from typing import Any
 
 from .._graph.config import Config, merge_configs, read_config
 from .._graph.definition import Definition
-from .._graph.options import Options, read_options
+from .._graph.options import Options, read_context, read_options
 from .._journal.payloads import Payloads
 from .._types.errors import ArgumentTypeError, InvalidArgumentError, NoCheckpointerError
 from ..checkpoint import ThreadInfo
@@ -57,5 +57,6 @@ class Unattended:
         options = read_options(self.graph, merge_configs(config, where), self._options)
         if self._context is not None:
             made = self._context(thread)
-            options.context = await made if isawaitable(made) else made
+            # Here, since a context that does not fit is no fault of the queued input.
+            options.context = read_context(self.graph, await made if isawaitable(made) else made)
         return options

@@ -311,13 +311,18 @@ async def test_a_watcher_takes_no_more_than_it_can_run(build, runner, thread):
         assert [await run.wait() for run in runs] == ["done"] * 5
 
 
+@pytest.mark.parametrize("context", [lambda thread: 1 / 0, lambda thread: {"usr": "ann"}])
 async def test_a_context_that_cannot_be_made_leaves_the_run_to_others(
-    build, runner, config, caplog
+    build, runner, config, caplog, context
 ):
-    graph = build(sketch("START a"))
+    class Context(BaseModel):
+        user: str
+
+    builder = StateGraph(State, context_schema=Context).add_node("a", lambda state: None)
+    graph = build(builder.add_edge(START, "a"))
     run = await runner.submit(graph, {}, config)
     async with Runner() as broken:
-        broken.watch(graph, context=lambda thread: 1 / 0)
+        broken.watch(graph, context=context)
         await until(lambda: asyncio.sleep(0, "could not start" in caplog.text))
     assert await run.status() == "queued"
     runner.watch(graph)
