@@ -16,6 +16,7 @@ from datetime import timedelta
 from time import monotonic
 
 from .._aio.scope import to_completion
+from .._journal import format as fmt
 from .._types.errors import LeaseLostError
 from .._types.policies import positive_int, seconds
 from ..checkpoint import BaseCheckpointSaver, Lease, ThreadRow
@@ -105,8 +106,10 @@ class Retention:
             await saver.release_thread(lease, None)
 
     async def _has_work_left(self, thread: ThreadRow) -> bool:
-        newest = await self._saver.list_checkpoints(thread.thread_id, limit=1)
-        return any(read_body(Codec(opaque=True), row)["tasks"] for row in newest)
+        if (newest := await self._saver.load(thread.thread_id)) is None:
+            return False
+        planned = read_body(Codec(opaque=True), newest.chain[-1])["tasks"]
+        return bool(planned) or any(key.startswith(fmt.ADDED) for key in newest.records)
 
     async def _delete(self, lease: Lease) -> None:
         await self._queue.expire(lease.thread_id, lease.token)

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import pytest
 
-from bsp_async import CheckpointError
+from bsp_async import CheckpointError, Command
 from bsp_async._runner.retention import Retention
 from tests.durable.kit import asks, sketch
 from tests.long_runs.kit import NEVER, Gate, sleeps, until
@@ -50,6 +50,18 @@ async def test_only_finished_threads_are_pruned_and_deleted(build, saver, runner
     await Retention(saver, graph.name, 1e-6, None).sweep()
     assert await counts() == before | {"done": 0}
     assert await saver.get_thread(names["done"]) is None
+
+
+async def test_cancelled_work_that_a_goto_added_is_kept(build, saver, runner, config):
+    gate = Gate()
+    graph = build(sketch("START a", b=gate.node))
+    await graph.ainvoke({}, config)
+    run = runner.start(graph, Command(goto="b"), config)
+    await gate.reached.wait()
+    run.cancel()
+    assert await run.wait() == "cancelled"
+    await Retention(saver, graph.name, 1e-6, None).sweep()
+    assert (await graph.aget_state(config)).next == ("b",)
 
 
 async def test_a_watcher_clears_old_threads_only_if_asked(build, saver, runner, config, thread):
