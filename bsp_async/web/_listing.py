@@ -13,10 +13,10 @@ from starlette.routing import Match
 from starlette.types import Scope
 
 from .._types.control import Status
-from .._types.errors import CheckpointError
 from ..checkpoint import ThreadInfo
 from ._calls import json_response, owner_of, page_size
 from ._exposure import questions
+from ._json import encode
 from ._problems import Problem, invalid, problem_for
 from ._service import Service
 from ._threads import Thread
@@ -55,11 +55,12 @@ class Listing:
         thread = Thread(self.service.definition, info.thread_id, owner)
         try:
             state = await thread.state()
-            row |= {"status": state.status, "interrupts": questions(state.interrupts)}
+            encode(asked := questions(state.interrupts))  # or the whole page would fail at that
+            row |= {"status": state.status, "interrupts": asked}
             return row | await thread.details(state)
         except Problem:  # it has just been deleted
             return None
-        except CheckpointError as error:  # one such thread must not hide all the others
+        except Exception as error:  # one such thread must not hide all the others
             return row | {"error": problem_for(error, f"Reading thread {thread.id!r}").body}
 
 

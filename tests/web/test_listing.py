@@ -60,6 +60,19 @@ async def test_an_inbox_pages_through_the_callers_open_questions(build, saver, t
         assert his["thread_id"] == f"{thread}-bobs"
 
 
+async def test_a_question_with_no_json_form_hides_no_other_thread():
+    values = {"bad": range(3), "good": "ok?"}
+    graph = one_node(lambda state: interrupt(values[state["log"][0]]), InMemorySaver())
+    async with routed(graph, list_threads=True) as client:
+        for name in values:
+            await client.post(f"/threads/{name}/runs", json={"input": {"log": [name]}})
+        response = await client.get("/threads")
+    assert response.status_code == 200
+    bad, good = response.json()["threads"]
+    assert (bad["interrupts"], bad["error"]["code"]) == ([], "internal_error")
+    assert good["interrupts"][0]["value"] == "ok?"
+
+
 async def test_a_bad_query_or_an_unknown_caller_lists_nothing():
     async with routed(one_node(asks_if_told, InMemorySaver()), owner=user) as client:
         for name, value in [("status", "paused"), ("limit", "101"), ("limit", "0")]:
