@@ -107,6 +107,32 @@ async def test_a_queued_answer_reaches_no_later_question(build, runner, config):
     assert [q.value for q in (await graph.aget_state(config)).interrupts] == ["second"]
 
 
+@pytest.mark.parametrize("pause", ["question", "breakpoint"])
+async def test_an_answer_that_finds_nothing_open_reaches_no_later_pause(
+    build, runner, config, pause
+):
+    gate = Gate()
+    builder = sketch("START a b c", a=asks("first"), b=gate.node, c=asks("second"))
+    graph = build(builder, interrupt_before=["c"] if pause == "breakpoint" else [])
+    await graph.ainvoke({}, config)
+    runner.watch(graph)
+    await runner.submit(graph, Command(resume="yes"), config)
+    await gate.reached.wait()
+    again = await runner.submit(graph, Command(resume="yes"), config)
+    gate.opened.set()
+    with pytest.raises(RunFailedError, match="had no open question"):
+        await again.result()
+    assert (await graph.aget_state(config)).next == ("c",)
+
+
+async def test_a_queued_answer_passes_the_breakpoint_that_it_found(build, runner, config):
+    graph = build(sketch("START a"), interrupt_before=["a"])
+    await graph.ainvoke({}, config)
+    runner.watch(graph)
+    answer = await runner.submit(graph, Command(resume="go"), config)
+    assert await answer.result() == {"log": ["a"]}
+
+
 async def test_an_answer_must_say_which_question_it_is_for(build, runner, config):
     graph = build(sketch("START a, START b", a=asks("a"), b=asks("b")))
     await graph.ainvoke({}, config)
@@ -121,6 +147,29 @@ async def test_an_answer_that_was_queued_in_time_beats_the_deadline(build, runne
     await past(question.expires_at)
     runner.watch(graph)
     assert await answer.result() == {"log": ["yes"]}
+
+
+@pytest.mark.parametrize("is_stopped", [False, True])
+async def test_each_answer_that_was_queued_in_time_beats_its_deadline(
+    build, runner, config, is_stopped
+):
+    gate = Gate("a")
+
+    async def slow(state):
+        await asks("a", timeout=NEVER)(state)
+        return await gate.node(state)
+
+    graph = build(sketch("START a, START b", a=slow, b=asks("b", timeout=0.5, default="late")))
+    asked = (await graph.ainvoke({}, config))["__interrupt__"]
+    answers = [await runner.submit(graph, Command(resume={q.id: "yes"}), config) for q in asked]
+    if is_stopped:
+        async with Runner(shutdown_timeout=0) as dying:
+            dying.watch(graph)
+            await gate.reached.wait()
+    gate.opened.set()
+    await past(asked[1].expires_at)
+    runner.watch(graph)
+    assert await answers[1].result() == {"log": ["a", "yes"]}
 
 
 async def test_an_answer_that_does_not_fit_fails_alone(build, runner, config):
@@ -262,13 +311,18 @@ async def test_a_watcher_takes_no_more_than_it_can_run(build, runner, thread):
         assert [await run.wait() for run in runs] == ["done"] * 5
 
 
+@pytest.mark.parametrize("context", [lambda thread: 1 / 0, lambda thread: {"usr": "ann"}])
 async def test_a_context_that_cannot_be_made_leaves_the_run_to_others(
-    build, runner, config, caplog
+    build, runner, config, caplog, context
 ):
-    graph = build(sketch("START a"))
+    class Context(BaseModel):
+        user: str
+
+    builder = StateGraph(State, context_schema=Context).add_node("a", lambda state: None)
+    graph = build(builder.add_edge(START, "a"))
     run = await runner.submit(graph, {}, config)
     async with Runner() as broken:
-        broken.watch(graph, context=lambda thread: 1 / 0)
+        broken.watch(graph, context=context)
         await until(lambda: asyncio.sleep(0, "could not start" in caplog.text))
     assert await run.status() == "queued"
     runner.watch(graph)
