@@ -77,6 +77,8 @@ class Inbox:
                 "checkpoint_id or checkpoint_ns. Pass only the thread_id."
             )
         wait = 0 if delay is None else seconds_until("delay", delay, time())
+        # A moment is saved as it is, or runs that share one would go in the order of their latency.
+        due = (0, delay.timestamp()) if isinstance(delay, datetime) else (wait, 0)
         if graph.adapt is not None:
             given = graph.adapt(graph, given, Options(dict(self._config)))[1]
         if isinstance(given, Command):
@@ -88,7 +90,7 @@ class Inbox:
             check(run, entry)
         kind: Kind = "answer" if entry.writes is None else "run"
         id, key = id or os.urandom(16).hex(), check_key(key)
-        verdict = await self._add(id, kind, key, wait, payload, most)
+        verdict = await self._add(id, kind, key, payload, most, *due)
         if verdict == "full":
             raise QueueFullError(
                 f"Graph {graph.name!r} has {most:,} runs waiting in its queue, so this one was not "
@@ -147,7 +149,7 @@ class Inbox:
         id, payload = id or os.urandom(16).hex(), self._payloads.of_signal(writes)
         if check is not None:
             check(run, Entry(list(writes), {}, None))
-        if await self._add(id, "signal", key, 0, payload, MOST_SIGNALS) == "full":
+        if await self._add(id, "signal", key, payload, MOST_SIGNALS) == "full":
             raise QueueFullError(
                 f"Thread {self.thread_id!r} has {MOST_SIGNALS:,} signals waiting, so this one was "
                 "not saved. Run the thread, which takes them in, and send it again."
@@ -155,10 +157,17 @@ class Inbox:
         return id
 
     async def _add(
-        self, id: str, kind: Kind, key: str | None, delay: float, payload: Payload, most: int
+        self,
+        id: str,
+        kind: Kind,
+        key: str | None,
+        payload: Payload,
+        most: int,
+        delay: float = 0,
+        moment: float = 0,
     ) -> Verdict:
         name = self._graph.name
-        entry = NewEntry(id, self.thread_id, name, self._owner, kind, key, delay, payload)
+        entry = NewEntry(id, self.thread_id, name, self._owner, kind, key, delay, payload, moment)
         if (verdict := await self._queue.add(entry, most)) == "foreign":
             raise ForeignThread(
                 f"Thread {self.thread_id!r} belongs to another graph than {name!r}, whose watchers "

@@ -93,6 +93,7 @@ class Add(NamedTuple):
     delay: float
     most: int
     room_until: int
+    not_before: float
     payload: list[tuple[bytes]]
 
 

@@ -59,7 +59,8 @@ class QueueEndpoints:
     queue_thread_run = queue_run
 
     async def _add_run(self, thread: Thread, asked: RunRequest, key: IdempotencyKey | None) -> str:
-        given, wait, check = asked.input, _seconds_in(asked.delay), None
+        given, check = asked.input, None
+        delay, wait = _read_delay(asked.delay)
         if asked.resume is MISSING:
             check = (await self._trial(thread, may_be_new=True)).of_input
         else:
@@ -67,7 +68,7 @@ class QueueEndpoints:
         with _saving(asked):
             run_id = await self._inbox(thread).add_run(
                 given,
-                delay=wait,
+                delay=delay,
                 key=key.stored if key else None,
                 most=self.service.pool.max_backlog,
                 id=key.entry_id if key else None,
@@ -155,10 +156,11 @@ class QueueEndpoints:
         return Inbox(self.service.definition, config_of(thread.id), "This route", thread.owner)
 
 
-def _seconds_in(delay: Any) -> float:
+def _read_delay(delay: Any) -> tuple[Any, float]:
+    """As `submit` takes it, and in seconds from now."""
     try:
         when = datetime.fromisoformat(delay) if isinstance(delay, str) else delay
-        return 0 if when is None else seconds_until("delay", when, time())
+        return when, 0 if when is None else seconds_until("delay", when, time())
     except (ValueError, TypeError, OverflowError):
         text = 'Send seconds, up to 1,000 years, or a time with its zone: "2030-01-02T09:00:00Z"'
         raise invalid("delay", text) from None

@@ -3,7 +3,7 @@
 import asyncio
 import operator
 from collections import Counter
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Annotated
 
 import pytest
@@ -83,6 +83,15 @@ async def test_a_delayed_run_starts_no_sooner_and_holds_up_no_other(build, runne
     result = await (await runner.submit(graph, {}, config, delay=0.2)).result()
     assert (result["note"] - before).total_seconds() >= 0.2
     assert (result["log"], await never.status()) == ([], "queued")
+
+
+async def test_runs_for_one_moment_go_in_order_of_arrival(build, runner, config):
+    graph, moment = build(sketch("START a", a=lambda state: None)), datetime.now(UTC)
+    moment += timedelta(seconds=0.5)
+    runs = [await runner.submit(graph, {"log": [n]}, config, delay=moment) for n in range(8)]
+    runner.watch(graph)
+    assert (await runs[-1].result())["log"] == list(range(8))
+    assert datetime.now(UTC) >= moment
 
 
 async def test_runs_wait_behind_a_question_and_an_answer_goes_ahead(build, runner, config):

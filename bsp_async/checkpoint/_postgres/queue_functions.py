@@ -149,9 +149,10 @@ BEGIN
     clock := {NOW};
     clock := greatest(clock, ({ADDED_LATER.format(thread="target", now="clock")}));
     INSERT INTO bsp_queue (id, thread, graph, kind, key, state, created_at, due_at, settings, data)
-    VALUES (r->>2, target, r->>5, r->>7, r->>8, 'queued', clock, clock + (r->9)::float8,
-        substr(blob, (r->12->0->0)::int, (r->12->0->1)::int),
-        substr(blob, (r->12->1->0)::int, (r->12->1->1)::int))
+    VALUES (r->>2, target, r->>5, r->>7, r->>8, 'queued', clock,
+        greatest(clock + (r->9)::float8, (r->12)::float8),
+        substr(blob, (r->13->0->0)::int, (r->13->0->1)::int),
+        substr(blob, (r->13->1->0)::int, (r->13->1->1)::int))
     ON CONFLICT DO NOTHING RETURNING seq INTO number;
     IF number IS NULL THEN
         verdict := 'repeated';

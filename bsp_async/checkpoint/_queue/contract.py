@@ -52,6 +52,7 @@ class NewEntry(NamedTuple):
     key: str | None
     delay: float
     payload: Payload
+    not_before: float = 0  # a moment, by the store's clock
 
 
 class Direct(NamedTuple):

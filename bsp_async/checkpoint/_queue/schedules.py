@@ -69,7 +69,8 @@ class Schedules:
         if (schedule.signals if new.kind == "signal" else self._backlog[new.graph]) >= most:
             return "full"
         now = max(time.time(), schedule.all[-1].entry.created_at if schedule.all else 0)
-        entry = Entry(new.id, new.kind, "queued", now, now + new.delay, None, None)
+        due_at = max(now + new.delay, new.not_before)
+        entry = Entry(new.id, new.kind, "queued", now, due_at, None, None)
         kept = Kept(entry, new.payload, new.thread_id, new.graph, new.key)
         self.by_thread[new.thread_id] = schedule
         schedule.all.append(kept)

@@ -88,6 +88,7 @@ class SqlQueue:
             *(key_of(entry.graph), optional(entry.owner), entry.kind),
             None if entry.key is None else key_of(entry.key),
             *(entry.delay, most, self._room_until.get((entry.graph, most), 0)),
+            entry.not_before,
             [(entry.payload.settings,), (entry.payload.data,)],
         )
         answer: tuple[Verdict | None, int | None] = await self._change(request)

@@ -119,8 +119,8 @@ def _add(db: sqlite3.Connection, add: Add) -> tuple[str, None]:
     db.execute(
         "INSERT INTO bsp_queue (id, thread, graph, kind, key, state, created_at, due_at, settings, "
         "data) VALUES (?, ?, ?, ?, ?, 'queued', ?, ?, ?, ?)",
-        (add.id, add.thread, add.graph_key, add.kind, add.key, now, now + add.delay,
-         *(part[0] for part in add.payload)),
+        (add.id, add.thread, add.graph_key, add.kind, add.key, now,
+         max(now + add.delay, add.not_before), *(part[0] for part in add.payload)),
     )  # fmt: skip
     settle(db, add.thread)
     return "added", None
