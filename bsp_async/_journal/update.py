@@ -70,7 +70,12 @@ class Update:
         elif as_node in (END, COPY) and patch is not None:
             raise InvalidUpdateError(f"as_node={as_node!r} writes nothing, so pass values=None.")
         elif as_node == END:
-            self._commit(saved.finished(run.program) if saved and self.records else [])
+            try:
+                self._commit(saved.finished(run.program) if saved and self.records else [])
+            except (
+                InvalidUpdateError
+            ):  # writes that clash must not keep the step from being dropped
+                self._commit([])
             self._begin_step(Plan(), fmt.Cause([END], [], {}))
         elif as_node == COPY:
             self.source = "fork"

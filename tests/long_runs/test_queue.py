@@ -255,6 +255,17 @@ async def test_a_run_is_cancelled_wherever_it_stands(build, runner, config, stat
         await first.result()
 
 
+async def test_a_paused_run_whose_finished_writes_clash_can_be_cancelled(build, runner, config):
+    writers = dict.fromkeys("bc", lambda state: {"note": 1})
+    graph = build(sketch("START a, START b, START c", a=asks("ok?"), **writers))
+    runner.watch(graph)
+    run = await runner.submit(graph, {"log": ["given"]}, config)
+    assert await run.wait() == "interrupted"
+    assert await run.cancel()
+    state = await graph.aget_state(config)
+    assert (state.values, state.next) == ({"log": ["given"]}, ())
+
+
 async def test_a_run_that_is_cancelled_as_it_starts_runs_no_node(build, runner, config):
     calls = Counter()
     graph = build(sketch("START a", calls))
