@@ -28,10 +28,13 @@ from .._types.control import MISSING, BadAnswer, Interrupt, Pause, Sleep
 from .._types.errors import InterruptTimeoutError, NoCheckpointerError
 from .._types.runtime import When
 from .._types.waits import is_expiry, seconds_until
+from .doubts import past_doubts
 from .inherited_ids import inherited_id
 from .replay_log import ReplayLog, replay_log
 from .response_schemas import publish
 from .saving import Saving, resumption_of, saving_of
+
+_VALUE, _LENGTH = "the value of an interrupt()", "the length of a sleep()"
 
 
 class Questions:
@@ -46,8 +49,8 @@ class Questions:
     ) -> Any:
         attempt, log = call.attempt, _log_for(call, "interrupt()")
         assert log.saving is not None
-        position = position or self._position(call, "?", value, "the value of an interrupt()")
-        question_id = self._id_at(call, "?", position)
+        position = position or self._position(call, "?", value, _VALUE)
+        question_id = past_doubts(log, self._id_at(call, "?", position), value, _VALUE)
         if log.effects:
             question_id = inherited_id(log, _innermost_saved(attempt), question_id)
         if log.supply is not None and question_id not in log.answers:
@@ -77,15 +80,15 @@ class Questions:
     def sleep(self, call: Call, duration: When, position: int | str | None) -> None:
         log = _log_for(call, "sleep()")
         assert log.saving is not None
-        position = position or self._position(call, "z", duration, "the length of a sleep()")
-        sleep_id = self._id_at(call, "z", position)
+        position = position or self._position(call, "z", duration, _LENGTH)
+        sleep_id = past_doubts(log, self._id_at(call, "z", position), duration, _LENGTH)
         if _has_expired(call.attempt, log, sleep_id):
             return
         if (deadline := log.deadlines.get(sleep_id)) is None:
             deadline, is_ahead = _deadline(log.saving, "sleep()", duration)
             if not is_ahead:
                 return
-        raise self._pause(call, Sleep(None, sleep_id, None, deadline), position)
+        raise self._pause(call, Sleep(duration, sleep_id, None, deadline), position)
 
     def _position(self, call: Call, kind: str, content: Any, what: str) -> int | str:
         if call.is_on_thread or (

@@ -27,6 +27,7 @@ class ReplayLog:
     def __init__(self) -> None:
         self.answers: dict[str, Any] = {}  # by question id
         self.deadlines: dict[str, datetime] = {}  # by the id of a question or a sleep
+        self.doubted: dict[str, str] = {}  # by the same. See `doubts`.
         self.last_answer: dict[str, str] = {}  # by task id: the question that it last got past
         self.effects: dict[str, Any] = {}  # by task id and key
         self.calls: dict[str, dict[str, Any]] = {}  # by task id: its last calls to graphs
@@ -35,9 +36,10 @@ class ReplayLog:
         self._lock = threading.Lock()
 
     def clear(self) -> None:
-        if self.answers or self.effects or self.calls or self.rejected or self.deadlines:
+        has_waits = self.answers or self.rejected or self.deadlines or self.doubted
+        if has_waits or self.effects or self.calls:
             self.answers, self.effects, self.calls, self.last_answer = {}, {}, {}, {}
-            self.deadlines, self.is_answering, self.rejected = {}, False, None
+            self.deadlines, self.doubted, self.is_answering, self.rejected = {}, {}, False, None
 
     def forget_before(self, step_index: int) -> None:
         """With no journal to clear it at each barrier, a long run's log would only grow."""

@@ -13,13 +13,14 @@ from .._features.subtasks.records import CONTROL_TYPES
 from .._state.patches import Write
 from .._state.schema import ROOT
 from .._types.control import Command
-from .._types.errors import InvalidArgumentError
+from .._types.errors import CheckpointError, InvalidArgumentError, listed
 from ..checkpoint._base import BaseCheckpointSaver
 from ..checkpoint._codec.codec import Codec, holds_secret, pack_plain, unpack_plain
 from ..checkpoint._queue.contract import Payload
 from .session import codec_for
 from .versions import defaults_since, dump_patch, load_patch, newer_version
 
+_UNNAMED = ("graph", "LangGraph")
 _THROUGH_THE_WATCHER = "Give it to Runner.watch instead, in its config or its context."
 
 
@@ -44,7 +45,18 @@ class Payloads:
         settings: dict[str, Any] = unpack_plain(payload.settings)
         if (version := settings["version"]) > (program := self._program).version:
             raise newer_version("This work", version, f"graph {program.name!r}", program.version)
+        if (nodes := settings.get("nodes")) and version == program.version:
+            theirs, ours = {program.renamed.get(name, name) for name in nodes}, set(program.nodes)
+            if not (theirs <= ours or theirs >= ours):  # a deploy may have added or removed some
+                raise CheckpointError(
+                    f"This run was submitted to a graph with the nodes {listed(nodes)}, and this "
+                    "one has others. Neither has a name, so their watchers cannot tell their work "
+                    'apart. Give each its own: compile(saver, name="billing").'
+                )
         return settings
+
+    def check_version(self, payload: Payload) -> None:
+        self._settings(payload)
 
     def of_signal(self, writes: Sequence[Write]) -> Payload:
         settings = pack_plain({"version": self._program.version})
@@ -65,6 +77,8 @@ class Payloads:
                 writes = read_patch(run, command.update, "The input's update", pairs=True)
                 parts["update"] = self._dump(writes, "the input's update")
         settings = {"version": self._program.version, "config": self._dump_config(config)}
+        if self._program.name in _UNNAMED:
+            settings["nodes"] = list(self._program.nodes)
         return Payload(pack_plain(settings), pack_plain(parts))
 
     def input_in(self, payload: Payload) -> Any:

@@ -39,7 +39,7 @@ from .halt import Halted
 from .read import Saved
 from .rewind import steps_above
 from .session import Row, ThreadSession
-from .signals import as_edits
+from .signals import as_edits, marks_of_waits, refuse_newer_signals
 from .trail import Trail
 from .write import Writer
 
@@ -61,6 +61,8 @@ async def enter_root(writer: Writer, trail: Trail, log: ReplayLog, entry: Entry)
         way, rows = await way_to_subgraph(session, entry)
         start_at = way.root_id if way else None
     saved = await writer.load(start_at) if session.may_have_saved or start_at else None
+    if session.mail.has_signals:
+        await refuse_newer_signals(writer)
     entry = entry.fit(writer.run, entry, saved) if entry.fit else entry
     command = entry.command or Command()
     trail.take_up(saved)
@@ -99,6 +101,7 @@ async def enter_root(writer: Writer, trail: Trail, log: ReplayLog, entry: Entry)
     if refitted is not None:
         await check_can_continue(writer.run.program, session, refitted, writer.run.values)
     records = {fmt.ANSWER + question: answer for question, answer in answers.items()}
+    records |= marks_of_waits(writer, saved, answers, is_signalled=bool(signalled))
     records |= session.approvals.take_up(saved)
     if session.is_recovery:
         session.answered_by = saved.records.get(fmt.ANSWERED_BY)
@@ -114,6 +117,7 @@ async def enter_root(writer: Writer, trail: Trail, log: ReplayLog, entry: Entry)
     rows += writer.rows(writer.encode(records | signalled | edits))
     log.answers, log.effects = saved.answers | answers, saved.under(fmt.EFFECT)
     log.deadlines, log.is_answering = deadlines_in(saved), bool(answers)
+    log.doubted = records.get(fmt.DOUBTED) or saved.records.get(fmt.DOUBTED, {})
     undo = {key: signalled.get(key, saved.records.get(key, MISSING)) for key in edits}
     resumed, passed = _resumption(writer, saved, log)
     if session.is_recovery:

@@ -3,7 +3,8 @@
 - The store's answers to claims, writes and renewals say whether any wait. Only then are they read.
 - The write that has a signal's effect also marks it as done, so it takes effect exactly once.
 - One that cannot be merged or saved is set aside with its reason, and the run goes on.
-- One that a newer version of the graph sent waits for that version, and so do those behind it.
+- One that a newer version of the graph sent keeps the thread for that version, or the run would
+  go on unsteered.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ from typing import Any
 from .._engine.barrier import barrier
 from .._engine.outcome import Outcome, WriteBuffer
 from .._engine.run import RunState
+from .._features.doubts import mark_of
 from .._types.control import MISSING
 from ..checkpoint._base import require_queue
 from ..checkpoint._queue.contract import Entry, Order, Payload
@@ -23,7 +25,7 @@ from . import format as fmt
 from .body import Part
 from .changes import note_changes
 from .failures import reason_for
-from .payloads import read_signal
+from .payloads import Payloads, read_signal
 from .read import Saved
 from .trail import Trail
 from .versions import NewerVersion
@@ -40,8 +42,11 @@ async def as_checkpoints(
             buffer, values = _merge(run, read_signal(run, session.saver, payload))
             note_changes(writer.changes, run.program.channels, run.values, buffer, values)
             rows = trail.checkpoint_at("signal", run.number + 1, run.step_index, values, outline)
-        except NewerVersion:
-            return
+        except NewerVersion as error:
+            if not run.plan.tasks:
+                return
+            session.fail(error)  # which leaves it stopped, for a newer replica to recover
+            raise
         except Exception as error:
             writer.changes = {}
             session.order(_set_aside(writer, entry, error))
@@ -70,7 +75,7 @@ async def as_edits(writer: Writer, saved: Saved) -> tuple[dict[str, Any], list[O
             edits = {fmt.VALUE + name: values[name] for name in (*changed, *buffer.writes)}
             writer.encode(edits)
         except NewerVersion:
-            break
+            raise
         except Exception as error:
             orders.append(_set_aside(writer, entry, error))
         else:
@@ -79,6 +84,32 @@ async def as_edits(writer: Writer, saved: Saved) -> tuple[dict[str, Any], list[O
             records |= edits
             orders.append(Order("done", entry.id))
     return records, orders
+
+
+async def refuse_newer_signals(writer: Writer) -> None:
+    payloads = Payloads(writer.run.program, writer.session.saver)
+    for _, payload in (waiting := await _waiting(writer)):
+        payloads.check_version(payload)
+    if waiting:
+        writer.session.mail.has_signals = True
+
+
+def marks_of_waits(
+    writer: Writer, saved: Saved, answers: Collection[str], *, is_signalled: bool
+) -> dict[str, Any]:
+    """The records for `doubts`. A task's next pause replaces the waits that it has got past."""
+    is_signalled &= not saved.is_upgraded  # another version words its questions in its own way
+    marks = {
+        wait.id: mark_of(writer.codec.identify(wait.value, "a saved question"))
+        for waits in saved.pauses.values()
+        for wait in waits
+        if is_signalled or wait.id in answers
+    }
+    records: dict[str, Any] = {fmt.ASKED + id: marks[id] for id in marks if id in answers}
+    if is_signalled:
+        earlier = saved.records.get(fmt.DOUBTED, {})
+        records[fmt.DOUBTED] = saved.under(fmt.ASKED) | marks | earlier
+    return records
 
 
 async def _waiting(writer: Writer) -> list[tuple[Entry, Payload]]:

@@ -72,9 +72,7 @@ class Update:
         elif as_node == END:
             try:
                 self._commit(saved.finished(run.program) if saved and self.records else [])
-            except (
-                InvalidUpdateError
-            ):  # writes that clash must not keep the step from being dropped
+            except InvalidUpdateError:  # a step whose writes clash can still be dropped
                 self._commit([])
             self._begin_step(Plan(), fmt.Cause([END], [], {}))
         elif as_node == COPY:

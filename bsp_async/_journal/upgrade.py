@@ -16,7 +16,7 @@ from typing import Any
 
 from .._engine.program import Program
 from .._types.control import MISSING
-from .._types.errors import CheckpointError
+from .._types.errors import CheckpointError, nearest
 from ..checkpoint._codec.codec import Codec
 from ..checkpoint._codec.plain import Encoded, PlainReader
 from ..checkpoint._codec.shapes import Marks
@@ -79,6 +79,7 @@ class Upgrade:
         values = {name: v for name, v in (values | (changed or {})).items() if v is not MISSING}
         for version, function in self._steps:
             which = f"upgrades[{version}] of graph {self._program.name!r}"
+            had = set(values)
             try:
                 values = function(values)
             except Exception as error:
@@ -89,7 +90,17 @@ class Upgrade:
                     f"{version + 1}'s values, by field."
                 )
             values = dict(values)
+            if version + 1 == self._program.version:
+                self._refuse_strays(which, values.keys() - had)
         return values
+
+    def _refuse_strays(self, which: str, added: set[str]) -> None:
+        channels = self._program.channels
+        for name in sorted(added.difference(channels.names)):
+            raise UpgradeFailed(
+                f"{which} added {name!r}, which is not a state field. "
+                f"{nearest(name, channels.fields)} Nothing was changed."
+            )
 
     def _try(self, fields: Fields, changed: Values | None = None) -> Values | None:
         with suppress(UpgradeFailed):

@@ -40,7 +40,7 @@ from ..checkpoint._queue.contract import PAUSED, Direct, Due, Entry, EntryGone
 from ..checkpoint._rows import describe
 from .background import BackgroundRun
 from .errors import RunnerClosedError, RunnerFullError, RunStoppedError
-from .unattended import MovedOn, Unattended
+from .unattended import MovedOn, Unattended, log_failure
 
 _log = logging.getLogger("bsp_async")
 
@@ -96,9 +96,11 @@ class Dispatcher:
             await self._start(due)
         except _NOT_OURS:
             pass
-        except Exception:
+        except Exception as error:
             if backoff.note_failure(thread_id):
-                _log.exception("Thread %r is due, but could not start. It stays due.", thread_id)
+                log_failure(
+                    "Thread %r is due, but could not start. It stays due.", thread_id, error
+                )
         else:
             backoff.forget(thread_id)
         finally:

@@ -7,7 +7,6 @@ process is in `probation.py`.
 from __future__ import annotations
 
 import asyncio
-import logging
 
 from .._journal.halt import Halted, halt, is_still_stopped
 from .._types.errors import EmptyInputError, RunCancelledError, ThreadBusyError
@@ -19,9 +18,8 @@ from .dispatch import carry_out
 from .errors import RunStoppedError
 from .handle import Run
 from .probation import Probation
-from .unattended import MovedOn, Unattended
+from .unattended import MovedOn, Unattended, log_failure
 
-_log = logging.getLogger("bsp_async")
 _PAGE = 100
 
 
@@ -50,10 +48,10 @@ class Recovery:
             return await self._take(thread)
         except (MovedOn, ThreadBusyError, RunStoppedError, RunCancelledError):
             return None
-        except Exception:
+        except Exception as error:
             # It stays "stopped": a replica with other code may be able to continue it.
             if self._backoff.note_failure(thread.thread_id):
-                _log.exception("Thread %r could not be recovered.", thread.thread_id)
+                log_failure("Thread %r could not be recovered.", thread.thread_id, error)
             return None
 
     async def _take(self, thread: ThreadInfo) -> Run | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable
 from inspect import isawaitable
 from typing import Any
@@ -10,6 +11,7 @@ from .._graph.config import Config, merge_configs, read_config
 from .._graph.definition import Definition
 from .._graph.options import Options, read_context, read_options
 from .._journal.payloads import Payloads
+from .._journal.versions import NewerVersion
 from .._types.errors import ArgumentTypeError, InvalidArgumentError, NoCheckpointerError
 from ..checkpoint import ThreadInfo
 from ..checkpoint._queue.contract import Payload
@@ -21,6 +23,14 @@ Start = Callable[[ThreadInfo, Any, Options], BackgroundRun]  # given the thread 
 
 class MovedOn(Exception):
     """The thread is no longer as it was listed."""
+
+
+def log_failure(text: str, thread_id: str, error: Exception) -> None:
+    log = logging.getLogger("bsp_async")
+    if isinstance(error, NewerVersion):  # as in any rolling deploy
+        log.warning("%s %s", text % (thread_id,), error)
+    else:
+        log.error(text, thread_id, exc_info=error)
 
 
 class Unattended:

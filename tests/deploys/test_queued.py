@@ -5,11 +5,12 @@ from typing import TypedDict
 
 import pytest
 
-from bsp_async import START, Runner, StateGraph, get_runtime
+from bsp_async import START, CheckpointError, Runner, StateGraph, get_runtime
 from bsp_async._cli.check_threads import check_threads
 from bsp_async._graph.definition import definition_of
-from tests.durable.kit import open_saver
-from tests.long_runs.kit import reaches, until
+from bsp_async.checkpoint import InMemorySaver
+from tests.durable.kit import open_saver, sketch
+from tests.long_runs.kit import SOON, Gate, reaches, until
 
 
 class Old(TypedDict, total=False):
@@ -69,12 +70,58 @@ async def test_a_renamed_node_keeps_its_timer(saver, runner, config, thread):
 async def test_an_older_graph_leaves_newer_work(saver, runner, config, thread, caplog):
     old, new = graphs(saver, thread)
     await new.asignal(config, {"currency": "USD"})
-    assert await old.ainvoke({"price": 1.0}, config) == {"price": 1.0}
-    run = await runner.submit(new, {}, config)
+    with pytest.raises(CheckpointError, match="saved by version 2"):
+        await old.ainvoke({"price": 1.0}, config)
+    run = await runner.submit(new, {"cents": 100}, config)
     runner.watch(old)
     await until(lambda: asyncio.sleep(0, "saved by version 2" in caplog.text))
     runner.watch(new)
     assert await run.result() == {"cents": 100, "currency": "USD"}
+
+
+async def test_an_older_watcher_wakes_no_thread_past_a_newer_signal(
+    saver, runner, config, thread, caplog
+):
+    async def node(state):
+        await get_runtime().sleep(SOON)
+        seen.append(state.get("currency"))
+
+    seen, (old, new) = [], graphs(saver, thread, node)
+    await old.ainvoke({}, config)
+    await new.asignal(config, {"currency": "USD"})
+    runner.watch(old)
+    await until(lambda: asyncio.sleep(0, "saved by version 2" in caplog.text))
+    assert {record.levelname for record in caplog.records} == {"WARNING"}
+    runner.watch(new)
+    await reaches(new, config, "done")
+    assert seen == ["USD"]
+
+
+async def test_an_older_run_stops_at_a_newer_signal(saver, runner, config, thread):
+    def graph(**version):
+        builder = sketch("START a b c", a=gate.node, c=lambda state: {"note": list(state["log"])})
+        return builder.compile(saver, name=thread, **version)
+
+    gate = Gate()
+    run, new = asyncio.create_task(graph().ainvoke({}, config)), graph(version=2)
+    await gate.reached.wait()
+    await new.asignal(config, {"log": ["stop"]})
+    gate.opened.set()
+    with pytest.raises(CheckpointError, match="saved by version 2"):
+        await run
+    [recovered] = await runner.recover(new)
+    await recovered.result()
+    assert (await new.aget_state(config)).values["note"] == ["gate", "b", "stop"]
+
+
+async def test_a_graph_with_no_name_leaves_the_runs_of_another(runner, config, caplog):
+    saver = InMemorySaver()
+    mail, billing = sketch("START send").compile(saver), sketch("START bill").compile(saver)
+    run = await runner.submit(mail, {}, config)
+    runner.watch(billing)
+    await until(lambda: asyncio.sleep(0, 'name="billing"' in caplog.text))
+    runner.watch(sketch("START send check").compile(saver))
+    assert await run.result() == {"log": ["send", "check"]}
 
 
 async def test_the_check_finds_a_queued_run_that_cannot_be_upgraded(

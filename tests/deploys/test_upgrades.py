@@ -283,6 +283,7 @@ def test_a_field_that_the_function_keeps_and_the_graph_lacks_is_not_lost(saver, 
 @pytest.mark.parametrize(
     ("upgrade", "kind", "text"),
     [
+        (lambda v: {"cent": 1}, CheckpointError, "added 'cent'.*Did you mean 'cents'"),
         (lambda v: 1 / 0, CheckpointError, r"upgrades\[1\] of graph 'shop' raised ZeroDivision"),
         (lambda v: v["tax"], CheckpointError, "if 'tax' in values"),
         (lambda v: None, CheckpointError, "returned NoneType"),

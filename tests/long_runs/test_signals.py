@@ -15,11 +15,13 @@ from bsp_async import (
     QueueFullError,
     SerializationError,
     entrypoint,
+    get_runtime,
+    interrupt,
 )
 from bsp_async._graph import queueing
 from bsp_async.checkpoint import InMemorySaver
 from tests.durable.kit import asks, open_saver, sketch
-from tests.long_runs.kit import SOON, Gate, reaches, sleeps
+from tests.long_runs.kit import NEVER, SOON, Gate, past, reaches, sleeps
 
 
 def sees(state):
@@ -178,3 +180,44 @@ def test_an_entrypoint_takes_no_signal(config):
 
     with pytest.raises(NotSupportedError, match="entrypoint"):
         flow.signal(config, {"a": 1})
+
+
+@pytest.mark.parametrize("is_answered_first", [False, True])
+async def test_a_signal_moves_no_answer_to_another_question(build, config, is_answered_first):
+    async def node(state):
+        if not state.get("note"):
+            interrupt("Send a reminder?")
+        return {"log": [interrupt("Refund?")]}
+
+    graph = build(sketch("START a", a=node))
+    await graph.ainvoke({}, config)
+    if is_answered_first:
+        await graph.ainvoke(Command(resume="remind"), config)
+    await graph.asignal(config, {"note": "paid"})
+    [asked] = (await graph.ainvoke(Command(resume="early"), config))["__interrupt__"]
+    assert asked.value == "Refund?"
+    await graph.asignal(config, {"note": "paid twice"})
+    assert (await graph.ainvoke(Command(resume="refund"), config))["log"] == ["refund"]
+
+
+async def test_a_question_that_differs_each_time_is_asked_again_only_once(build, config):
+    numbers = iter(range(9))
+    graph = build(sketch("START a", a=lambda state: {"log": [interrupt(next(numbers))]}))
+    await graph.ainvoke({}, config)
+    await graph.asignal(config, {"note": "news"})
+    assert "__interrupt__" in await graph.ainvoke(Command(resume="first"), config)
+    assert (await graph.ainvoke(Command(resume="second"), config))["log"] == ["second"]
+
+
+async def test_a_signal_cuts_no_later_sleep_short(build, config):
+    async def node(state):
+        while not state.get("note"):
+            await get_runtime().sleep(SOON)
+        await get_runtime().sleep(NEVER)
+
+    graph = build(sketch("START a", a=node))
+    await graph.ainvoke({}, config)
+    await graph.asignal(config, {"note": "paid"})
+    await past((await graph.aget_state(config)).metadata["wakes_at"])
+    assert await graph.ainvoke(None, config) == {"log": [], "note": "paid"}
+    assert (await graph.aget_state(config)).status == "sleeping"
