@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -34,42 +34,49 @@ class Store:
         query = "SELECT sum(pg_total_relation_size(relid)) FROM pg_stat_user_tables"
         return int(self._server.sql(query, self._dsn))
 
-    @asynccontextmanager
-    async def saver(self, engine: Engine) -> AsyncIterator[Any]:
-        async with AsyncExitStack() as stack:
-            if engine.name == OURS:
-                yield await stack.enter_async_context(self._ours())
-            else:
-                yield await self._langgraphs(stack)
+    def saver(self, engine: Engine) -> AbstractAsyncContextManager[Any]:
+        return open_saver(engine.name, self.kind, self.address)
 
-    def _ours(self) -> checkpoint.BaseCheckpointSaver:
-        if self.kind == POSTGRES:
-            return checkpoint.PostgresSaver(self._dsn, pool_size=POOL_SIZE)
-        return (
-            checkpoint.SqliteSaver(self._path)
-            if self.kind == SQLITE
-            else checkpoint.InMemorySaver()
-        )
+    @property
+    def address(self) -> str:
+        return self._dsn or self._path
 
-    async def _langgraphs(self, stack: AsyncExitStack) -> Any:
-        if self.kind == MEMORY:
-            from langgraph.checkpoint.memory import InMemorySaver
 
-            return InMemorySaver()
-        if self.kind == SQLITE:
-            from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
-
-            saver = await stack.enter_async_context(AsyncSqliteSaver.from_conn_string(self._path))
+@asynccontextmanager
+async def open_saver(engine_name: str, kind: str, address: str) -> AsyncIterator[Any]:
+    async with AsyncExitStack() as stack:
+        if engine_name == OURS:
+            yield await stack.enter_async_context(_ours(kind, address))
         else:
-            from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
-            from psycopg.rows import dict_row
-            from psycopg_pool import AsyncConnectionPool
+            yield await _langgraphs(kind, address, stack)
 
-            settings = {"autocommit": True, "prepare_threshold": 0, "row_factory": dict_row}
-            pool = AsyncConnectionPool(self._dsn, min_size=POOL_SIZE, kwargs=settings, open=False)
-            saver = AsyncPostgresSaver(await stack.enter_async_context(pool))
-        await saver.setup()
-        return saver
+
+def _ours(kind: str, address: str) -> checkpoint.BaseCheckpointSaver:
+    if kind == POSTGRES:
+        return checkpoint.PostgresSaver(address, pool_size=POOL_SIZE)
+    return checkpoint.SqliteSaver(address) if kind == SQLITE else checkpoint.InMemorySaver()
+
+
+async def _langgraphs(kind: str, address: str, stack: AsyncExitStack) -> Any:
+    if kind == MEMORY:
+        from langgraph.checkpoint.memory import InMemorySaver
+
+        return InMemorySaver()
+    if kind == SQLITE:
+        from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
+
+        saver = await stack.enter_async_context(AsyncSqliteSaver.from_conn_string(address))
+    else:
+        from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
+        from psycopg.rows import dict_row
+        from psycopg_pool import AsyncConnectionPool
+
+        settings = {"autocommit": True, "prepare_threshold": 0, "row_factory": dict_row}
+        pool = AsyncConnectionPool(address, min_size=POOL_SIZE, kwargs=settings, open=False)
+        saver = AsyncPostgresSaver(await stack.enter_async_context(pool))
+        await pool.wait()
+    await saver.setup()
+    return saver
 
 
 def saved(build: Callable[[Engine], Workload], engine: Engine, saver: Any) -> Callable[[], Any]:

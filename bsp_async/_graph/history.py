@@ -27,7 +27,7 @@ from .._types.errors import (
     SerializationError,
 )
 from .._types.policies import positive_int
-from ..checkpoint._base import codec_class
+from ..checkpoint._base import codec_class, heads_of, load_newest
 from ..checkpoint._codec.chain import Packed, read_body
 from ..checkpoint._codec.codec import Codec
 from ..checkpoint._codec.history import packed_history
@@ -71,9 +71,13 @@ class Thread:
     async def state(self, *, subgraphs: bool = False) -> StateSnapshot:
         # The status first: a run may end in between, and "done" must not come with older values.
         info = await self.saver.get_thread(self.id)
-        stored = await self.saver.load(self.id, self.ns, self.checkpoint_id)
+        is_head = not (self.ns or self.checkpoint_id)
+        if is_head:
+            stored, known = await load_newest(self.saver, self.id, "")
+        else:
+            stored, known = await self.saver.load(self.id, self.ns, self.checkpoint_id), None
         if stored is None:
-            status = info.status if info and not (self.ns or self.checkpoint_id) else None
+            status = info.status if info and is_head else None
             where = address(self.id, self.ns, self.checkpoint_id)
             return StateSnapshot({}, (), where, None, None, None, (), (), status)
         if self.ns:
@@ -81,7 +85,9 @@ class Thread:
         if self.graph is None:
             saved, _ = read(self.codec, stored)
         else:
-            saved, _ = load(self.graph.program, self.codec, self.id, stored)
+            saved, chain = load(self.graph.program, self.codec, self.id, stored, known)
+            if is_head:
+                heads_of(self.saver).keep(self.id, chain.head)
         if not (self.ns or saved.stamp):  # this graph wrote it, so the stamp has them all
             self._moved = Stamp.read(saved.checkpoint.stamp).moved
         found = self._snapshot(saved, info and info.status)

@@ -16,6 +16,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
 from typing import Any
+from weakref import proxy
 
 from .._engine.barrier import barrier, blame_for
 from .._engine.ending import run_ending
@@ -159,6 +160,7 @@ class Journal(Saving):
                 self._paused += 1
                 if self._paused == self._without_result:
                     self._note_pausing()
+                pause.__traceback__ = None  # its call keeps it, so its frames would be in a cycle
                 raise
             except Exception as error:
                 self.failures.note(step, [task], error)
@@ -239,6 +241,8 @@ class Journal(Saving):
             status = "failed"
             raise
         finally:
+            self.writer.finish()
+            self.run, self._log = self.writer.run, proxy(self._log)
             if self._has_claim:
                 self.session.persistent.discard(self.writer.ns)
             if run.caller is None:

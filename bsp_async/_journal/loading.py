@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from .._engine.program import Program
-from ..checkpoint._codec.chain import Chain, Packed, open_chain
+from ..checkpoint._codec.chain import Chain, Head, Packed, open_chain
 from ..checkpoint._codec.codec import Codec, unpack_plain, unseal
 from ..checkpoint._rows import Stored
 from . import format as fmt
@@ -17,9 +17,11 @@ from .upgraded import upgraded
 from .versions import newer_version
 
 
-def load(program: Program, codec: Codec, thread_id: str, stored: Stored) -> tuple[Saved, Chain]:
+def load(
+    program: Program, codec: Codec, thread_id: str, stored: Stored, known: Head | None = None
+) -> tuple[Saved, Chain]:
     """The checkpoint, and a chain that goes on from it."""
-    packed, chain = open_chain(codec, stored.chain)
+    packed, chain = open_chain(codec, stored.chain, known)
     return interpret(program, codec, thread_id, packed, stored.records), chain
 
 

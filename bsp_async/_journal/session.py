@@ -14,7 +14,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
 from threading import get_ident
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, proxy
 
 from .._aio.portal import running_loop
 from .._aio.scope import Scope, call_on, to_completion, waiter, wake
@@ -158,6 +158,7 @@ class ThreadSession:
         finally:
             if _holders.get(key := (id(behind(self.saver)), self.thread_id)) is self:
                 del _holders[key]
+            self._run = proxy(self._run)  # see `Writer.finish`
 
     async def _write_and_release(self, lease: Lease, status: ThreadStatus | None) -> None:
         has_work_left, has_failed = status == "stopped", False

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
+from weakref import proxy
 
 from .._engine.outcome import Outcome
 from .._engine.preview import settle_records
@@ -16,6 +17,7 @@ from .._features.subgraphs.parent_writes import ParentWrites
 from .._state.isolation import shallow_copy, without
 from .._types.control import MISSING, Overwrite
 from .._types.errors import InvalidArgumentError, SerializationError
+from ..checkpoint._base import BaseCheckpointSaver, heads_of, load_newest
 from ..checkpoint._codec.chain import Appended, Chain, Change, pack_content
 from ..checkpoint._rows import RecordRow
 from . import format as fmt
@@ -69,7 +71,11 @@ class Writer:
         saver, thread_id = self.session.saver, self.session.thread_id
         check_address("checkpoint_id", checkpoint_id)
         try:
-            stored = await saver.load(thread_id, self.ns, checkpoint_id)
+            if checkpoint_id is None and self._keeps_head:
+                lease = None if self.ns else self.session.lease
+                stored, known = await load_newest(saver, thread_id, self.ns, lease)
+            else:
+                stored, known = await saver.load(thread_id, self.ns, checkpoint_id), None
         except Exception as error:
             if self.ns:  # or it would count as a failure of the node that called the subgraph
                 self.session.fail(error)
@@ -83,7 +89,7 @@ class Writer:
             return None
         program = self.run.program
         try:
-            saved, self.chain = load(program, self.codec, thread_id, stored)
+            saved, self.chain = load(program, self.codec, thread_id, stored, known)
         except NewerVersion as error:
             if self.ns:  # the thread is left stopped, for a newer replica to recover
                 self.session.fail(error)
@@ -113,6 +119,17 @@ class Writer:
         self._parent_rows = len(saved.parent_writes or ())
         self.parent_id = saved.checkpoint.parent_id
         return saved
+
+    @property
+    def _keeps_head(self) -> bool:
+        """Not of a subgraph that serves one task, nor of an edit's draft."""
+        return ":" not in self.ns and isinstance(self.session.saver, BaseCheckpointSaver)
+
+    def finish(self) -> None:
+        """It makes no more checkpoints, so the thread's next run may go on from its chain."""
+        if self._keeps_head:
+            heads_of(self.session.saver).keep(self.session.thread_id, self.chain.head)
+        self.run = proxy(self.run)  # in a cycle, the state would be in use until a collection
 
     async def _find_moved(self, saved: Saved) -> None:
         stamp = Stamp.read(saved.stamp or saved.checkpoint.stamp)

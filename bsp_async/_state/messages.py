@@ -26,6 +26,8 @@ REMOVE_ALL_MESSAGES: Final = "__remove_all__"
 
 _Format = Literal["dict", "langchain-openai"] | None
 _Reducer = Callable[[Any, Any], list[Any]]
+_DICTS = frozenset({dict})
+_ID_OF_DICT, _ID_OF_OBJECT = methodcaller("get", "id"), attrgetter("id")
 _SHORTHAND: WeakValueDictionary[str, Any] = WeakValueDictionary()
 
 
@@ -144,9 +146,32 @@ def _is_message(item: Any) -> bool:
 
 
 def _merge(format: _Format, left: Any, right: Any) -> list[Any]:
-    merged, places = _indexed(format, left)
+    is_dicts = _holds_dicts(format)
+    read_id = _ID_OF_DICT if is_dicts else _ID_OF_OBJECT
+    # A conversation that we made needs no converting.
+    is_ready = type(left) is list and (_DICTS if is_dicts else _bridge().READY).issuperset(
+        map(type, left)
+    )
+    merged, new = left if is_ready else _converted(format, left), _converted(format, right)
+    ids = {None, *map(read_id, new)}
+    if (
+        len(ids) > len(new)
+        and ids.isdisjoint(map(read_id, merged))
+        and not any(map(is_removal, new))
+    ):
+        merged = merged + new
+    else:
+        if None in (known := list(map(read_id, merged))):
+            known = list(map(read_id, merged := _converted(format, merged)))
+        merged = _revised(merged.copy(), dict(zip(known, count())), new)
+    if format == "langchain-openai":
+        return [part for message in merged for part in _bridge().in_openai_form(message)]
+    return merged
+
+
+def _revised(merged: list[Any], places: dict[Any, int], new: list[Any]) -> list[Any]:
     removed: set[Any] = set()
-    for message in _converted(format, right):
+    for message in new:
         key = id_of(message)
         if not is_removal(message):
             removed.discard(key)
@@ -161,23 +186,7 @@ def _merge(format: _Format, left: Any, right: Any) -> list[Any]:
                 f"Cannot remove message {key!r}: the conversation has none with that id. Take the "
                 "id from a message in the state."
             )
-    if removed:
-        merged = [message for message in merged if id_of(message) not in removed]
-    if format == "langchain-openai":
-        return [part for message in merged for part in _bridge().in_openai_form(message)]
-    return merged
-
-
-def _indexed(format: _Format, given: Any) -> tuple[list[Any], dict[Any, int]]:
-    """A copy of a conversation, and each id's place. One that we made needs no converting."""
-    is_dicts = _holds_dicts(format)
-    read_id = methodcaller("get", "id") if is_dicts else attrgetter("id")
-    if type(given) is list and set(map(type, given)) <= ({dict} if is_dicts else _bridge().READY):
-        places = dict(zip(map(read_id, given), count()))
-        if None not in places:
-            return given.copy(), places
-    messages = _converted(format, given)
-    return messages, dict(zip(map(read_id, messages), count()))
+    return [message for message in merged if id_of(message) not in removed] if removed else merged
 
 
 def _converted(format: _Format, given: Any) -> list[Any]:

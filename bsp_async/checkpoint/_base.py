@@ -16,7 +16,9 @@ from typing import Any, Self, TypeVar, cast, get_args
 from .._aio.portal import running_loop
 from .._types.errors import ArgumentTypeError, InvalidArgumentError, NotSupportedError, nearest
 from ._arguments import check_count, check_filters, check_seconds, check_text
+from ._codec.chain import Head
 from ._codec.codec import Codec
+from ._heads import Heads
 from ._jobs import off_loop
 from ._leases.late import LateReleases
 from ._leases.lease import Lease, Turns, busy, watchers_of
@@ -29,6 +31,7 @@ from ._rows import CheckpointRow, RecordRow, Stored, ThreadInfo, ThreadRow, Thre
 T = TypeVar("T")
 
 _STATUSES = get_args(ThreadStatus)
+CACHE_BYTES = 128 * 2**20
 _PAGE = 500
 _FIRST_POLL, _LONGEST_POLL = 0.005, 0.2
 
@@ -38,23 +41,32 @@ class BaseCheckpointSaver(ABC):
 
     `types` lists classes that may be saved although no schema of the graph names them, and a
     `Converter` for each type that the saver could not save by itself.
-    A holder that stops renewing its lease is replaced after `lease_seconds`.
+    A holder that stops renewing its lease is replaced after `lease_seconds`. About `cache_bytes`
+    of memory keep the newest state of threads that were lately used.
     """
 
     _codec_class = Codec
     _leases_lapse = True  # False for a store that dies with its holders
     _keeps_resting_status = False  # see `_leases/status.py`
 
-    def __init__(self, *, types: Iterable[Any] = (), lease_seconds: float = 15) -> None:
+    def __init__(
+        self,
+        *,
+        types: Iterable[Any] = (),
+        lease_seconds: float = 15,
+        cache_bytes: int = CACHE_BYTES,
+    ) -> None:
         if isinstance(types, type | str) or not isinstance(types, Iterable):
             raise ArgumentTypeError("types takes a list of classes: types=[Order, Customer].")
         check_seconds("lease_seconds", lease_seconds)
-        self.types = tuple(types)
+        check_count("cache_bytes", cache_bytes, 0)
+        self.types, self._cache_bytes = tuple(types), cache_bytes
         self.lease_seconds = float(lease_seconds)
         self._start_leasing()
         _savers[id(self)] = self
 
     def _start_leasing(self) -> None:
+        self._heads = Heads(self._cache_bytes)
         self._turns = Turns()
         self._renewer = LeaseRenewer(self.lease_seconds)
         self._late = LateReleases(self._turns)
@@ -147,6 +159,12 @@ class BaseCheckpointSaver(ABC):
     def _write_now(self, lease: Lease, rows: Sequence[CheckpointRow | RecordRow]) -> bool:
         """Do `write` with no await if the store can. False means that nothing was done."""
         return False
+
+    async def _load_since(
+        self, thread_id: str, known: CheckpointRow, lease: Lease | None
+    ) -> Stored | None:
+        """`load` of the newest, whose chain may start at `known` if it has that row."""
+        return await self.load(thread_id, known.ns)
 
     def _open_queue(self) -> Queue | None:
         """Only the built-in stores have one."""
@@ -276,6 +294,7 @@ class BaseCheckpointSaver(ABC):
         lease = await self.acquire(thread_id)
         try:
             await self.replace_checkpoints(lease, ())
+            self._heads.forget(thread_id)
         finally:
             await self.release(lease, None)
 
@@ -294,6 +313,7 @@ class BaseCheckpointSaver(ABC):
 
         A subclass calls this first, and then closes its own.
         """
+        self._heads.forget()
         await self._late.finish(self.release_thread)
         if (thread := self._renewer.rest()) is not None:
             await off_loop(thread.join)
@@ -344,6 +364,19 @@ def behind(saver: T) -> T:
 def codec_class(saver: BaseCheckpointSaver) -> type[Codec]:
     """The kind of codec with which this saver's rows are written and read."""
     return saver._codec_class  # noqa: SLF001
+
+
+def heads_of(saver: BaseCheckpointSaver) -> Heads:
+    return saver._heads  # noqa: SLF001
+
+
+async def load_newest(
+    saver: BaseCheckpointSaver, thread_id: str, ns: str, lease: Lease | None = None
+) -> tuple[Stored | None, Head | None]:
+    """With the head that `open_chain` must be given. `lease` is one that has written nothing."""
+    if (known := heads_of(saver).take(thread_id, ns)) is None:
+        return await saver.load(thread_id, ns), None
+    return await saver._load_since(thread_id, known.row, lease), known  # noqa: SLF001
 
 
 def queue_of(saver: BaseCheckpointSaver) -> Queue | None:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from heapq import nsmallest
 from typing import Any
 
-from ._base import BaseCheckpointSaver
+from ._base import CACHE_BYTES, BaseCheckpointSaver
 from ._leases.lease import Lease, lost, mail_of, status_to_restore, status_to_write
 from ._memory_tables import Namespace, Tables
 from ._queue.contract import Queue
@@ -23,8 +23,14 @@ class InMemorySaver(BaseCheckpointSaver):
     _leases_lapse = False
     _keeps_resting_status = True
 
-    def __init__(self, *, types: Iterable[Any] = (), lease_seconds: float = 15) -> None:
-        super().__init__(types=types, lease_seconds=lease_seconds)
+    def __init__(
+        self,
+        *,
+        types: Iterable[Any] = (),
+        lease_seconds: float = 15,
+        cache_bytes: int = CACHE_BYTES,
+    ) -> None:
+        super().__init__(types=types, lease_seconds=lease_seconds, cache_bytes=cache_bytes)
         self._tables = Tables()
 
     def _open_queue(self) -> Queue:

@@ -9,12 +9,14 @@ a store finds the newest checkpoint by its id.
 from __future__ import annotations
 
 import os
+from bisect import bisect_left
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from itertools import islice, pairwise
+from operator import attrgetter
 from time import time_ns
 from typing import Any, NamedTuple
 
@@ -32,6 +34,7 @@ from .codec import (
     unseal,
 )
 from .delta import SMALL, Edit, Image, difference, header_size, list_header
+from .kept_list import KeptList, is_worth_keeping
 
 # A new snapshot is due when loading the chain would cost more than twice the state's size plus
 # _SLACK, with each row counted as _ROW_COST bytes more than it is. So a load is bounded by the
@@ -78,12 +81,31 @@ class Content(NamedTuple):
     edits: dict[str, Edit]
 
 
+Lists = dict[str, KeptList]  # by field
+
+
+class Head(NamedTuple):
+    """Where a chain stood, with all that it takes to go on from there."""
+
+    row: CheckpointRow
+    image: Image
+    cost: int
+    codec: Codec  # whose objects the lists hold
+    lists: Lists
+
+    @property
+    def weight(self) -> int:
+        """About how many bytes of memory it holds."""
+        return self.image.size + len(self.row.data) + sum([k.weight for k in self.lists.values()])
+
+
 class Packed(NamedTuple):
     """A checkpoint whose values are still encoded."""
 
     row: CheckpointRow
     content: Content
     image: Image
+    lists: Lists | None = None
 
     @property
     def field_names(self) -> list[str]:
@@ -117,17 +139,24 @@ class Chain:
         self.new_stamp: Any = None  # for the next row and those after it
         self._codec = codec
         self._image = Image()
+        self._row: CheckpointRow | None = None  # the last
+        self._lists: Lists = {}
         self._base_id: str | None = None  # None: the next row is a snapshot
         self._cost = 0
         self._tick = 0
         self._salt = os.urandom(9).hex()
 
-    def continue_from(self, rows: Sequence[CheckpointRow], image: Image) -> None:
-        """Take up a loaded chain, whose rows lead to this state."""
-        head = rows[-1]
-        self.head_id, self._base_id, self._image = head.id, head.base_id, image
-        self._cost = sum([len(row.data) + _ROW_COST for row in rows])
-        self.follow(head.id)
+    def continue_from(self, head: Head) -> None:
+        self._row, self._image, self._cost, _, self._lists = head
+        self.head_id, self._base_id = head.row.id, head.row.base_id
+        self.follow(head.row.id)
+
+    @property
+    def head(self) -> Head | None:
+        """It shares the chain's image, so take it only once no more rows will be added."""
+        if self._row is None:
+            return None
+        return Head(self._row, self._image, self._cost, self._codec, self._lists)
 
     def follow(self, newest_id: str) -> None:
         """Make later ids sort after this one, which is the namespace's newest."""
@@ -178,7 +207,8 @@ class Chain:
         self.head_id, self._base_id, self._tick = row_id, base_id, tick
         self.new_stamp = None
         data = seal(payload, _place(row_id, parent_id, base_id))
-        return CheckpointRow(self.ns, row_id, parent_id, base_id, data, settles)
+        row = self._row = CheckpointRow(self.ns, row_id, parent_id, base_id, data, settles)
+        return row
 
     def _edits(self, values: dict[str, Any], changes: Mapping[str, Change]) -> dict[str, Edit]:
         fields = self._image.fields
@@ -276,9 +306,12 @@ def refill(row: CheckpointRow, content: Content) -> CheckpointRow:
 
 def replay(rows: Sequence[CheckpointRow], contents: Sequence[Content]) -> Image:
     """The state after a whole chain, which starts at its base."""
-    image = Image()
     if rows[0].id != rows[0].base_id:
         raise damaged()
+    return _applied(Image(), rows, contents)
+
+
+def _applied(image: Image, rows: Sequence[CheckpointRow], contents: Sequence[Content]) -> Image:
     if any(row.parent_id != parent.id for parent, row in pairwise(rows)):
         raise damaged()
     try:
@@ -290,10 +323,16 @@ def replay(rows: Sequence[CheckpointRow], contents: Sequence[Content]) -> Image:
 
 
 def decode(codec: Codec, packed: Packed) -> Checkpoint:
-    (row, content, image), values = packed, {}
+    (row, content, image, lists), values = packed, {}
     for name, held in image.fields.items():
         try:
-            values[name] = codec.unpack(bytes(held))
+            data = bytes(held)
+            if lists is not None and is_worth_keeping(data):
+                values[name] = lists.setdefault(name, KeptList()).unpack(codec, data)
+            else:
+                values[name] = codec.unpack(data)
+                if lists:
+                    lists.pop(name, None)
         except SerializationError as error:
             raise SerializationError(f"Cannot load field {name!r}. {error}") from error.__cause__
     created = (_EPOCH + timedelta(microseconds=content.micros)).isoformat(timespec="microseconds")
@@ -315,12 +354,31 @@ def _unpack_body(codec: Codec, data: bytes) -> dict[str, Any]:
     return body
 
 
-def open_chain(codec: Codec, rows: Sequence[CheckpointRow]) -> tuple[Packed, Chain]:
-    """The checkpoint at the end of `Stored.chain`, and a chain that continues from it."""
-    head, contents = rows[-1], [open_row(row) for row in rows]
-    chain, image = Chain(codec, head.ns), replay(rows, contents)
-    chain.continue_from(rows, image)
-    return Packed(head, contents[-1], image), chain
+def open_chain(
+    codec: Codec, rows: Sequence[CheckpointRow], known: Head | None = None
+) -> tuple[Packed, Chain]:
+    """The checkpoint at the end of `Stored.chain`, and a chain that continues from it.
+
+    `known` is used up. If the rows have its row, they need not have those before it.
+    """
+    place = None if known is None else place_of(known.row, rows)
+    new = rows if place is None else rows[place + 1 :]
+    contents, cost = list(map(open_row, new)), sum([len(row.data) + _ROW_COST for row in new])
+    if known is None or place is None:
+        image = replay(rows, contents)
+    else:
+        image, cost = _applied(known.image, rows[place:], contents), known.cost + cost
+    lists = known.lists if known is not None and known.codec is codec else {}
+    (chain := Chain(codec, rows[-1].ns)).continue_from(Head(rows[-1], image, cost, codec, lists))
+    content = contents[-1] if contents else open_row(rows[-1])
+    return Packed(rows[-1], content, image, None if known is None else lists), chain
+
+
+def place_of(row: CheckpointRow, rows: Sequence[CheckpointRow]) -> int | None:
+    """The checksum in a row's data covers its ids."""
+    place = bisect_left(rows, row.id, key=attrgetter("id"))
+    is_there = place < len(rows) and (rows[place].id, rows[place].data) == (row.id, row.data)
+    return place if is_there else None
 
 
 def restore(codec: Codec, rows: Sequence[CheckpointRow]) -> tuple[Checkpoint, Chain]:

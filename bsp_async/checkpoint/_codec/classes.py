@@ -12,7 +12,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -20,7 +20,7 @@ from ..._types.errors import SerializationError
 from .._converter import Converter
 from .derived import derive_again
 from .discover import classes_in
-from .instances import BUILDERS, SPLITTERS, changed, tag_of
+from .instances import BUILDERS, SPLITTERS, changed, model_builder, tag_of
 from .libraries import is_library_name, library_class
 from .refit import refit, renames
 from .shapes import mark_of, marks_in, shape_of
@@ -45,6 +45,8 @@ class Classes:
         self.converters = {item.cls: item for item in types if isinstance(item, Converter)}
         self.hosts: set[type] = set()  # the libraries' classes, which may hold guests
         self.last_refit = object()  # replaced whenever an instance is loaded under another stamp
+        self.last_guest = object()  # and whenever a guest is
+        self.quick: dict[str, Callable[..., Any]] = {}  # builders of libraries' models, by name
         self._opaque = opaque
         self._by_name: dict[str, type] = {}
         self._known: dict[type, tuple[Tag, str]] = {}
@@ -56,7 +58,14 @@ class Classes:
         if tag is not None and self._by_name.setdefault(name, cls) is cls:
             if is_library_name(name):
                 self.hosts.add(cls)
+                if tag is Tag.MODEL:
+                    self.quick[name] = model_builder(cls)
             self._known[cls] = tag, name
+
+    def is_record(self, cls: type) -> bool:
+        """Whether its instances are rebuilt from their attributes, and hold nothing else."""
+        tag = self._known[cls][0] if cls in self._known else None
+        return tag in _PARTS_BEFORE_STAMP and cls not in self.converters
 
     def marks(self) -> set[int]:
         """One for each class that was given, which differs once that has changed."""
@@ -117,6 +126,7 @@ class Classes:
         if cls is None and self._opaque:
             return as_data(tag, parts, Fields)
         if cls is None and is_guest:
+            self.last_guest = object()
             guest = imported(name) or _guests.get(name) or _moved(name, list(self._known))
             return _build_guest(tag, guest, parts)
         if cls is None:

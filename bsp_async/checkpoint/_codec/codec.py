@@ -32,6 +32,7 @@ _SCALARS = frozenset({type(None), bool, int, float, str, bytes})
 _all_scalars = _SCALARS.issuperset
 _all_plain = (_SCALARS | {list, dict}).issuperset
 _MARKS = {tag: msgpack.ExtType(int(tag), b"") for tag in Tag}
+_MODEL = Tag.MODEL
 _TAGS = {int(tag): tag for tag in Tag}
 _packers: list[Any] = []  # a packer is costly to make and serves one thread at a time
 _strict_packers: list[Any] = []
@@ -234,6 +235,8 @@ class Codec:
     def _build(self, items: list[Any]) -> Any:
         if not items or type(items[0]) is not Tag:
             return items
+        if items[0] is _MODEL and (quick := self.classes.quick.get(items[1])) is not None:
+            return quick(*items[2:])
         tag = items.pop(0)
         build = standard.BUILDERS.get(tag)
         return build(items) if build else self.classes.build(tag, *items)

@@ -56,6 +56,12 @@ def _count(kind: tuple[int, int], data: bytes) -> int | None:
     return None
 
 
+def list_length(data: bytes) -> int | None:
+    """None unless this is a plain list, and not a tagged value."""
+    count = _count(_ARRAY, data)
+    return None if count and data.startswith(_EMPTY_EXTENSION, header_size(data)) else count
+
+
 class Spliced:
     """A value that grows in place."""
 

@@ -8,9 +8,10 @@ from __future__ import annotations
 import dataclasses
 import operator
 from collections import OrderedDict
+from collections.abc import Callable
 from contextlib import suppress
 from enum import Enum, Flag
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from typing import Any
 
 from ..._state.defaults import read_default
@@ -138,6 +139,27 @@ def _build_model(
     if not cls.__pydantic_root_model__ or private is not None:
         _set(value, "__pydantic_private__", private)
     return value
+
+
+def model_builder(cls: Any) -> Callable[..., Any]:
+    """`_build_model` for one class, with a short way for an instance that has just its fields."""
+    if cls.__private_attributes__ or cls.__pydantic_root_model__:
+        return partial(_build_model, cls)
+    names, new = list(cls.__pydantic_fields__), object.__new__
+    takes_extra, are_fields = cls.model_config.get("extra") == "allow", set(names).issuperset
+
+    def build(saved: dict[str, Any], given: Any, extra: Any, private: Any, others: Any) -> Any:
+        is_usual = not (others or (takes_extra and extra is None))
+        if not (is_usual and list(saved) == names and are_fields(given)):
+            return _build_model(cls, saved, given, extra, private, others)
+        value = new(cls)
+        _set(value, "__dict__", saved)
+        _set(value, "__pydantic_fields_set__", set(given))
+        _set(value, "__pydantic_extra__", extra)
+        _set(value, "__pydantic_private__", private)
+        return value
+
+    return build
 
 
 def _build_named_tuple(cls: Any, saved: dict[str, Any], attributes: dict[str, Any]) -> Any:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from ..._aio.portal import new_loop
 from ..._types.errors import ArgumentTypeError, CheckpointError, InvalidArgumentError
 from .._arguments import check_count, check_seconds, check_text
+from .._base import CACHE_BYTES
 from .._jobs import off_loop
 from .._requests import Change, Load, Query, Renew
 from .._sql import SqlSaver
@@ -140,6 +141,7 @@ class PostgresSaver(SqlSaver):
         *,
         types: Iterable[Any] = (),
         lease_seconds: float = 15,
+        cache_bytes: int = CACHE_BYTES,
         timeout: float = 30,
         pool_size: int = 10,
         schema: str | None = None,
@@ -153,7 +155,7 @@ class PostgresSaver(SqlSaver):
             schema = source.schema
         if schema is not None:
             _check_schema(schema)
-        super().__init__(types=types, lease_seconds=lease_seconds)
+        super().__init__(types=types, lease_seconds=lease_seconds, cache_bytes=cache_bytes)
         self._settings = _Settings(source, pool_size, timeout, schema)
         self._pool: _OwnPool | _GivenPool
         if isinstance(database, str):

@@ -22,6 +22,7 @@ from typing import Any
 
 from ..._types.errors import ArgumentTypeError, CheckpointError, InvalidArgumentError
 from .._arguments import check_seconds
+from .._base import CACHE_BYTES
 from .._jobs import Job, answer, failures, off_loop
 from .._requests import Change, Load, Query, Renew, Write
 from .._sql import SqlSaver
@@ -209,6 +210,7 @@ class SqliteSaver(SqlSaver):
         *,
         types: Iterable[Any] = (),
         lease_seconds: float = 15,
+        cache_bytes: int = CACHE_BYTES,
         timeout: float = 30,
     ) -> None:
         if not isinstance(path, str | os.PathLike):
@@ -222,7 +224,7 @@ class SqliteSaver(SqlSaver):
                 "process, use InMemorySaver()."
             )
         check_seconds("timeout", timeout)
-        super().__init__(types=types, lease_seconds=lease_seconds)
+        super().__init__(types=types, lease_seconds=lease_seconds, cache_bytes=cache_bytes)
         self._path, self._timeout = os.path.abspath(os.path.expanduser(path)), timeout
         self._make_workers()
 

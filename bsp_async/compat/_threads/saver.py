@@ -53,6 +53,7 @@ class ImportingSaver(BaseCheckpointSaver):
     types = _passed_on("types")
     lease_seconds = _passed_on("lease_seconds")
     _late = _passed_on("_late")
+    _heads = _passed_on("_heads")
     _open_queue = _passed_on("_open_queue")
     release = _passed_on("release")
     request_cancel = _passed_on("request_cancel")

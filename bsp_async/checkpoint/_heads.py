@@ -1,0 +1,48 @@
+"""The newest state of the threads that a saver has lately used, so that a run reads what is new.
+
+Nothing here is trusted. A head is built upon only where the store's chain has its very row, and
+whoever uses one takes it out first, since rows are applied to it in place.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections import OrderedDict
+
+from ._codec.chain import Head
+from ._rows import CheckpointRow
+
+_MOST_HEADS = 4096  # however small, since each full collection walks them
+
+
+class Heads:
+    def __init__(self, most_bytes: int) -> None:
+        self._most_bytes, self._bytes = most_bytes, 0
+        self._heads: OrderedDict[tuple[str, str], tuple[Head, int]] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def row_of(self, thread_id: str) -> CheckpointRow | None:
+        """The root's."""
+        kept = self._heads.get((thread_id, ""))
+        return None if kept is None else kept[0].row
+
+    def take(self, thread_id: str, ns: str) -> Head | None:
+        with self._lock:
+            head, weight = self._heads.pop((thread_id, ns), (None, 0))
+            self._bytes -= weight
+        return head
+
+    def keep(self, thread_id: str, head: Head | None) -> None:
+        if head is None or (weight := head.weight) > self._most_bytes:
+            return
+        with self._lock:
+            self._bytes += weight - self._heads.pop(key := (thread_id, head.row.ns), (None, 0))[1]
+            self._heads[key] = head, weight
+            while self._bytes > self._most_bytes or len(self._heads) > _MOST_HEADS:
+                self._bytes -= self._heads.popitem(last=False)[1][1]
+
+    def forget(self, thread_id: str | None = None) -> None:
+        """One thread's, or all."""
+        for key in list(self._heads):
+            if thread_id in (None, key[0]):
+                self.take(*key)
