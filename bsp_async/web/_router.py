@@ -2,35 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Sequence
-from typing import Annotated, Any
+from collections.abc import Callable, Collection, Sequence
+from datetime import timedelta
+from typing import Any
 from weakref import WeakSet
 
-from fastapi import APIRouter, Body, Depends, params
-from fastapi.routing import APIRoute
+from fastapi import APIRouter, Depends, params
 from starlette.requests import Request
-from starlette.responses import Response
-from starlette.types import Receive, Scope, Send
 
 from .._graph.compiled import AnyGraph
 from .._graph.definition import definition_of
 from .._graph.options import Durability, StreamMode, read_modes, read_options
 from .._runner import Runner
-from .._runner.pool import RunPool
 from .._types.errors import ArgumentTypeError, InvalidArgumentError
 from .._types.policies import positive_int, seconds
 from ..checkpoint import ThreadInfo
 from ..checkpoint._base import behind
 from ._body import RequestReader
-from ._endpoints import CONTEXT, OWNER, Endpoints
+from ._calls import CONTEXT, OWNER
 from ._exposure import Expose, Exposure
+from ._follow import Follower
 from ._openapi import describe, title_of
-from ._problems import Problem, log
+from ._routes import add_listing, add_routes
 from ._service import Service
+from ._signals import SignalFields
 from ._sse import PING_SECONDS, SEND_SECONDS
 
 Dependency = Callable[..., Any] | params.Depends
-Endpoint = Callable[[Request], Awaitable[Response]]
 
 # Not "messages": a model's tokens are no output field, and may be on their way to a private one.
 _SAFE_MODES: tuple[StreamMode, ...] = (
@@ -41,15 +39,6 @@ _SAFE_MODES: tuple[StreamMode, ...] = (
     "checkpoints",
     "debug",
 )
-_ROUTES = {
-    "create_run": ("POST", "/runs"),
-    "create_thread_run": ("POST", "/threads/{thread_id}/runs"),
-    "get_thread": ("GET", "/threads/{thread_id}"),
-    "delete_thread": ("DELETE", "/threads/{thread_id}"),
-    "get_history": ("GET", "/threads/{thread_id}/history"),
-    "get_events": ("GET", "/threads/{thread_id}/events"),
-    "cancel_run": ("POST", "/threads/{thread_id}/cancel"),
-}
 
 
 def graph_router(
@@ -61,6 +50,11 @@ def graph_router(
     runner: Runner | None = None,
     recover: bool | Callable[[ThreadInfo], Any] | None = None,
     recover_every: float = 5,
+    watch: bool | None = None,
+    delete_after: float | timedelta | None = None,
+    keep_checkpoints: int | None = None,
+    list_threads: bool | None = None,
+    signals: bool | Collection[str] = False,
     expose: Expose = (),
     stream_modes: Sequence[StreamMode] = _SAFE_MODES,
     subgraphs: bool = False,
@@ -73,8 +67,10 @@ def graph_router(
 
     `dependencies` guard every route. `owner` and `context` are dependencies too, which give the
     caller's id and the run's context. Only the output schema's fields are sent, and those in
-    `expose`. Stopped threads are continued unless `recover` is false; with `context`, only if
-    `recover` is a function that makes a context from a `ThreadInfo`.
+    `expose`. Stopped threads are continued unless `recover` is false, and queued runs and timers
+    are taken unless `watch` is. With `context`, both need `recover` to be a function that makes a
+    context from a `ThreadInfo`. Threads can be listed if they have owners, or with `list_threads`.
+    `signals` is true or names fields of the input schema, which clients may then write in mid-run.
     """
     definition = definition_of(graph)
     read_options(definition, None, {"durability": durability})
@@ -94,20 +90,33 @@ def graph_router(
         not runner,
     )
     _claim_name(graph)
-    _plan_recovery(service, recover, seconds("recover_every", recover_every), context is not None)
+    if not isinstance(list_threads, bool | None):
+        raise ArgumentTypeError(f"list_threads takes True or False, not {list_threads!r}.")
+    service.watching.plan(
+        recover=recover,
+        every=seconds("recover_every", recover_every),
+        watch=watch,
+        has_context=context is not None,
+        durability=durability,
+        delete_after=delete_after,
+        keep_checkpoints=keep_checkpoints,
+    )
+    signalled = SignalFields(definition, signals) if signals else None
     requests = RequestReader(
-        definition, title, modes, positive_int("max_body_bytes", max_body_bytes)
+        definition, title, modes, positive_int("max_body_bytes", max_body_bytes), signalled
     )
-    endpoints = Endpoints(
-        service, requests, seconds("ping", ping), seconds("send_timeout", send_timeout)
-    )
+    follower = Follower(service, seconds("ping", ping), seconds("send_timeout", send_timeout))
     if not isinstance(dependencies, list | tuple):
         raise ArgumentTypeError("dependencies takes a list, as in [Depends(check_token)].")
     guards = [_depends("dependencies", item) for item in dependencies]
     router = APIRouter(
         dependencies=guards + _stashed("owner", OWNER, owner), lifespan=service.lifespan
     )
-    _add_routes(router, endpoints, describe(title, exposure), _stashed("context", CONTEXT, context))
+    descriptions, for_runs = describe(title, exposure), _stashed("context", CONTEXT, context)
+    add_routes(router, service, requests, follower, descriptions, for_runs)
+    # With no owners, an id that cannot be guessed may be all that keeps a thread private.
+    if list_threads or (list_threads is None and owner is not None):
+        add_listing(router, service, descriptions["list_threads"], yields=not list_threads)
     return router
 
 
@@ -128,85 +137,6 @@ def _claim_name(graph: AnyGraph) -> None:
                 "would show and continue the other's threads. Give each a compile(name=...)."
             )
     _served.add(graph)
-
-
-def _plan_recovery(service: Service, recover: Any, every: float, has_context: bool) -> None:
-    if recover is None:
-        recover = service.definition.saver is not None and not has_context
-    if recover is True and has_context:
-        raise InvalidArgumentError(
-            "A recovered run has no request to take its context from. Pass a function that makes "
-            "one: recover=lambda thread: Context(user=thread.owner)."
-        )
-    if recover is not False:
-        service.recover_with(None if recover is True else recover, every)
-
-
-def _add_routes(
-    router: APIRouter,
-    endpoints: Endpoints,
-    descriptions: dict[str, dict[str, Any]],
-    for_runs: list[params.Depends],
-) -> None:
-    bodies = {
-        "create_run": endpoints.requests.new_run,
-        "create_thread_run": endpoints.requests.thread_run,
-    }
-    for name, (method, path) in _ROUTES.items():
-        endpoint = _answering(getattr(endpoints, name))
-        route: dict[str, Any] = {"methods": [method], "name": name, "response_model": None}
-        is_shown = endpoints.service.definition.saver is not None or name == "create_run"
-        described = {**descriptions[name], "include_in_schema": is_shown}
-        if name not in bodies:
-            router.add_api_route(path, endpoint, **route, **described)
-            continue
-        route["dependencies"] = for_runs
-        shedding = _shedding_route(endpoints.service.pool)
-        router.add_api_route(
-            path, endpoint, include_in_schema=False, route_class_override=shedding, **route
-        )
-        # FastAPI would read a declared body whole, before any guard and with errors of its own
-        # shape. So the route above does the work, and this one, which it hides, describes it.
-        documented = _with_body(endpoint, bodies[name], endpoints.requests.example)
-        router.add_api_route(path, documented, **route, **described)
-
-
-def _answering(endpoint: Endpoint) -> Endpoint:
-    async def answer(request: Request) -> Response:
-        try:
-            return await endpoint(request)
-        except Problem as problem:
-            return problem.response()
-        except Exception:
-            log.exception("%s %r failed.", request.method, request.scope["path"])
-            return Problem("internal_error").response()
-
-    return answer
-
-
-def _with_body(
-    endpoint: Endpoint, body_type: Any, example: Any
-) -> Callable[..., Awaitable[Response]]:
-    async def described(request: Request, body: Any) -> Response:
-        return await endpoint(request)
-
-    body = Body(openapi_examples={"input": {"summary": "A new run", "value": example}})
-    described.__annotations__["body"] = Annotated[body_type, body]
-    return described
-
-
-def _shedding_route(pool: RunPool) -> type[APIRoute]:
-    class SheddingRoute(APIRoute):
-        """Refuses before the dependencies and the body, since under overload refusals are many."""
-
-        async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
-            if pool.room or scope["method"] != "POST":
-                await super().handle(scope, receive, send)
-            else:
-                problem = Problem("shutting_down" if pool.is_closed else "overloaded")
-                await problem.response()(scope, receive, send)
-
-    return SheddingRoute
 
 
 def _depends(what: str, given: Any) -> params.Depends:
