@@ -24,6 +24,7 @@ from .._engine.entry import Entry
 from .._engine.outcome import Outcome, WriteBuffer
 from .._engine.program import Plan, Program, Task
 from .._engine.run import Attempt, Perform, RunState, Step
+from .._features.breakpoints import Breakpoints
 from .._features.gate import until_adopted
 from .._features.replay_log import replay_log
 from .._features.saving import Saving
@@ -200,8 +201,11 @@ class Journal(Saving):
             if is_root and rows and (step.is_input or self._on_exit or not run.plan.tasks):
                 self._expect_progress()
             session.put(rows, writer.gate)
-        if self._is_sync and not session.is_settled:
-            await session.flush()
+        if not session.is_settled:
+            if is_root and _is_last(step) and (self._is_sync or not self._modes):
+                await session.flush_last()
+            elif self._is_sync:
+                await session.flush()
         if is_root:
             self._log.clear()
             self.signalled = ()
@@ -391,3 +395,10 @@ class Journal(Saving):
         if self._is_streamed:
             event = checkpoint_event(self.writer, source, number, step_index, values, plan)
             self.announced = [*self.announced, event]
+
+
+def _is_last(step: Step) -> bool:
+    """Whether the run is over, and no later hook has a reason to pause it or fail it."""
+    run = step.run
+    is_over = not (run.plan.tasks or run.plan.arrived or step.is_input)
+    return is_over and run.remaining > 0 and run.find(Breakpoints) is None

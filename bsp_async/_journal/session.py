@@ -109,7 +109,7 @@ class ThreadSession:
         self._queue: list[Row] = []
         self._writer = Scope()
         self._is_writing = False
-        self._queued = self._written = 0
+        self._queued = self._written = self._last = 0
         self._waiters: list[asyncio.Future[None]] = []
         self._failure: BaseException | None = None
 
@@ -147,6 +147,14 @@ class ThreadSession:
             self._admit(self.previous)
         self.lease.watch(lambda: self._stop(lost(self.thread_id)), self._cancel)
 
+    async def flush_last(self) -> None:
+        """`flush` of a finished run's last rows. The store may release the thread with them."""
+        if not self.mail.has_signals:
+            self._last = self._queued
+        await self.flush()
+        if self.mail.is_released:
+            await self.release("done")
+
     async def release(self, status: ThreadStatus | None) -> None:
         """Finish the queued writes and give the thread up. No cancellation cuts this short."""
         if self.lease is not None:
@@ -159,6 +167,7 @@ class ThreadSession:
             self._run.stopped_by = error  # whatever else was ending it, this is what it raises
             raise
         finally:
+            self.lease = None
             if _holders.get(key := (id(behind(self.saver)), self.thread_id)) is self:
                 del _holders[key]
             self._run = proxy(self._run)  # see `Writer.finish`
@@ -302,7 +311,10 @@ class ThreadSession:
                 rows, self._queue, count = self._queue, [], self._queued
                 self.mail.orders, self._orders_due = self._orders_due, []
                 rest_as(lease, self.status)
-                await self.saver.write(lease, rows)
+                if not self.mail.is_released:  # or these tell of a cancellation that came too late
+                    self.mail.is_last_write = count == self._last and self.status == "done"
+                    await self.saver.write(lease, rows)
+                    self.mail.is_last_write = self.mail.is_released
                 self._written, self.is_settled = count, count == self._queued
                 wake(self._waiters)
         except BaseException as error:

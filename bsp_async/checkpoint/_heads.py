@@ -8,9 +8,10 @@ from __future__ import annotations
 
 import threading
 from collections import OrderedDict
+from itertools import pairwise
 
 from ._codec.chain import Head
-from ._rows import CheckpointRow
+from ._rows import CheckpointRow, Stored
 
 _MOST_HEADS = 4096  # however small, since each full collection walks them
 
@@ -46,3 +47,14 @@ class Heads:
         for key in list(self._heads):
             if thread_id in (None, key[0]):
                 self.take(*key)
+
+
+def chain_since(
+    known: CheckpointRow, rows: list[CheckpointRow], records: dict[str, bytes]
+) -> Stored | None:
+    """The rows as a chain, if they lead straight from `known` or from a snapshot."""
+    if not rows or any(row.parent_id != parent.id for parent, row in pairwise(rows)):
+        return None
+    first = rows[0]
+    is_rooted = first.id == first.base_id or (first.id, first.data) == (known.id, known.data)
+    return Stored(rows, records) if is_rooted else None

@@ -167,6 +167,16 @@ class InMemorySaver(BaseCheckpointSaver):
             records = dict(space.records.get(head.id, ()))
             return Stored.assemble(head, map(space.rows.__getitem__, ids), records)
 
+    async def _load_since(
+        self, thread_id: str, known: CheckpointRow, lease: Lease | None
+    ) -> Stored | None:
+        if getattr(self.load, "__func__", None) is _OWN_LOAD:
+            with (tables := self._tables).lock:
+                space = tables.space(thread_id, known.ns)
+                if space.ids and space.rows[space.ids[-1]] is known:
+                    return Stored([known], dict(space.records.get(known.id, ())))
+        return await self.load(thread_id, known.ns)
+
     async def list_checkpoints(
         self, thread_id: str, ns: str = "", *, before: str | None = None, limit: int
     ) -> list[CheckpointRow]:
@@ -181,4 +191,4 @@ class InMemorySaver(BaseCheckpointSaver):
             return [ns for ns, space in thread.spaces.items() if space.ids] if thread else []
 
 
-_OWN_WRITE = InMemorySaver.write
+_OWN_WRITE, _OWN_LOAD = InMemorySaver.write, InMemorySaver.load

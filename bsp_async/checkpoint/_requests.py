@@ -6,15 +6,16 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 # The answers to a `Write`.
-LOST, WRITTEN, SIGNALLED, ENTRY_GONE = range(4)
+LOST, WRITTEN, SIGNALLED, ENTRY_GONE, RELEASED = range(5)
 # The bits of the answer to a `Renew`.
 IS_CANCELLED, HAS_SIGNALS = 1, 2
 
 
 class Claim(NamedTuple):
-    """Answer: `[granted, the thread's row before or None, the time, has_signals]`.
+    """Answer: `[granted, the thread's row before or None, the time, has_signals, is_current]`.
 
-    The last is None if the thread is not in the schedule.
+    `has_signals` is None if the thread is not in the schedule. `is_current` says that `known` is
+    the root's newest checkpoint, and has no records.
     """
 
     thread: str
@@ -25,6 +26,7 @@ class Claim(NamedTuple):
     owner: str | None
     holder: str
     replacing: str | None
+    known: str | None  # a row's id, and then its checksum in lower-case hex
 
 
 class Renew(NamedTuple):
@@ -53,7 +55,10 @@ class Cancel(NamedTuple):
 
 
 class Write(NamedTuple):
-    """Delete `settled` and `erased` records, then upsert, and obey the orders."""
+    """Delete `settled` and `erased` records, then upsert, and obey the orders.
+
+    With `is_last`, also release the thread unless a signal waits.
+    """
 
     thread: str
     token: str
@@ -64,6 +69,7 @@ class Write(NamedTuple):
     checkpoints: list[tuple[Any, ...]]  # ns_key, id, ns, parent_id, base_id, data
     records: list[tuple[Any, ...]]  # ns_key, checkpoint_id, record_key, name, data
     orders: list[tuple[Any, ...]]  # see `Order`
+    is_last: bool
 
 
 class Replace(NamedTuple):
@@ -128,6 +134,7 @@ class Load(NamedTuple):
     thread: str
     ns_key: str
     id: str | None
+    since: str = ""  # rows before this id are left out, but for the checkpoint itself
 
 
 class Query(NamedTuple):

@@ -7,11 +7,13 @@ import time
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from operator import attrgetter
 from typing import Any, get_args
 
 from .._types.errors import CheckpointError
 from ._base import BaseCheckpointSaver
 from ._codec.codec import damaged
+from ._heads import chain_since
 from ._leases.lease import Lease, lost, mail_of, status_to_restore, status_to_write
 from ._queue.contract import Direct, EntryGone, Queue
 from ._queue.sql import SqlQueue
@@ -20,6 +22,7 @@ from ._requests import (
     HAS_SIGNALS,
     IS_CANCELLED,
     LOST,
+    RELEASED,
     SIGNALLED,
     Cancel,
     Change,
@@ -80,8 +83,9 @@ def _checkpoint(ns: str, columns: Sequence[Any]) -> CheckpointRow:
 def _net_effect(lease: Lease, rows: Sequence[CheckpointRow | RecordRow]) -> Write:
     """Rows in order, as one set of deletes followed by one set of upserts."""
     thread, graph = key_of(lease.thread_id), optional(lease.graph)
-    write = Write(thread, lease.token, graph, status_to_write(lease), [], [], [], [], [])
-    for verb, id, value in mail_of(lease).orders:
+    status, mail = status_to_write(lease), mail_of(lease)
+    write = Write(thread, lease.token, graph, status, [], [], [], [], [], mail.is_last_write)
+    for verb, id, value in mail.orders:
         if isinstance(value, Direct):
             write.orders.append((verb, id, [key_of(value.graph), value.kind, key_of(value.key)]))
         else:
@@ -129,13 +133,15 @@ class SqlSaver(BaseCheckpointSaver):
     async def claim_thread(
         self, lease: Lease, replacing: str | None
     ) -> tuple[bool, ThreadRow | None]:
-        asked = time.monotonic()
-        granted, before, now, has_signals = await self._change(
+        asked, known = time.monotonic(), self._heads.row_of(lease.thread_id)
+        granted, before, now, has_signals, is_current = await self._change(
             Claim(
                 *(key_of(lease.thread_id), lease.token, optional(lease.graph), lease.seconds),
                 *(escape(lease.thread_id), optional(lease.owner), lease.holder, replacing),
+                known and escape(known.id) + known.data[:4].hex(),
             )
         )
+        mail_of(lease).current = known if is_current else None
         mail_of(lease).note_claim(now, asked, has_signals)
         return granted, before and thread_row(before)
 
@@ -147,9 +153,13 @@ class SqlSaver(BaseCheckpointSaver):
                 held[lease.token] = bool(bits & IS_CANCELLED)
                 if bits & HAS_SIGNALS:
                     mail_of(lease).has_signals = True
+            elif mail_of(lease).is_last_write:  # whose answer tells a release from a loss
+                held[lease.token] = False
         return held
 
     async def release_thread(self, lease: Lease, status: ThreadStatus | None) -> None:
+        if mail_of(lease).is_released:
+            return
         thread, graph = key_of(lease.thread_id), optional(lease.graph)
         await self._change(Release(thread, lease.token, graph, status, status_to_restore(lease)))
 
@@ -157,15 +167,18 @@ class SqlSaver(BaseCheckpointSaver):
         return bool(await self._change(Cancel(key_of(thread_id), token)))
 
     async def write(self, lease: Lease, rows: Sequence[CheckpointRow | RecordRow]) -> None:
+        (mail := mail_of(lease)).current = None
         answer = await self._change(_net_effect(lease, rows))
         if answer == LOST:
             raise lost(lease.thread_id)
         if answer == ENTRY_GONE:
             raise EntryGone
         if answer == SIGNALLED:
-            mail_of(lease).has_signals = True
+            mail.has_signals = True
+        mail.is_released = answer == RELEASED
 
     async def replace_checkpoints(self, lease: Lease, rows: Sequence[CheckpointRow]) -> None:
+        mail_of(lease).current = None
         request = Replace(key_of(lease.thread_id), lease.token, [_columns(row) for row in rows])
         if not await self._change(request):
             raise lost(lease.thread_id)
@@ -202,12 +215,28 @@ class SqlSaver(BaseCheckpointSaver):
     async def load(
         self, thread_id: str, ns: str = "", checkpoint_id: str | None = None
     ) -> Stored | None:
-        found = await self._read(Load(key_of(thread_id), key_of(ns), optional(checkpoint_id)))
+        request = Load(key_of(thread_id), key_of(ns), optional(checkpoint_id))
+        rows, records = await self._rows_and_records(request, ns)
+        return Stored.assemble(rows[-1], rows, records) if rows else None
+
+    async def _load_since(
+        self, thread_id: str, known: CheckpointRow, lease: Lease | None
+    ) -> Stored | None:
+        if getattr(self.load, "__func__", None) is _OWN_LOAD:  # an override must see every load
+            if lease is not None and mail_of(lease).current is known:
+                return Stored([known], {})
+            request = Load(key_of(thread_id), key_of(known.ns), None, escape(known.id))
+            if stored := chain_since(known, *await self._rows_and_records(request, known.ns)):
+                return stored
+        return await self.load(thread_id, known.ns)
+
+    async def _rows_and_records(
+        self, request: Load, ns: str
+    ) -> tuple[list[CheckpointRow], dict[str, bytes]]:
+        found = await self._read(request)
         rows = [_checkpoint(ns, columns) for columns in found if columns[2] is not None]
-        if not rows:
-            return None
         records = {unescape(name): data for name, _, base, data in found if base is None}
-        return Stored.assemble(max(rows, key=lambda row: row.id), rows, records)
+        return sorted(rows, key=attrgetter("id")), records
 
     async def list_checkpoints(
         self, thread_id: str, ns: str = "", *, before: str | None = None, limit: int
@@ -223,3 +252,6 @@ class SqlSaver(BaseCheckpointSaver):
     async def list_namespaces(self, thread_id: str) -> list[str]:
         sql = "SELECT DISTINCT ns FROM {schema}bsp_checkpoints WHERE thread = $1"
         return [unescape(row[0]) for row in await self._read(Query(sql, [key_of(thread_id)]))]
+
+
+_OWN_LOAD = SqlSaver.load

@@ -408,6 +408,7 @@ def save_without_stamps(schema, given_input, saver):
         content = open_row(row)
         content.edits.pop("__schema__", None)
         rows[key] = refill(row, content)
+    saver.close()  # so that it forgets the rows as they were
 
 
 def test_without_fingerprints_what_pydantic_checked_is_still_coerced(saver, caplog):

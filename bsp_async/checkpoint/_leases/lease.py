@@ -16,7 +16,7 @@ from collections.abc import Callable, Sequence
 
 from ..._types.errors import LeaseLostError, ThreadBusyError
 from .._queue.contract import Order
-from .._rows import ThreadInfo, ThreadStatus
+from .._rows import CheckpointRow, ThreadInfo, ThreadStatus
 from .holder import this_process
 
 
@@ -66,12 +66,15 @@ def status_to_restore(lease: Lease) -> ThreadStatus | None:
 
 
 class Mail:
-    """What rides along between a holder and a store that has a queue, at no trip of its own."""
+    """What rides along between a holder and a built-in store, at no trip of its own."""
 
     orders: Sequence[Order] = ()  # for the write that is being made
     claimed_at = 0.0  # by the store's clock
     is_scheduled = False  # the thread had a timer or an open entry then
     has_signals = False  # it may have. A store only sets this, and the holder clears it.
+    current: CheckpointRow | None = None  # the root's newest, with no records, until a write
+    is_last_write = False  # so the store may release the thread with it
+    is_released = False  # and it did
     _asked = 0.0
 
     def note_claim(self, now: float, asked: float, has_signals: bool | None) -> None:
@@ -158,7 +161,7 @@ class Turns:
                 self._lines[lease.thread_id] = deque((turn,))
                 return
             # A holder on its way out may already read as finished, so it turns nobody away.
-            if not wait and not line[-1].leaving:
+            if not (wait or line[-1].leaving or mail_of(line[-1].lease).is_last_write):
                 raise busy(lease.thread_id)
             turn.ready = asyncio.get_running_loop().create_future()
             line.append(turn)

@@ -16,6 +16,7 @@ from .._requests import (
     HAS_SIGNALS,
     IS_CANCELLED,
     LOST,
+    RELEASED,
     SIGNALLED,
     WRITTEN,
     Add,
@@ -50,7 +51,7 @@ BEGIN
         RETURN QUERY
             SELECT n, c.id, c.parent_id, c.base_id, c.data FROM bsp_checkpoints c
             WHERE thread = r->>0 AND ns_key = r->>1 AND c.base_id = head.base_id
-                AND c.id BETWEEN least(head.base_id, head.id) AND head.id
+                AND c.id BETWEEN least(greatest(head.base_id, r->>3), head.id) AND head.id
             UNION ALL
             SELECT n, name, NULL, NULL, d.data FROM bsp_records d
             WHERE thread = r->>0 AND ns_key = r->>1 AND checkpoint_id = head.id;
@@ -138,7 +139,7 @@ END $$;
 
 CREATE FUNCTION bsp_claim_v3(key text, mine text, r jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
-    t bsp_threads; clock float8; granted boolean; signalled boolean;
+    t bsp_threads; clock float8; granted boolean; signalled boolean; is_current boolean;
 BEGIN
     LOOP
         SELECT * INTO t FROM bsp_threads WHERE thread = key FOR UPDATE;
@@ -147,7 +148,7 @@ BEGIN
         INSERT INTO bsp_threads VALUES (key, r->>5, r->>3, r->>6, NULL, false, clock, clock,
             mine, r->>7, clock + (r->4)::float8) ON CONFLICT DO NOTHING;
         IF FOUND THEN
-            RETURN jsonb_build_array(true, NULL, clock, NULL);
+            RETURN jsonb_build_array(true, NULL, clock, NULL, false);
         END IF;
     END LOOP;
     IF t.token = mine THEN  -- a repeat, whose first answer was lost
@@ -162,13 +163,20 @@ BEGIN
         IF FOUND THEN
             PERFORM bsp_close_runs_v3(key, t.status);
         END IF;
+        IF r->>9 IS NOT NULL THEN
+            SELECT c.id || encode(substr(c.data, 1, 4), 'hex') = r->>9 AND NOT EXISTS (
+                SELECT FROM bsp_records WHERE thread = key AND ns_key = '' AND checkpoint_id = c.id)
+            INTO is_current FROM bsp_checkpoints c WHERE thread = key AND ns_key = ''
+            ORDER BY c.id DESC LIMIT 1;
+        END IF;
     END IF;
     IF t.token IS NULL AND t.status IS NULL THEN  -- and that first claim had made the thread
-        RETURN jsonb_build_array(true, NULL, clock, NULL);
+        RETURN jsonb_build_array(true, NULL, clock, NULL, false);
     END IF;
     RETURN jsonb_build_array(granted, jsonb_build_array(
         t.thread_id, t.graph, t.owner, t.status, t.cancel_requested,
-        t.created_at, t.updated_at, t.token, t.holder, t.expires_at < clock), clock, signalled);
+        t.created_at, t.updated_at, t.token, t.holder, t.expires_at < clock),
+        clock, signalled, is_current);
 END $$;
 
 CREATE FUNCTION bsp_release_v3(key text, mine text, r jsonb) RETURNS void LANGUAGE plpgsql AS $$
@@ -192,6 +200,23 @@ BEGIN
         PERFORM bsp_close_runs_v3(key, resting);
         PERFORM bsp_settle_v3(key);
     END IF;
+END $$;
+
+CREATE FUNCTION bsp_write_last_v3(key text, mine text, r jsonb, blob bytea)
+RETURNS integer LANGUAGE plpgsql AS $$
+DECLARE
+    answer integer := bsp_write_v3(key, mine, r, blob);
+BEGIN
+    IF answer = {WRITTEN} THEN
+        PERFORM bsp_release_v3(key, mine, r);
+        RETURN {RELEASED};
+    ELSIF answer = {LOST} AND EXISTS (  -- a repeat, whose first answer was lost
+        SELECT FROM bsp_checkpoints
+        WHERE thread = key AND ns_key = r->7->-1->>0 AND id = r->7->-1->>1
+    ) THEN
+        RETURN {RELEASED};
+    END IF;
+    RETURN answer;
 END $$;
 
 CREATE FUNCTION bsp_void_v3(attempts jsonb) RETURNS void LANGUAGE plpgsql AS $$
@@ -220,7 +245,8 @@ BEGIN
         r := requests->n; key := r->>1; mine := r->>2; result := NULL;
         CASE r->>0
         WHEN 'Write' THEN
-            result := to_jsonb(bsp_write_v3(key, mine, r, blob));
+            result := to_jsonb(CASE WHEN r->10 = 'true' THEN bsp_write_last_v3(key, mine, r, blob)
+                ELSE bsp_write_v3(key, mine, r, blob) END);
         WHEN 'Replace' THEN
             result := to_jsonb(bsp_replace_v3(key, mine, r->3, blob));
         WHEN 'Claim' THEN
@@ -287,7 +313,7 @@ def change_arguments(requests: Sequence[Any]) -> tuple[str, bytes]:
         fields: tuple[Any, ...] = request
         if type(request) is Write:
             rows = located(request.checkpoints), located(request.records)
-            fields = (*request[:6], *rows, request.orders)
+            fields = (*request[:6], *rows, *request[8:])
         elif type(request) is Add:
             fields = (*request[:-1], located(request.payload))
         elif type(request) is Replace:

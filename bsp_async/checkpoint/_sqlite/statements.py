@@ -14,6 +14,7 @@ from .._requests import (
     HAS_SIGNALS,
     IS_CANCELLED,
     LOST,
+    RELEASED,
     SIGNALLED,
     WRITTEN,
     Cancel,
@@ -40,22 +41,28 @@ _LOAD = """
     )
     SELECT c.id, c.parent_id, c.base_id, c.data FROM head CROSS JOIN bsp_checkpoints c
     WHERE thread = :thread AND ns_key = :ns_key
-        AND c.id BETWEEN min(head.base_id, head.id) AND head.id
+        AND c.id BETWEEN min(max(head.base_id, :since), head.id) AND head.id
         AND c.base_id = head.base_id
     UNION ALL
     SELECT name, NULL, NULL, data FROM head CROSS JOIN bsp_records
     WHERE thread = :thread AND ns_key = :ns_key AND checkpoint_id = head.id
 """
 _PUT_CHECKPOINTS = "INSERT OR REPLACE INTO bsp_checkpoints VALUES {}"
+_FREE = "token = NULL, holder = NULL, expires_at = NULL"
 _HELD = "WHERE thread = ? AND token = ?"
 _HAS_SIGNALS = "(SELECT has_signals FROM bsp_schedule WHERE thread = t.thread)"
+_BEFORE_CLAIM = f"""
+    SELECT {THREAD_COLUMNS}, expires_at < :now, {_HAS_SIGNALS}, :known IS NOT NULL AND (
+        SELECT id || lower(hex(substr(data, 1, 4))) = :known AND NOT EXISTS (
+            SELECT 1 FROM bsp_records WHERE thread = :thread AND ns_key = '' AND checkpoint_id = id)
+        FROM bsp_checkpoints WHERE thread = :thread AND ns_key = '' ORDER BY id DESC LIMIT 1)
+    FROM bsp_threads t WHERE thread = :thread
+"""
 
 
 def read(db: sqlite3.Connection, request: Load | Query) -> list[Any]:
     if isinstance(request, Load):
-        return db.execute(
-            _LOAD, dict(zip(("thread", "ns_key", "id"), request, strict=True))
-        ).fetchall()
+        return db.execute(_LOAD, request._asdict()).fetchall()
     # The parameters are numbered in order of appearance, so plain marks will do.
     sql = request.sql.format(now=repr(time.time()), schema="")
     for number in range(len(request.parameters), 0, -1):
@@ -100,7 +107,7 @@ def write(db: sqlite3.Connection, requests: Sequence[Write]) -> list[int]:
     held, answers = _held(db, requests), {}
     writes: list[Write] = []
     unsettled: list[Write] = []
-    alike: dict[tuple[str | None, str | None], list[str]] = {}
+    alike: dict[tuple[str | None, str | None, bool], list[str]] = {}
     for request in requests:
         if (was := held.get(request.token)) is None:
             continue
@@ -108,18 +115,18 @@ def write(db: sqlite3.Connection, requests: Sequence[Write]) -> list[int]:
             answers[request.token] = ENTRY_GONE
             continue
         writes.append(request)
-        answers[request.token] = SIGNALLED if was.has_signals else WRITTEN
         status = "cancelled" if was.is_cancelled and request.status == "stopped" else request.status
-        if request.orders or (was.is_scheduled and status != was.status):
+        if request.orders or (was.is_scheduled and (status != was.status or request.is_last)):
             unsettled.append(request)
-        alike.setdefault((request.graph, None if status == was.status else status), []).append(
-            request.thread
-        )
-    for (graph, new_status), threads in alike.items():
+        is_free = request.is_last and not (request.orders or was.is_scheduled)
+        answers[request.token] = RELEASED if is_free else SIGNALLED if was.has_signals else WRITTEN
+        kind = request.graph, None if status == was.status else status, is_free
+        alike.setdefault(kind, []).append(request.thread)
+    for (graph, new_status, is_free), threads in alike.items():
         # Even setting a status to itself would rewrite a page of its index.
         db.execute(
             "UPDATE bsp_threads SET updated_at = ?, graph = coalesce(?, graph)"
-            f"{', status = ?' if new_status else ''} "
+            f"{', status = ?' if new_status else ''}{f', {_FREE}' if is_free else ''} "
             f"WHERE thread IN ({','.join('?' * len(threads))})",
             [time.time(), graph, *filter(None, [new_status]), *threads],
         )
@@ -135,24 +142,26 @@ def write(db: sqlite3.Connection, requests: Sequence[Write]) -> list[int]:
     for request in unsettled:
         queue.obey(db, request.thread, request.token, request.orders)
         answers[request.token] = SIGNALLED if queue.settle(db, request.thread) else WRITTEN
+        if request.is_last and answers[request.token] == WRITTEN:
+            _release(db, Release(*request[:4], None))
+            answers[request.token] = RELEASED
     return [answers.get(request.token, LOST) for request in requests]
 
 
-def _claim(db: sqlite3.Connection, claim: Claim) -> tuple[bool, Any, float, bool | None]:
+def _claim(db: sqlite3.Connection, claim: Claim) -> tuple[bool, Any, float, bool | None, bool]:
     now = time.time()
     lease = (claim.token, claim.holder, now + claim.seconds)
-    sql = f"SELECT {THREAD_COLUMNS}, expires_at < ?, {_HAS_SIGNALS} FROM bsp_threads t "
-    sql += "WHERE thread = ?"
-    if (found := db.execute(sql, (now, claim.thread)).fetchone()) is None:
+    asked = {"now": now, "known": claim.known, "thread": claim.thread}
+    if (found := db.execute(_BEFORE_CLAIM, asked).fetchone()) is None:
         db.execute(
             "INSERT INTO bsp_threads VALUES (?, ?, ?, ?, NULL, 0, ?, ?, ?, ?, ?)",
             (claim.thread, claim.thread_id, claim.graph, claim.owner, now, now, *lease),
         )
-        return True, None, now, None
-    *before, has_signals = found
+        return True, None, now, None, False
+    *before, has_signals, is_current = found
     status, token, lapsed = before[3], before[7], before[9]
     if token not in (None, claim.replacing) and not lapsed:
-        return False, before, now, None
+        return False, before, now, None, False
     db.execute(
         "UPDATE bsp_threads SET cancel_requested = 0, token = ?, holder = ?, expires_at = ? "
         "WHERE thread = ?",
@@ -160,7 +169,7 @@ def _claim(db: sqlite3.Connection, claim: Claim) -> tuple[bool, Any, float, bool
     )
     if has_signals is not None:
         queue.close_runs(db, claim.thread, status)
-    return True, before, now, has_signals
+    return True, before, now, has_signals, is_current
 
 
 def _renew(db: sqlite3.Connection, requests: list[Renew]) -> list[Any]:
@@ -188,7 +197,7 @@ def _release(db: sqlite3.Connection, release: Release) -> None:
         db.execute(f"DELETE FROM bsp_threads {_HELD} AND status IS NULL", release[:2])
     touched = (time.time(), release.graph) if release.status else (None, None)
     db.execute(
-        "UPDATE bsp_threads SET token = NULL, holder = NULL, expires_at = NULL, "
+        f"UPDATE bsp_threads SET {_FREE}, "
         "status = CASE WHEN cancel_requested AND ? = 'stopped' THEN 'cancelled' "
         "ELSE coalesce(?, status) END, "
         f"updated_at = coalesce(?, updated_at), graph = coalesce(?, graph) {_HELD}",

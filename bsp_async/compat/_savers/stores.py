@@ -22,7 +22,7 @@ from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary
 
 from ..._types.errors import GraphWarning, NotSupportedError
 from ...checkpoint import BaseCheckpointSaver, InMemorySaver, Lease, PostgresSaver, SqliteSaver
-from ...checkpoint._base import require_queue
+from ...checkpoint._base import heads_of, require_queue
 from ...checkpoint._queue.contract import Queue
 from .kinds import kind_of, refusal, unheeded
 from .postgres import url_of
@@ -106,6 +106,7 @@ class _Deferred(BaseCheckpointSaver):
             with _lock:
                 store = self._store = self._store or self._open()
                 _users.setdefault(store, WeakSet()).add(self)
+                self._heads = heads_of(store)
         return store
 
     async def acquire(self, thread_id: str, **options: Any) -> Lease:
@@ -127,6 +128,7 @@ class _Deferred(BaseCheckpointSaver):
     write = _passed_on("write")
     replace_checkpoints = _passed_on("replace_checkpoints")
     load = _passed_on("load")
+    _load_since = _passed_on("_load_since")
     list_checkpoints = _passed_on("list_checkpoints")
     list_namespaces = _passed_on("list_namespaces")
 

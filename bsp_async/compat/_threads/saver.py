@@ -109,6 +109,12 @@ class ImportingSaver(BaseCheckpointSaver):
             )
         return stored
 
+    async def _load_since(
+        self, thread_id: str, known: CheckpointRow, lease: Lease | None
+    ) -> Stored | None:
+        stored = await self._behind._load_since(thread_id, known, lease)  # noqa: SLF001
+        return stored or await self.load(thread_id, known.ns)
+
     async def replace_checkpoints(self, lease: Lease, rows: Sequence[CheckpointRow]) -> None:
         """A deletion takes LangGraph's copy first, or the thread would be imported again."""
         if not rows and await heads_of(theirs := self.importer.saver, lease.thread_id):
