@@ -201,11 +201,10 @@ class Journal(Saving):
             if is_root and rows and (step.is_input or self._on_exit or not run.plan.tasks):
                 self._expect_progress()
             session.put(rows, writer.gate)
-        if not session.is_settled:
-            if is_root and _is_last(step) and (self._is_sync or not self._modes):
-                await session.flush_last()
-            elif self._is_sync:
-                await session.flush()
+        is_last = is_root and not run.plan.tasks and _ends_the_run(step)
+        if not session.is_settled and (self._is_sync or (is_last and not self._modes)):
+            await (session.flush_last() if is_last else session.flush())
+            run.family.pacer.restart()  # the loop has just had its turn
         if is_root:
             self._log.clear()
             self.signalled = ()
@@ -397,8 +396,7 @@ class Journal(Saving):
             self.announced = [*self.announced, event]
 
 
-def _is_last(step: Step) -> bool:
-    """Whether the run is over, and no later hook has a reason to pause it or fail it."""
+def _ends_the_run(step: Step) -> bool:
+    """Of a step that planned no task: no later hook has a reason to pause the run or to fail it."""
     run = step.run
-    is_over = not (run.plan.tasks or run.plan.arrived or step.is_input)
-    return is_over and run.remaining > 0 and run.find(Breakpoints) is None
+    return run.remaining > 0 and not (step.is_input or run.plan.arrived or run.find(Breakpoints))
