@@ -115,7 +115,8 @@ def test_errors_and_warnings_derive_from_their_bases():
 
 
 def test_the_reference_mentions_every_name():
-    page = (Path(__file__).parent.parent / "docs/api.md").read_text(encoding="utf-8")
+    docs = Path(__file__).parent.parent / "docs"
+    page = "".join((docs / name).read_text(encoding="utf-8") for name in ("api.md", "errors.md"))
     assert [name for name in bsp_async.__all__ if f"`{name}" not in page] == []
 
 
