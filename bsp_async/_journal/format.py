@@ -1,6 +1,7 @@
 """The engine's side of the stored format: tasks, plans and outcomes as plain lists and dicts.
 
-docs/storage.md describes these layouts. Saved threads depend on them, so they only ever grow.
+docs/engine-records.md describes these layouts. Saved threads depend on them, so they only ever
+grow.
 """
 
 from __future__ import annotations

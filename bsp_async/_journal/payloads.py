@@ -1,4 +1,4 @@
-"""Queued inputs and signals as the store keeps them. docs/storage.md describes the layouts."""
+"""Queued inputs and signals as the store keeps them. docs/stored-format.md has the layouts."""
 
 from __future__ import annotations
 
