@@ -86,7 +86,7 @@ class BaseCheckpointSaver(ABC):
         It works if the thread is new (create it with the lease's graph and owner, and no status),
         has no token, has lapsed, or has the token `replacing`. Then store the lease's token and
         holder for `lease.seconds`, and clear the cancel request. If it had a token, its status
-        becomes "stopped". (The built-in stores keep a finer status: see docs/storage.md.)
+        becomes "stopped". (The built-in stores keep a finer status: see docs/recovery.md.)
         """
 
     @abstractmethod
