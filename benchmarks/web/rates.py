@@ -98,7 +98,7 @@ async def report(quick: bool) -> None:
                 await contender.try_next_rate(seconds)
     _print_rates(contenders)
     peak = contenders[OURS].rate or 0.5 / contenders[OURS].cpu_per_request
-    max_runs = math.ceil(0.8 * peak * RUN_SECONDS)  # as docs/web.md advises
+    max_runs = math.ceil(0.8 * peak * RUN_SECONDS)  # as docs/web-operations.md advises
     async with _serving(ROUTER, str(max_runs)) as router:
         await router.load.burst(100 if quick else 1000, max_runs)
         flood = router.check(await router.load.offer(2 * peak, 3 * seconds))
