@@ -1,7 +1,7 @@
 """Picks a script's next call.
 
 A call whose outcome differs on purpose is never picked. Each such rule names its row of
-docs/migration.md in [brackets].
+docs/differences.md in [brackets].
 """
 
 from itertools import pairwise

@@ -1,6 +1,6 @@
 """What is compared. Ids and times are left out, since no two runs share them.
 
-Anything else that is evened out here names its row in docs/migration.md, in [brackets].
+Anything else that is evened out here names its row in docs/differences.md, in [brackets].
 """
 
 from asyncio import CancelledError

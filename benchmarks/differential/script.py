@@ -1,7 +1,7 @@
 """Drives one random program on both engines in step, and compares them after each call.
 
-Where they differ on purpose the script ends, and names the row of docs/migration.md in [brackets].
-In all these modules, one that holds only for our own API is marked [so]*.
+Where they differ on purpose the script ends, and names the row of docs/differences.md in
+[brackets]. In all these modules, one that holds only for our own API is marked [so]*.
 """
 
 import asyncio

@@ -36,7 +36,7 @@ def test_the_comparison_notices_another_merge_order(monkeypatch):
 def test_every_difference_has_a_row_and_every_row_a_test():
     for path in Path(__file__).parent.glob("test_*.py"):
         import_module(f"tests.compat.{path.stem}")
-    page = (ROOT / "docs/migration.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/differences.md").read_text(encoding="utf-8")
     assert set(re.findall(r"^\| \*\*(.+?)\*\* \|", page.replace("`", ""), re.MULTILINE)) == {*ROWS}
     sources = [path.read_text("utf-8") for path in (ROOT / "benchmarks/differential").glob("*.py")]
     excused = set(re.findall(r'(?:# |""")\[(.+?)\]', "".join(sources)))

@@ -23,8 +23,8 @@ for path in (Path(__file__).parents[1] / "compat").glob("test_*.py"):
     if "\n@row(" in path.read_text(encoding="utf-8"):
         import_module(f"tests.compat.{path.stem}")
 
-# docs/switch.md says why. Here is a word for each of the row's tests, with a letter for each
-# `either`: t for theirs, o for ours, and s for a third result.
+# docs/switch-differences.md says why. Here is a word for each of the row's tests, with a letter
+# for each `either`: t for theirs, o for ours, and s for a third result.
 KEPT = {
     "Two writes to one field": "ot",
     "In-place reducers": "o",
@@ -93,5 +93,5 @@ def test_only_rows_are_listed():
 
 
 def test_the_docs_list_the_rows_that_are_kept():
-    page = (Path(__file__).parents[2] / "docs/switch.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs/switch-differences.md").read_text(encoding="utf-8")
     assert re.findall(r"^\| \*\*(.+?)\*\* \|", page.replace("`", ""), re.MULTILINE) == list(KEPT)
