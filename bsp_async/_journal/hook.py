@@ -16,6 +16,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
 from typing import Any
+from weakref import proxy
 
 from .._engine.barrier import barrier, blame_for
 from .._engine.ending import run_ending
@@ -23,6 +24,7 @@ from .._engine.entry import Entry
 from .._engine.outcome import Outcome, WriteBuffer
 from .._engine.program import Plan, Program, Task
 from .._engine.run import Attempt, Perform, RunState, Step
+from .._features.breakpoints import Breakpoints
 from .._features.gate import until_adopted
 from .._features.replay_log import replay_log
 from .._features.saving import Saving
@@ -159,6 +161,7 @@ class Journal(Saving):
                 self._paused += 1
                 if self._paused == self._without_result:
                     self._note_pausing()
+                pause.__traceback__ = None  # its call keeps it, so its frames would be in a cycle
                 raise
             except Exception as error:
                 self.failures.note(step, [task], error)
@@ -198,8 +201,9 @@ class Journal(Saving):
             if is_root and rows and (step.is_input or self._on_exit or not run.plan.tasks):
                 self._expect_progress()
             session.put(rows, writer.gate)
-        if self._is_sync and not session.is_settled:
-            await session.flush()
+        is_last = is_root and not run.plan.tasks and _ends_the_run(step)
+        if not session.is_settled and (self._is_sync or (is_last and not self._modes)):
+            await (session.flush_last() if is_last else session.flush())
             run.family.pacer.restart()  # the loop has just had its turn
         if is_root:
             self._log.clear()
@@ -240,6 +244,8 @@ class Journal(Saving):
             status = "failed"
             raise
         finally:
+            self.writer.finish()
+            self.run, self._log = self.writer.run, proxy(self._log)
             if self._has_claim:
                 self.session.persistent.discard(self.writer.ns)
             if run.caller is None:
@@ -388,3 +394,9 @@ class Journal(Saving):
         if self._is_streamed:
             event = checkpoint_event(self.writer, source, number, step_index, values, plan)
             self.announced = [*self.announced, event]
+
+
+def _ends_the_run(step: Step) -> bool:
+    """Of a step that planned no task: no later hook has a reason to pause the run or to fail it."""
+    run = step.run
+    return run.remaining > 0 and not (step.is_input or run.plan.arrived or run.find(Breakpoints))

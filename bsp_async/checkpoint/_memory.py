@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from heapq import nsmallest
 from typing import Any
 
-from ._base import BaseCheckpointSaver
+from ._base import CACHE_BYTES, BaseCheckpointSaver
 from ._leases.lease import Lease, lost, mail_of, status_to_restore, status_to_write
 from ._memory_tables import Namespace, Tables
 from ._queue.contract import Queue
@@ -23,8 +23,14 @@ class InMemorySaver(BaseCheckpointSaver):
     _leases_lapse = False
     _keeps_resting_status = True
 
-    def __init__(self, *, types: Iterable[Any] = (), lease_seconds: float = 15) -> None:
-        super().__init__(types=types, lease_seconds=lease_seconds)
+    def __init__(
+        self,
+        *,
+        types: Iterable[Any] = (),
+        lease_seconds: float = 15,
+        cache_bytes: int = CACHE_BYTES,
+    ) -> None:
+        super().__init__(types=types, lease_seconds=lease_seconds, cache_bytes=cache_bytes)
         self._tables = Tables()
 
     def _open_queue(self) -> Queue:
@@ -161,6 +167,16 @@ class InMemorySaver(BaseCheckpointSaver):
             records = dict(space.records.get(head.id, ()))
             return Stored.assemble(head, map(space.rows.__getitem__, ids), records)
 
+    async def _load_since(
+        self, thread_id: str, known: CheckpointRow, lease: Lease | None
+    ) -> Stored | None:
+        if getattr(self.load, "__func__", None) is _OWN_LOAD:
+            with (tables := self._tables).lock:
+                space = tables.space(thread_id, known.ns)
+                if space.ids and space.rows[space.ids[-1]] is known:
+                    return Stored([known], dict(space.records.get(known.id, ())))
+        return await self.load(thread_id, known.ns)
+
     async def list_checkpoints(
         self, thread_id: str, ns: str = "", *, before: str | None = None, limit: int
     ) -> list[CheckpointRow]:
@@ -175,4 +191,4 @@ class InMemorySaver(BaseCheckpointSaver):
             return [ns for ns, space in thread.spaces.items() if space.ids] if thread else []
 
 
-_OWN_WRITE = InMemorySaver.write
+_OWN_WRITE, _OWN_LOAD = InMemorySaver.write, InMemorySaver.load

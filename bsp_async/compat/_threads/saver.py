@@ -53,6 +53,7 @@ class ImportingSaver(BaseCheckpointSaver):
     types = _passed_on("types")
     lease_seconds = _passed_on("lease_seconds")
     _late = _passed_on("_late")
+    _heads = _passed_on("_heads")
     _open_queue = _passed_on("_open_queue")
     release = _passed_on("release")
     request_cancel = _passed_on("request_cancel")
@@ -107,6 +108,12 @@ class ImportingSaver(BaseCheckpointSaver):
                 "graph.get_state(config), and pass its values to update_state on a new thread."
             )
         return stored
+
+    async def _load_since(
+        self, thread_id: str, known: CheckpointRow, lease: Lease | None
+    ) -> Stored | None:
+        stored = await self._behind._load_since(thread_id, known, lease)  # noqa: SLF001
+        return stored or await self.load(thread_id, known.ns)
 
     async def replace_checkpoints(self, lease: Lease, rows: Sequence[CheckpointRow]) -> None:
         """A deletion takes LangGraph's copy first, or the thread would be imported again."""
