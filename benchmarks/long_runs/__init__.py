@@ -1,9 +1,9 @@
-"""The queue and its timers on Postgres: crashes, a big idle store, time to start, throughput."""
+"""Durable runs and timers on Postgres: crashes, a big idle store, time to start, throughput."""
 
 import importlib
 from collections.abc import Sequence
 
-PARTS = ("crashes", "crowded", "throughput")
+PARTS = ("crashes", "crowded", "throughput", "direct")
 
 
 def main(quick: bool, parts: Sequence[str] = PARTS) -> None:

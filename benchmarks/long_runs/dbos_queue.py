@@ -8,7 +8,9 @@ import asyncio
 import json
 import sys
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 from dbos import DBOS, DBOSClient
 
@@ -18,7 +20,9 @@ from benchmarks.long_runs.worker import Progress
 _APP = {"name": "counts", "application_version": "1", "enable_otlp": False, "log_level": "ERROR"}
 
 
-def _define(runs: int, is_async: bool) -> None:
+def launched(dsn: str, runs: int, *, is_async: bool, connections: int) -> Callable[[int], Any]:
+    """The workflow."""
+    DBOS(config={**_APP, "system_database_url": dsn, "sys_db_pool_size": connections})
     progress = Progress(3 * runs)
     if is_async:
 
@@ -38,6 +42,9 @@ def _define(runs: int, is_async: bool) -> None:
         @DBOS.workflow(name="counts")
         def counts(count: int) -> int:
             return step(step(step(count)))
+
+    DBOS.launch()
+    return counts
 
 
 def submit(dsn: str, runs: int, settings: dict) -> None:
@@ -59,9 +66,7 @@ def submit(dsn: str, runs: int, settings: dict) -> None:
 
 async def work(dsn: str, runs: int, settings: dict) -> None:
     """On the same kind of event loop as ours."""
-    DBOS(config={**_APP, "system_database_url": dsn, "sys_db_pool_size": settings["connections"]})
-    _define(runs, settings["is_async"])
-    DBOS.launch()
+    launched(dsn, runs, is_async=settings["is_async"], connections=settings["connections"])
     print("ready")
     await DBOS.register_queue_async(
         "counts", worker_concurrency=settings["at_once"], polling_interval_sec=settings["poll"]
