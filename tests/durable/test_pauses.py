@@ -332,4 +332,4 @@ async def test_an_answer_writes_nothing_for_the_tasks_that_stay_paused(config):
     first, _ = (await graph.ainvoke({}, config))["__interrupt__"]
     written.clear()
     await graph.ainvoke(Command(resume={first.id: "yes"}), config)
-    assert written == [f"answer:{first.id}", "result:a"]
+    assert written == [f"answer:{first.id}", f"asked:{first.id}", "result:a"]
