@@ -39,7 +39,7 @@ def test_a_thread_paused_in_a_subgraph_opens_and_resumes(old_saver):
 def test_a_thread_updated_at_a_breakpoint_opens_and_resumes(old_saver):
     config = {"thread_id": "at a breakpoint \0"}
     graph = build(old_saver, [])
-    assert [info.graph for info in old_saver.list_threads(status="interrupted")] == ["orders"] * 2
+    assert len(old_saver.list_threads(status="interrupted", graph="orders")) == 2
     graph.update_state(config, {"log": ["again"]})
     first, sent = graph.invoke(None, config)["__interrupt__"]
     graph.invoke(Command(resume={first.id: 1, sent.id: "yes"}), config)
