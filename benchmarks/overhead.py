@@ -22,7 +22,8 @@ from benchmarks.harness import (
 )
 
 ASYNC_WORKLOADS = [
-    ("chain of 100", workloads.chain, 30),
+    ("think/act loop, 50 steps", workloads.think_and_act, 30),
+    ("chain of 100", workloads.chain, 50),
     ("100-step routed loop that appends", workloads.appending_loop, 30),
     ("1,000 Sends", workloads.sends, 15),
     ("3-way diamond", workloads.diamond, 15),

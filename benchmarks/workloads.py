@@ -1,6 +1,6 @@
 """The graphs that the suites time. Each function builds the same graph on either engine.
 
-Nodes do no work beyond a small patch, which is there so that results can be compared.
+Nodes do no work beyond a small patch, so that the engine is what is timed.
 """
 
 import operator
@@ -46,6 +46,12 @@ class ItemLog(TypedDict):
 
 class LogOnly(TypedDict):
     log: Annotated[list[int], operator.add]
+
+
+class Scratchpad(TypedDict):
+    goal: str
+    steps: Annotated[list[dict[str, Any]], operator.add]
+    notes: dict[str, Any]
 
 
 async def increment(state):
@@ -101,6 +107,31 @@ def appending_loop(engine: Engine, laps: int = 100) -> Workload:
         return {"count": state["count"] + 1, "log": [state["count"]]}
 
     return loop(engine, laps, append, Log)
+
+
+def think_and_act(engine: Engine, laps: int = 25) -> Workload:
+    """An agent's loop. Each node appends a dict to a list, and rewrites a dict of notes."""
+
+    async def think(state):
+        lap = state["notes"]["lap"]
+        query = f"{state['goal']}, part {lap}"
+        step = {"kind": "thought", "tool": "search", "args": {"query": query, "limit": 5}}
+        return {"steps": [step], "notes": {**state["notes"], "query": query}}
+
+    async def act(state):
+        notes, query = state["notes"], state["steps"][-1]["args"]["query"]
+        step = {"kind": "result", "text": f"Three pages on {query}", "pages": [1, 2, 3]}
+        found = {"lap": notes["lap"] + 1, "found": notes["found"] + len(step["pages"])}
+        return {"steps": [step], "notes": {**notes, **found}}
+
+    async def route(state):
+        return "think" if state["notes"]["lap"] < laps else engine.END
+
+    builder = engine.StateGraph(Scratchpad).add_node("think", think).add_node("act", act)
+    builder.add_edge(engine.START, "think").add_edge("think", "act")
+    builder.add_conditional_edges("act", route, ["think", engine.END])
+    given = {"goal": "compare two engines", "notes": {"lap": 0, "found": 0, "query": ""}}
+    return Workload(builder.compile(), given, 2 * laps)
 
 
 async def log_item(state):

@@ -19,6 +19,7 @@ from benchmarks.harness import (
 from benchmarks.postgres import PostgresServer
 
 IN_MEMORY = [
+    ("think/act loop, 50 steps, in memory", workloads.think_and_act, 12),
     ("chain of 100, in memory", workloads.chain, 12),
     ("100-step routed loop that appends, in memory", workloads.appending_loop, 12),
     ("1,000 Sends, in memory", workloads.sends, 10),

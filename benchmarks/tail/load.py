@@ -68,9 +68,7 @@ async def offer(graph: Any, backend: Backend, runs: range, rate: float) -> Measu
             measured.latencies.append(now() - due)
             measured.results[run] = result
 
-    # Both engines are loaded here, and neither should wait while the other's imports are scanned.
-    gc.collect()
-    gc.freeze()
+    gc.collect()  # so that no engine pays for the garbage of the one before it
     gaps, cpu = random.Random(0), time.process_time()
     started = due = now()
     async with asyncio.TaskGroup() as group:
@@ -80,5 +78,4 @@ async def offer(graph: Any, backend: Backend, runs: range, rate: float) -> Measu
                 await asyncio.sleep(max(wait, 0.001))
             group.create_task(serve(run, due))
         measured.cpu_share = (time.process_time() - cpu) / (now() - started)
-    gc.unfreeze()
     return measured

@@ -136,8 +136,8 @@ def main(quick: bool, times: int = 1, plot: Path | None = None) -> None:
         [row for each in workloads for row in _rows(each, results[each.title])],
         "Arrivals are open-loop, and each run is timed from its scheduled start. Discarded is the "
         "share of the backend's time spent on calls whose result was not used, and CPU the share "
-        "of one core. The garbage collector is on, with the heap at the start frozen for every "
-        f"engine. {harness.PERCENTILE_NOTE}",
+        "of one core. The garbage collector is on, and its settings are Python's own. "
+        f"{harness.PERCENTILE_NOTE}",
     )
     harness.print_table(
         ["Workload", "Target", "Measured", "Result"],
