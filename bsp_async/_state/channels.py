@@ -11,7 +11,7 @@ from .._types.errors import InvalidGraphError
 from .defaults import alias_paths, pydantic_fields
 from .isolation import without
 from .lifetimes import EphemeralValue, Lifetime, UntrackedValue, cannot_reduce, one_lifetime
-from .reducers import Reducer
+from .reducers import Reducer, as_overwrite
 from .schema import ROOT, Field, Schema
 
 if TYPE_CHECKING:
@@ -32,6 +32,14 @@ class _Iterators(dict[type, bool]):
 
 
 IS_LAZY = _Iterators()
+
+
+def is_plain_dict(write: dict[Any, Any]) -> bool:
+    """Whether it is to be taken as it stands: it spells no `Overwrite`, and holds no iterator."""
+    for item in write.values():
+        if IS_LAZY[type(item)]:
+            return False
+    return as_overwrite(write) is write
 
 
 class Channels:
@@ -103,9 +111,10 @@ class Channels:
 
     def takes_as_given(self, values: dict[str, Any]) -> bool:
         """Whether an input's items are its writes, with nothing to interpret or leave out."""
-        is_known = bool(values) and self._direct.issuperset(values)
-        kinds = set(map(type, values.values()))
-        return is_known and dict not in kinds and not any(map(IS_LAZY.__getitem__, kinds))
+        for value in values.values():
+            if IS_LAZY[type(value)] or (type(value) is dict and not is_plain_dict(value)):
+                return False
+        return bool(values) and self._direct.issuperset(values)
 
     def concrete(self, name: str, write: Any) -> Any:
         """With a list for an iterator, which the first merge or reader would use up."""

@@ -81,7 +81,7 @@ def running_call() -> Call | None:
     return call if isinstance(call, Call) and not call.is_over else None
 
 
-async def invoke(call: Call, action: Action, state: Any, *, on_loop: bool = False) -> Any:
+async def invoke(call: Call, action: Action, state: Any, on_loop: bool = False) -> Any:
     attempt = call.attempt
     has_returned = False
     CURRENT.set(call)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ..._state.channels import IS_LAZY
+from ..._state.channels import IS_LAZY, is_plain_dict
 from ..._state.isolation import SCALARS, copy_items, shallow_copy
 from ..._state.patches import NodeInput, Write, maybe_doubled, writes_of
 from ..._state.reducers import as_overwrite
@@ -57,12 +57,15 @@ async def call_node(action: Action, new_call: NewCall, attempt: Attempt) -> Outc
             value = result[name]
             if name not in view.plain_names:
                 break
-            if type(value) not in SCALARS:
-                if type(value) is dict or IS_LAZY[type(value)]:
-                    break
+            if (kind := type(value)) not in SCALARS:
                 if handed and value is handed.get(name):
                     break
-                value = value.copy() if type(value) is list else shallow_copy(value)
+                if kind is list or (kind is dict and is_plain_dict(value)):
+                    value = value.copy()
+                elif kind is dict or IS_LAZY[kind]:
+                    break
+                else:
+                    value = shallow_copy(value)
             writes.append((name, value))
         else:
             outcome = Outcome(task, writes) if writes or view.plain_names else None

@@ -19,26 +19,29 @@ from .wide import gather_in_slices
 
 # Tasks that start together all run in one turn of the loop, so this bounds the turn.
 _SPAWN_BATCH = 64
+_ENDED = object()
 
 
 @coroutine
 def execute(step: Step) -> Generator[Any, Any, WriteBuffer]:
-    run, tasks = step.run, step.plan.tasks
-    if len(tasks) > 1:
+    if len(step.plan.tasks) > 1:
         step.buffer = yield from _TaskGroup(step).execute().__await__()
         return step.buffer
     # Nothing runs beside a step's only task, so it needs no asyncio task of its own. This is
-    # `pacer.inline` written out, to save a call for the many nodes that never suspend.
-    task = tasks[0]
-    work = run.perform(Attempt(step, task, run.scope))
-    context = copy_context()
+    # `pacer.inline`, less the `StopIteration` that would end the many nodes that never suspend.
+    work, context = _only_task(step), copy_context()
+    if (awaited := context.run(next, work, _ENDED)) is not _ENDED:
+        yield from resume_inline(work, context, awaited, step.run.family.pacer)
+        step.run.scope.forget_cancels()
+    assert step.buffer is not None
+    return step.buffer
+
+
+@coroutine
+def _only_task(step: Step) -> Generator[Any, Any, None]:
+    run, task = step.run, step.plan.tasks[0]
     try:
-        outcome = yield from resume_inline(
-            work, context, context.run(work.send, None), run.family.pacer
-        )
-        run.scope.forget_cancels()
-    except StopIteration as end:
-        outcome = end.value
+        outcome = yield from run.perform(Attempt(step, task, run.scope))  # type: ignore[misc]
     except Exception as error:
         annotate(error, step, task)
         raise
@@ -46,7 +49,6 @@ def execute(step: Step) -> Generator[Any, Any, WriteBuffer]:
         step.buffer = step.previewed
     else:
         step.buffer = WriteBuffer((outcome,))
-    return step.buffer
 
 
 class _TaskGroup:
