@@ -68,3 +68,5 @@ def resume_inline(
             awaited = context.run(resume, value)
     except StopIteration as end:
         return end.value  # type: ignore[no-any-return]
+    finally:
+        awaited = value = None  # they may hold an error, whose traceback holds this frame

@@ -110,7 +110,7 @@ def run_on(
             while waiting.next_job() is not None:  # the cancellation withdraws it
                 pass
         raise
-    return tasks[0].result()
+    return tasks.pop().result()  # so that its error, which holds this frame, is in no cycle
 
 
 def run_sync(start: Callable[[], Coroutine[Any, Any, Result]]) -> Result:

@@ -139,7 +139,10 @@ class Scope:
         except asyncio.CancelledError:
             if self.parent is None or not self.parent.cancelled:
                 raise
-        return task.result()
+        try:
+            return task.result()
+        finally:
+            del task  # it holds its error, whose traceback holds this frame
 
     async def stop(self) -> None:
         self.cancel()

@@ -130,6 +130,12 @@ class Job:
             raise self._error
         return self._value
 
+    def let_go(self) -> None:
+        """Once its result has been taken. All three can lead back to the job, in a cycle."""
+        if self._is_done:
+            self._error = None
+            del self._fn, self._context
+
 
 class WaitingThread:
     """A sync caller, which makes calls for its run while it waits for it."""

@@ -13,6 +13,7 @@ from __future__ import annotations
 
 from time import perf_counter
 
+from .._types.control import ControlFlow
 from .barrier import barrier
 from .execute.step import execute
 from .execute.wide import yield_to_loop
@@ -52,14 +53,17 @@ async def run_with_hooks(run: RunState) -> None:
         await supersteps(run)
     except BaseException as raised:
         error = raised
-    for hook in reversed(opened):
+    while opened:
         try:
-            await hook.close(run, error)
+            await opened.pop().close(run, error)
         except BaseException as raised:
             if raised is not error:
                 raised.__context__ = raised.__context__ or error
             error = raised
     if error is not None:
+        run.end()
+        if isinstance(error, ControlFlow):
+            error.__traceback__ = None  # nobody reads it, and its frames may hold the exception
         try:
             raise error
         finally:

@@ -41,8 +41,8 @@ class Node:
     routers: list[Router] = field(default_factory=list)
     joins: tuple[str, ...] = ()  # the names of the list edges into it
     follow: Plan | None = None  # the next plan after it runs alone, where edges alone decide it
-    task: Task = field(init=False)  # the one that an edge starts
-    alone: Plan = field(init=False)  # the plan in which only that task runs
+    task: Task = field(init=False, repr=False)  # the one that an edge starts
+    alone: Plan = field(init=False, repr=False)  # the plan in which only that task runs
 
     def __post_init__(self) -> None:
         self.task = Task(self)

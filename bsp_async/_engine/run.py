@@ -23,6 +23,7 @@ from functools import cached_property
 from hashlib import blake2b
 from time import time
 from typing import Any, Literal, TypeVar
+from weakref import proxy
 
 from .._aio.pacer import Pacer
 from .._aio.scope import Scope
@@ -173,10 +174,17 @@ class RunState:
         self.values = values
         self.plan = plan
         self.number = step.number
-        self.step = None
+        # A handled error's traceback holds the step, so the step must let go of its outcomes.
+        self.step = step.buffer = step.previewed = None
         if self.step_index:  # the input costs no step
             self.remaining -= 1
         self.step_index += 1
+
+    def end(self) -> None:
+        """A step that did not finish stays, for those who report it, but not in a cycle with us."""
+        if self.step is not None:
+            self.step = copy.copy(self.step)  # a thread that runs on may still use the original
+            self.step.run = proxy(self)
 
     def stop(self, reason: BaseException) -> None:
         """Cancel the run from within, and have it raise `reason`."""

@@ -11,6 +11,15 @@ from .._engine.run import Attempt
 from .replay_log import replay_log
 
 
+class SubtaskNode(Node):
+    """Made for one call. No edge starts it, so it does without `task`, which makes a cycle."""
+
+    __slots__ = ()
+
+    def __post_init__(self) -> None:
+        pass
+
+
 class Subtask(Task):
     """A task that a running function started. See `subtasks/calls.py`."""
 

@@ -62,13 +62,18 @@ class EffectGate:
                     effect()
             finally:
                 self.effects, self.is_released, self.released_at = [], True, monotonic()
-                self._decided.set_result(None)
+                self._decide()
         return True
 
     def discard(self) -> None:
         self._drop_effects()
+        self._decide()
+
+    def _decide(self) -> None:
         if not self._decided.done():
             self._decided.set_result(None)
+        if self.revoke is not None:
+            self.revoke = lambda: None  # its work is done, and it held our attempt in a cycle
 
     def _drop_effects(self) -> None:
         with self._lock:

@@ -126,10 +126,13 @@ class _Race:
                 raise
         finally:
             chosen = await self._finish()
-        outcome = chosen.task.result()
-        self.attempt.number = chosen.attempt.number  # the routers run as part of the winner
-        outcome.source = Source(attempt=chosen.attempt.number)
-        return outcome
+        try:
+            outcome = chosen.task.result()
+            self.attempt.number = chosen.attempt.number  # the routers run as part of the winner
+            outcome.source = Source(attempt=chosen.attempt.number)
+            return outcome
+        finally:
+            del chosen, self.racers  # a task holds its error, whose traceback holds this frame
 
     def _scope(self) -> Scope:
         waiters = self.waiters  # and not `self`, which would leave a cycle to the collector

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Mapping
 from functools import cached_property, partial
+from time import perf_counter
 from typing import Any, NamedTuple
 
 from .._aio.threads import Job
@@ -98,12 +99,14 @@ class NodeCall(Call):
                 subscription.write(self.attempt, mode, chunk)
 
     async def send(self, chunk: Any, mode: str = "custom") -> None:
-        self.heartbeat(is_write=True)
+        if self._clocks:
+            self.heartbeat(is_write=True)
         run = self.attempt.step.run
         for subscription in self._subscriptions:
             if mode in subscription.modes and self.is_wanted:
                 await subscription.send(run, mode, chunk, self.attempt)
-        await run.family.pacer.yield_if_due()  # or a loop of sends could not be stopped
+        if perf_counter() > run.family.pacer.deadline:
+            await run.family.pacer.yield_if_due()  # or a loop of sends could not be stopped
 
     def heartbeat(self, *, is_write: bool = False) -> None:
         for clock in self._clocks:

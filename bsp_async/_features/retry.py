@@ -89,11 +89,8 @@ def with_handler(
             if isinstance(error, FINAL):
                 raise
             leave_if_cancelled(attempt)
-            call = hooked(partial(call_node, handler, partial(_handler_call, error)))
             last = next_attempt(attempt, attempt.scope, "handler")
-            outcome = await under_run_limit(last, partial(_stand_in, call))
-            outcome.source = Source("handler", last.number, error)
-            return outcome
+            return await under_run_limit(last, partial(_stand_in, handler, hooked, error))
 
     return handled
 
@@ -104,8 +101,12 @@ def _handler_call(error: Exception, attempt: Attempt, role: str) -> Call:
     return call
 
 
-async def _stand_in(handler: Perform, attempt: Attempt) -> Outcome:
-    outcome = await handler(attempt)
+async def _stand_in(
+    handler: Action, hooked: Callable[[Perform], Perform], error: Exception, attempt: Attempt
+) -> Outcome:
+    """Apart from `handled`, whose frame the error holds, and which so must not hold the error."""
+    outcome = await hooked(partial(call_node, handler, partial(_handler_call, error)))(attempt)
+    outcome.source = Source("handler", attempt.number, error)
     if outcome.has_goto:
         outcome.follows_edges = False
         return outcome

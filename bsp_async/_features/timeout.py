@@ -43,7 +43,10 @@ def with_timeout(perform: Perform) -> Perform:
             if clock.expired is None:
                 return outcome
         # Raised out here: with a cancellation as its context, it would pass for a sibling's doing.
-        raise asyncio.CancelledError if attempt.scope.cancelled else clock.expired
+        try:
+            raise asyncio.CancelledError if attempt.scope.cancelled else clock.expired
+        finally:
+            clock.expired = None  # or it would be in a cycle with its traceback
 
     return bounded
 

@@ -23,6 +23,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import count, takewhile
 from typing import Any, NamedTuple
+from weakref import proxy
 
 from .._engine.execute.call import Call
 from .._engine.program import Node
@@ -68,7 +69,8 @@ class Slots:
     """The calls of one function. Its records are an entry for each, and its own input."""
 
     def __init__(self, call: Call) -> None:
-        self._call, self._label = call, call.attempt.task.node.label
+        self._call: Call = proxy(call)  # which holds us
+        self._label = call.attempt.task.node.label
         self._log = replay_log(call.attempt.step.run)
         self._prefix = f"{call.attempt.task_id}>{call.role}@"
         self.is_matched = may_run_again(call.attempt)

@@ -11,8 +11,8 @@ from .._aio.scope import Scope
 from .._engine.execute.call import Call
 from .._engine.execute.step import annotate
 from .._engine.outcome import Outcome
-from .._engine.program import Node
 from .._engine.run import Attempt, Perform
+from .._features.attempts import SubtaskNode
 from .._features.cache.core import KeyInput, cached, clear, may_find_records, new_owner
 from .._features.cache.hook import Hit
 from .._features.limits import under_run_limit
@@ -84,7 +84,7 @@ class TaskFunction:
         action = Action(self._apply, self.name, self._signature.is_async, extras)
         action.returns = self._classes
         own, slots = call.attempt.task.node, slots_of(call)
-        node = Node(self.name, f"Task {self.name!r}", own.view, action, self.policies)
+        node = SubtaskNode(self.name, f"Task {self.name!r}", own.view, action, self.policies)
         mark, clients = self._mark(given) if slots.is_matched else (Mark(b"", b""), [])
         claim = slots.take(node, mark, clients)
         return subtasks_of(call).start(partial(self._run, call, claim, (args, kwargs)))

@@ -86,8 +86,11 @@ class Driver:
             raise
 
     async def result(self) -> Any:
-        await self.join()
-        return self.result_of(self.ending())
+        try:
+            await self.join()
+            return self.result_of(self.ending())
+        finally:
+            del self  # our task holds the error, whose traceback holds this frame
 
     def ending(self) -> Ending:
         """Once the task is done. Its error is the one to raise in the caller."""
@@ -106,9 +109,12 @@ class Driver:
 
     def result_of(self, ending: Ending) -> Any:
         """What `ainvoke` returns or raises."""
-        _, error, interrupts = ending
-        if error is not None:
-            raise error
+        if ending.error is not None:
+            try:
+                raise ending.error
+            finally:
+                del self, ending  # as in `result`
+        interrupts = ending.interrupts
         shown = output(self.run, self.options.output_keys, typed=self.options.is_v2)
         if self.options.is_v2:
             return GraphOutput(shown, interrupts)

@@ -50,8 +50,10 @@ class ChunkStream:
         while (chunk := buffer.take()) is None:
             if buffer.is_closed:
                 self._is_over = True
-                error = driver.ending().error
-                raise StopAsyncIteration if error is None else error
+                try:
+                    raise _end_of(driver)
+                finally:
+                    del self, driver  # its task holds the error, whose traceback holds this frame
             try:
                 await buffer.more()
             except asyncio.CancelledError:
@@ -89,6 +91,11 @@ class ChunkStream:
     __del__ = drop
 
 
+def _end_of(driver: Driver) -> BaseException:
+    error = driver.ending().error
+    return StopAsyncIteration() if error is None else error
+
+
 def _abandon(driver: Driver, buffer: Buffer) -> None:
     driver.cancel()
     buffer.close()
@@ -106,7 +113,10 @@ class AsyncStream:
 
     async def __anext__(self) -> Any:
         chunks = self._chunks
-        return chunks.format.shape(chunks.take() or await anext(chunks))
+        try:
+            return chunks.format.shape(chunks.take() or await anext(chunks))
+        finally:
+            del self, chunks  # as in `ChunkStream.__anext__`
 
     async def aclose(self) -> None:
         """Stop the run, and wait for its nodes to clean up."""

@@ -160,7 +160,6 @@ class Journal(Saving):
                 self._paused += 1
                 if self._paused == self._without_result:
                     self._note_pausing()
-                pause.__traceback__ = None  # its call keeps it, so its frames would be in a cycle
                 raise
             except Exception as error:
                 self.failures.note(step, [task], error)

@@ -13,14 +13,30 @@ from .._types.runtime import CURRENT
 from .messages_mode import NO_STREAM, MessagesMode, with_tags
 
 
+class _Reply:
+    """Of one call to a model."""
+
+    def __init__(self, call: NodeCall, mode: MessagesMode, metadata: dict[str, Any]) -> None:
+        self.call = call
+        self.mode = mode
+        self._metadata = metadata
+        self._noted_id: str | None = None
+
+    def chunk_of(self, message: Any) -> tuple[Any, dict[str, Any]]:
+        """For the stream, which then counts the message as shown. Tokens share their id."""
+        if not message.id or message.id != self._noted_id:
+            self.mode.note(message, self.call.attempt)
+            self._noted_id = message.id
+        return message, self._metadata
+
+
 class Tokens(BaseCallbackHandler):
     run_inline = True  # in order, and in the node's own context
     raise_error = True  # a lost token must not pass as a log line
     ignore_chain = ignore_agent = ignore_retriever = ignore_retry = ignore_custom_event = True
 
-    def __init__(self, mode: MessagesMode) -> None:
-        self._mode = mode
-        self._models: dict[UUID, tuple[NodeCall, dict[str, Any]]] = {}
+    def __init__(self) -> None:
+        self._replies: dict[UUID, _Reply] = {}
 
     # A model streams under `invoke` too when one of its handlers has these two methods.
     def tap_output_aiter(self, run_id: UUID, output: Any) -> Any:
@@ -31,44 +47,47 @@ class Tokens(BaseCallbackHandler):
 
     def on_chat_model_start(self, *args: Any, run_id: UUID, **details: Any) -> None:
         call, tags = CURRENT.get(), details.get("tags") or []
-        if not isinstance(call, NodeCall) or self._mode not in (run := call.attempt.step.run).hooks:
+        if not (isinstance(call, NodeCall) and NO_STREAM.isdisjoint(tags)):
             return
-        if NO_STREAM.isdisjoint(tags) and not self._mode.keeps_out(run):
+        run = call.attempt.step.run
+        if (mode := run.find(MessagesMode)) and mode.tokens is self and not mode.keeps_out(run):
             metadata = {**call.config["metadata"], **(details.get("metadata") or {})}
-            self._models[run_id] = call, with_tags(metadata, tags)
+            self._replies[run_id] = _Reply(call, mode, with_tags(metadata, tags))
 
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **details: Any) -> None:
-        self._models.pop(run_id, None)
+        self._replies.pop(run_id, None)
 
     # To wait for a slow reader, a model on the loop needs a coroutine, and one on a thread a
     # function that blocks. LangChain looks the method up for each event.
     @property
     def on_llm_new_token(self) -> Any:
-        return self._write if running_loop() is None else self._send
+        return self._write_token if running_loop() is None else self._send_token
 
-    on_llm_end = on_llm_new_token
+    @property
+    def on_llm_end(self) -> Any:
+        return self._write_whole if running_loop() is None else self._send_whole
 
-    def _write(self, *args: Any, **details: Any) -> None:
-        if (found := self._read(*args, **details)) is not None:
-            found[0].write(found[1], "messages")
+    def _write_token(self, token: Any, *, run_id: UUID, chunk: Any = None, **details: Any) -> None:
+        if (reply := self._replies.get(run_id)) and hasattr(chunk, "message"):
+            reply.call.write(reply.chunk_of(chunk.message), "messages")
 
-    async def _send(self, *args: Any, **details: Any) -> None:
-        if (found := self._read(*args, **details)) is not None:
-            await found[0].send(found[1], "messages")
+    async def _send_token(
+        self, token: Any, *, run_id: UUID, chunk: Any = None, **details: Any
+    ) -> None:
+        if (reply := self._replies.get(run_id)) and hasattr(chunk, "message"):
+            await reply.call.send(reply.chunk_of(chunk.message), "messages")
 
-    def _read(
-        self, response: Any = None, *, run_id: UUID, chunk: Any = None, **details: Any
-    ) -> tuple[NodeCall, Any] | None:
-        """A token, or at the end the whole reply of a model that gave no tokens."""
-        if run_id not in self._models:
-            return None
-        call, metadata = self._models[run_id]
-        is_end = hasattr(response, "generations")
-        if is_end:
-            del self._models[run_id]
-            chunk = next((reply for replies in response.generations for reply in replies), None)
-        message = getattr(chunk, "message", None)
-        if message is None or (is_end and self._mode.is_shown(message)):
-            return None
-        self._mode.note(message, call.attempt)
-        return call, (message, metadata)
+    def _write_whole(self, response: Any, *, run_id: UUID, **details: Any) -> None:
+        if (reply := self._replies.pop(run_id, None)) and (whole := _unshown(reply, response)):
+            reply.call.write(reply.chunk_of(whole.message), "messages")
+
+    async def _send_whole(self, response: Any, *, run_id: UUID, **details: Any) -> None:
+        if (reply := self._replies.pop(run_id, None)) and (whole := _unshown(reply, response)):
+            await reply.call.send(reply.chunk_of(whole.message), "messages")
+
+
+def _unshown(reply: _Reply, response: Any) -> Any:
+    """The generation of a model that gave no tokens."""
+    first = next((one for generations in response.generations for one in generations), None)
+    message = getattr(first, "message", None)
+    return None if message is None or reply.mode.is_shown(message) else first

@@ -36,7 +36,7 @@ def bridge(
     if not is_adapted:
         refuse_graph_handlers(run, callbacks)
     if mode:
-        mode.tokens = mode.tokens or Tokens(mode)
+        mode.tokens = mode.tokens or Tokens()
         callbacks = merge_callbacks(callbacks, [mode.tokens])
     if has_listener(callbacks) or is_traced(run.program):
         chains = variant(Chains)(given, [stream.subscription.buffer for stream in streams])

@@ -110,8 +110,7 @@ async def invoke(call: Call, action: Action, state: Any, on_loop: bool = False) 
         has_returned = True
         return result
     except asyncio.CancelledError as error:
-        current = asyncio.current_task()
-        if attempt.scope.cancelled or (current is not None and current.cancelling()):
+        if attempt.scope.cancelled or _is_task_cancelling():
             raise
         raise stray_cancellation(attempt.step, attempt.task) from error
     except BaseExceptionGroup as group:  # a pause from inside the node's own task group
@@ -132,6 +131,11 @@ async def invoke(call: Call, action: Action, state: Any, on_loop: bool = False) 
             await _settle(call, None if has_returned else sys.exception())
 
 
+def _is_task_cancelling() -> bool:
+    current = asyncio.current_task()
+    return current is not None and current.cancelling() > 0
+
+
 async def _settle(call: Call, ending: BaseException | None) -> None:
     last = ending
     for dependents in list(call.dependents.values()):
@@ -141,6 +145,8 @@ async def _settle(call: Call, ending: BaseException | None) -> None:
             last = other
     if last is not None and not call.attempt.scope.cancelled:
         call.explain(last)
+    for pause in filter(None, (call.pause, *call.raised)):
+        pause.__traceback__ = None  # its frames hold the call, which would make a cycle
     if last is not None and last is not ending:
         raise last
 
@@ -148,17 +154,20 @@ async def _settle(call: Call, ending: BaseException | None) -> None:
 async def thread_result(call: Call, job: Job) -> Any:
     scope = call.attempt.scope
     try:
+        try:
+            return await job.result()
+        except asyncio.CancelledError:
+            if job.withdraw() or not scope.cancelled:
+                raise
+            call.outlived_by(job)
+            if scope.abandoned:
+                raise
+        for dependents in list(call.dependents.values()):
+            dependents.cancel()
+        scope.on_abandon(job.abandon)
         return await job.result()
-    except asyncio.CancelledError:
-        if job.withdraw() or not scope.cancelled:
-            raise
-        call.outlived_by(job)
-        if scope.abandoned:
-            raise
-    for dependents in list(call.dependents.values()):
-        dependents.cancel()
-    scope.on_abandon(job.abandon)
-    return await job.result()
+    finally:
+        job.let_go()
 
 
 def _caught(call: Call) -> Pause:

@@ -31,7 +31,9 @@ def execute(step: Step) -> Generator[Any, Any, WriteBuffer]:
     # `pacer.inline`, less the `StopIteration` that would end the many nodes that never suspend.
     work, context = _only_task(step), copy_context()
     if (awaited := context.run(next, work, _ENDED)) is not _ENDED:
-        yield from resume_inline(work, context, awaited, step.run.family.pacer)
+        rest = resume_inline(work, context, awaited, step.run.family.pacer)
+        del awaited  # it may come to hold an error, whose traceback holds this frame
+        yield from rest
         step.run.scope.forget_cancels()
     assert step.buffer is not None
     return step.buffer
@@ -79,30 +81,35 @@ class _TaskGroup:
         except asyncio.CancelledError:
             log_unraised(self._first_failure() if self.failures else None)
             raise
-        del self.scope  # it refers back to us, and a cycle would wait for the collector
-        if self.failures:
-            raise self._first_failure()
-        if self.pauses:
-            raise self._pause()
+        else:
+            if self.failures:
+                raise self._first_failure()
+            if self.pauses:
+                raise self._pause()
+        finally:
+            # All three lead back to us, and a cycle would wait for the collector.
+            del self.scope, self.failures, self.pauses
         run.family.pacer.restart()
         if len(self.outcomes) < 16:
             return WriteBuffer(self.outcomes)
         return await gather_in_slices(self.outcomes, run.family.pacer)
 
     def _finished(self, index: int, done: asyncio.Task[Outcome]) -> None:
-        try:
+        if done.cancelled():
+            if not self.scope.cancelled:
+                self._fail(index, stray_cancellation(self.step, self.step.plan.tasks[index]))
+        elif (error := done.exception()) is None:
             self.outcomes[index] = done.result()
-        except (Pause, Stop) as pause:
-            self.pauses[index] = pause
-        except BaseException as error:
-            if isinstance(error, asyncio.CancelledError):
-                if self.scope.cancelled:
-                    return
-                error = stray_cancellation(self.step, self.step.plan.tasks[index])
-            elif done.cancelling() and isinstance(error.__context__, asyncio.CancelledError):
+        elif isinstance(error, Pause | Stop):
+            self.pauses[index] = error.with_traceback(None)  # its call has it: that is a cycle
+        else:
+            if done.cancelling() and isinstance(error.__context__, asyncio.CancelledError):
                 self.cleanup_failures.add(index)
-            self.failures[index] = error
-            self.scope.cancel()
+            self._fail(index, error)
+
+    def _fail(self, index: int, error: BaseException) -> None:
+        self.failures[index] = error
+        self.scope.cancel()
 
     def _first_failure(self) -> BaseException:
         def rank(index: int) -> tuple[bool, bool, int]:

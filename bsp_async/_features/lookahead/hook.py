@@ -151,7 +151,11 @@ class Lookahead(Hook):
         for started in self._early.values():
             for early in list(started.values()):
                 self._discard(early, was_wrong=error is None or isinstance(error, Pause))
-        await Scope.join_all(self._scopes)
+        try:
+            await Scope.join_all(self._scopes)
+        finally:
+            self._early, self._scopes = {}, []  # these, and the layers, lead back to us
+            del self.early_call
 
     def wrap_task(self, perform: Perform) -> Perform:
         async def watched(attempt: Attempt) -> Outcome:
@@ -189,6 +193,7 @@ class Lookahead(Hook):
             outcome = self._provenance.copy(attempt.step.index, await scope.result(early.call))
         finally:
             share_numbering(attempt).highest = share_numbering(early.attempt).highest
+            del early.call  # it holds its error, whose traceback holds this frame
         outcome.task, attempt.number = attempt.task, early.attempt.number
         return await _routed(attempt, outcome) if attempt.task.node.routers else outcome
 

@@ -35,6 +35,7 @@ class Buffer:
         self.loop = asyncio.get_running_loop()
         self.chunks: deque[Chunk] = deque()
         self.is_closed = False
+        self._thread = threading.get_ident()
         self._is_paced = True
         self._room = threading.Condition()
         self._blocked = 0
@@ -91,14 +92,15 @@ class Buffer:
                 self._room.notify()
         return chunk
 
-    async def more(self) -> None:
-        """Wait for a chunk, or for the end."""
-        arrival = waiter(self._readers)
+    def more(self) -> asyncio.Future[None]:
+        """Done when there is a chunk, or at the end."""
+        self._readers.append(arrival := self.loop.create_future())
         if self.chunks or self.is_closed:  # a thread got in first
             wake(self._readers)
-        wake(self._steps)
-        wake(self._senders)
-        await arrival
+        if self._steps or self._senders:
+            wake(self._steps)
+            wake(self._senders)
+        return arrival
 
     def close(self) -> None:
         self.is_closed = True
@@ -108,7 +110,7 @@ class Buffer:
             self._room.notify_all()
 
     def _wake(self, waiters: list[asyncio.Future[None]]) -> None:
-        if running_loop() is self.loop:
+        if threading.get_ident() == self._thread:  # `running_loop` would cost a system call
             wake(waiters)
         else:
             call_on(self.loop, wake, waiters)

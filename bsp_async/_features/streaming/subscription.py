@@ -78,15 +78,15 @@ class Subscription:
         details: dict[str, Any] | None = None,
     ) -> None:
         """`attempt` is given for what a node itself says."""
-        if attempt is not None:
+        if attempt is not None and self.format.is_v2:
             details = self.origin(attempt, attempt.number)
-        early = self.hidden_by(attempt or run.caller)
-        if early is not None and len(early.effects) >= self.buffer.limit:
+        if (early := self.hidden_by(attempt or run.caller)) is not None:
+            if len(early.effects) < self.buffer.limit:
+                return self._forward(early, self._chunk(run, mode, data, details))
             await until_adopted(early)
-            early = None
-        if early is None and self.buffer.is_full and not run.scope.cancelled:
+        if self.buffer.is_full and not run.scope.cancelled:
             await self.buffer.room()
-        self._forward(early, self._chunk(run, mode, data, details))
+        self.buffer.put(self._chunk(run, mode, data, details))
 
     def origin(self, attempt: Attempt, number: int) -> dict[str, Any] | None:
         """Tells apart the chunks of a task that may be attempted more than once."""

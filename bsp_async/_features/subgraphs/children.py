@@ -100,7 +100,7 @@ class Children:
 
         def forget(_: object) -> None:
             if driver.cancelled() or not isinstance(driver.exception(), Pause):
-                del self._drivers[child]
+                self._drivers.pop(child, None)
 
         driver.add_done_callback(forget)
 
@@ -123,6 +123,7 @@ class Children:
         finally:
             self.cancel()
             await Scope.join_all([child.scope for child, _ in children])
+            self._drivers.clear()  # their contexts hold the call, which holds us
 
 
 def children_of(call: Call) -> Children:

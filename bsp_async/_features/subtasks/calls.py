@@ -24,7 +24,7 @@ from ..._types.control import MISSING, Pause
 from ..._types.errors import SerializationError
 from ..._types.policies import NodePolicies
 from ..._types.runtime import Action
-from ..attempts import Subtask, may_run_again, share_numbering
+from ..attempts import Subtask, SubtaskNode, may_run_again, share_numbering
 from ..gate import gate_of
 from ..limits import Grant, under_run_limit
 from ..node_call import Callbacks, NodeCall
@@ -131,7 +131,7 @@ async def run_together(call: Call, parts: Sequence[Part]) -> list[Any]:
     group, futures = call.dependent(key, partial(Subtasks, call)), {}
     for name, identity, work in parts:
         action = Action(partial(_call, work), own.name, iscoroutinefunction(work))
-        node = Node(own.name, own.label, own.view, action, _NO_POLICIES, metadata=own.metadata)
+        node = SubtaskNode(own.name, own.label, own.view, action, _NO_POLICIES, None, own.metadata)
         so_far.identities[identity] += 1
         slot = f"{identity}#{so_far.identities[identity]}"
         task = new_subtask(call, node, None, slot, name)
