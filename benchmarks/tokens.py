@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 from functools import partial
 from typing import Any
 
+from langchain_core.callbacks import AsyncCallbackHandler
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessageChunk, HumanMessage
 from langchain_core.outputs import ChatGenerationChunk
@@ -24,6 +25,7 @@ from benchmarks.harness import (
 )
 
 BARE = "the model alone"
+FLOOR = "the model, with an idle callback"
 TOKENS = 500
 MOST_RATIO = 1.2
 
@@ -47,8 +49,17 @@ class ScriptedModel(BaseChatModel):
             yield ChatGenerationChunk(message=AIMessageChunk(f"word{index} "))
 
 
-async def read_model(model: ScriptedModel) -> list[str]:
-    return [token.content async for token in model.astream([HumanMessage("Hello.")])]
+class IdleHandler(AsyncCallbackHandler):
+    """A graph learns of tokens through a callback, so it costs at least what this one does."""
+
+    run_inline = True
+
+    async def on_chat_model_start(self, *args: Any, **details: Any) -> None:
+        pass
+
+
+async def read_model(model: ScriptedModel, config: Any = None) -> list[str]:
+    return [token.content async for token in model.astream([HumanMessage("Hello.")], config)]
 
 
 async def read_graph(graph: Any) -> list[str]:
@@ -69,8 +80,9 @@ def main(quick: bool) -> None:
     for title, burst in (("all at once", TOKENS), ("one at a time", 1)):
         model = ScriptedModel(burst=burst)
         calls = {BARE: partial(read_model, model)}
+        calls[FLOOR] = partial(read_model, model, {"callbacks": [IdleHandler()]})
         calls |= {engine.name: partial(read_graph, chatbot(engine, model)) for engine in engines()}
-        timings = run(compare(calls, 0.1 if quick else 9))
+        timings = run(compare(calls, 0.1 if quick else 12))
         for name, timing in timings.items():
             ratio = timing.cpu_per_run / timings[BARE].cpu_per_run
             judged = [f"{MOST_RATIO}x", verdict(ratio <= MOST_RATIO)] if name == OURS else ["", ""]

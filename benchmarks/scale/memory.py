@@ -85,11 +85,11 @@ async def over_runs(runs: int) -> list[Footprint]:
     return footprints
 
 
-def _run_here(measure: Callable[..., Coroutine], *arguments: int) -> Any:
+def _run_here(measure: Callable[..., Coroutine], *arguments: Any) -> Any:
     return run(measure(*arguments))
 
 
-def _in_new_process(measure: Callable[..., Coroutine], *arguments: int) -> Any:
+def in_new_process(measure: Callable[..., Coroutine], *arguments: Any) -> Any:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(_run_here, measure, *arguments).result()
 
@@ -97,7 +97,7 @@ def _in_new_process(measure: Callable[..., Coroutine], *arguments: int) -> Any:
 def report(quick: bool) -> None:
     shrink = 50 if quick else 1
     narrow, wide = 10_000 // shrink, 100_000 // shrink
-    narrow_cost, wide_cost, peak = _in_new_process(fan_out_costs, narrow, wide)
+    narrow_cost, wide_cost, peak = in_new_process(fan_out_costs, narrow, wide)
     ratio = wide_cost / narrow_cost
     rows = [
         [f"CPU per task, {narrow:,} Sends that append", format_seconds(narrow_cost), "", ""],
@@ -118,7 +118,7 @@ def report(quick: bool) -> None:
         (over_steps, 1_000_000 // shrink, "steps of a loop"),
         (over_runs, 100_000 // shrink, "runs of a diamond"),
     ):
-        early, late = _in_new_process(measure, count)
+        early, late = in_new_process(measure, count)
         grown, blocks = late.peak_bytes - early.peak_bytes, late.blocks - early.blocks
         rows.append(
             [

@@ -4,20 +4,23 @@ import asyncio
 import gc
 import statistics
 import time
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
 from benchmarks import workloads
 from benchmarks.harness import (
+    LANGGRAPH,
     OURS,
     Engine,
     check_equal,
-    engines,
     format_seconds,
+    langgraph_engine,
+    our_engine,
     print_table,
-    run,
     verdict,
 )
+from benchmarks.scale.memory import in_new_process
 
 # The engine aims to yield every millisecond. One turn of the loop can hold two such slices: the
 # driver's, and that of the tasks which it has just started.
@@ -69,42 +72,51 @@ def ready_made_sends(engine: Engine, count: int) -> workloads.Workload:
     return workloads.Workload(builder.compile(), {"count": count}, 1)
 
 
-async def _measure(contenders: dict[str, workloads.Workload], runs: int) -> dict[str, list[Stall]]:
-    stalls: dict[str, list[Stall]] = {name: [] for name in contenders}
-    for _ in range(1 + runs):
-        results = {}
-        for name, workload in contenders.items():
-            stall, results[name] = await longest_stall(workload)
-            stalls[name].append(stall)
-        check_equal(results)
-    return {name: measured[1:] for name, measured in stalls.items()}  # less the warm-up
+async def _measure(
+    engine: Callable[[], Engine], build: Callable[..., workloads.Workload], size: int, runs: int
+) -> tuple[list[Stall], Any]:
+    workload, stalls = build(engine(), size), []
+    expected = await workload.ainvoke()  # a warm-up
+    for _ in range(runs):
+        stall, result = await longest_stall(workload)
+        check_equal({"the first run": expected, "a later one": result})
+        stalls.append(stall)
+    return stalls, expected
 
 
 def report(quick: bool) -> None:
-    shrink, runs = (20, 1) if quick else (1, 3)
-    both = engines()
+    shrink, runs = (20, 1) if quick else (1, 20)
+    ours = {OURS: our_engine}
+    both = ours | {LANGGRAPH: langgraph_engine}
     counting_loop = partial(workloads.loop, node=workloads.increment)
     rows = []
     # LangGraph would take minutes over the larger ones.
     for title, build, size, chosen in (
         ("{:,} Sends", ready_made_sends, 1000, both),
-        ("{:,} Sends", ready_made_sends, 10_000, both[:1]),
-        ("{:,} Sends", ready_made_sends, 100_000, both[:1]),
+        ("{:,} Sends", ready_made_sends, 10_000, ours),
+        ("{:,} Sends", ready_made_sends, 100_000, ours),
         ("chain of {:,}", workloads.chain, 500, both),
-        ("chain of {:,}", workloads.chain, 10_000, both[:1]),
-        ("loop of {:,} steps", counting_loop, 20_000, both[:1]),
+        ("chain of {:,}", workloads.chain, 10_000, ours),
+        ("loop of {:,} steps", counting_loop, 20_000, ours),
     ):
-        contenders = {engine.name: build(engine, size // shrink) for engine in chosen}
-        for name, stalls in run(_measure(contenders, runs)).items():
-            whole = max(stall.whole for stall in stalls)
+        results = {}
+        for name, engine in chosen.items():
+            stalls, results[name] = in_new_process(_measure, engine, build, size // shrink, runs)
+            longest = max(stall.whole for stall in stalls)
+            usual = statistics.median(stall.whole for stall in stalls)
             own = statistics.median(stall.without_collector for stall in stalls)
-            judged = [f"{_MOST_STALL_SECONDS * 1000:g} ms", verdict(own <= _MOST_STALL_SECONDS)]
-            row = [title.format(size // shrink), name, format_seconds(whole), format_seconds(own)]
-            rows.append([*row, *judged] if name == OURS else ["", *row[1:], "", ""])
+            cells = [name, *map(format_seconds, (longest, usual, own))]
+            judged = [f"{_MOST_STALL_SECONDS * 1000:g} ms", verdict(longest <= _MOST_STALL_SECONDS)]
+            is_ours = name == OURS
+            rows.append(
+                [title.format(size // shrink), *cells, *judged] if is_ours else ["", *cells, "", ""]
+            )
+        check_equal(results)
     print_table(
-        ["Workload", "Engine", "Longest stall", "Engine's own", "Target", "Result"],
+        ["Workload", "Engine", "Longest stall", "Median", "Less collections", "Target", "Result"],
         rows,
-        f"A stall is CPU time between two turns of a neighbouring task. The longest is over {runs} "
-        "runs and includes garbage collection. The engine's own leaves that out, is the median of "
-        "each run's longest, and is what the target judges.",
+        "A stall is CPU time between two turns of a neighbouring task, garbage collections "
+        f"included. The target judges the longest in {runs} runs. The median is of each run's "
+        "longest, and the next column is the same with collections left out. A full collection "
+        "walks the whole process, so each row has a new one that loads only its own engine.",
     )

@@ -47,6 +47,18 @@ class Outcome:
         return as_patch(program.channels, self.writes) if self.has_patch else None
 
 
+class SingleWrite(Outcome):
+    """One object in place of three. A wide step keeps thousands, and each brings on collections."""
+
+    @property
+    def writes(self) -> Sequence[Write]:
+        return ((self._field, self._value),)
+
+    @writes.setter
+    def writes(self, writes: Sequence[Write]) -> None:
+        [(self._field, self._value)] = writes
+
+
 class WriteBuffer:
     """A step's outcomes in plan order, and their writes by field. It lasts only for its step."""
 

@@ -21,7 +21,7 @@ from ..._types.errors import (
 )
 from ..._types.not_offered import refuse_langgraph
 from ..._types.runtime import Action
-from ..outcome import Outcome
+from ..outcome import Outcome, SingleWrite
 from ..run import Attempt, RunState
 from .call import NewCall, invoke
 from .routing import follow
@@ -49,7 +49,7 @@ async def call_node(action: Action, new_call: NewCall, attempt: Attempt) -> Outc
     except ParentCommand as handover:  # from a graph that the function called
         result = handover.commands
 
-    outcome = None
+    outcome: Outcome | None = None
     if type(result) is dict and result is not state:
         # The usual result needs no interpreting. This is `read_result`, for just that case.
         writes = []
@@ -68,7 +68,10 @@ async def call_node(action: Action, new_call: NewCall, attempt: Attempt) -> Outc
                     value = shallow_copy(value)
             writes.append((name, value))
         else:
-            outcome = Outcome(task, writes) if writes or view.plain_names else None
+            if task.origin and len(writes) == 1:
+                outcome = SingleWrite(task, writes)
+            elif writes or view.plain_names:
+                outcome = Outcome(task, writes)
     if outcome is None:
         given = None if handed is None else NodeInput(state, handed, original, [], unedited)
         outcome = await read_result(attempt, result, given)
@@ -125,7 +128,7 @@ async def read_result(attempt: Attempt, result: Any, given: NodeInput | None = N
             writes += read_patch(run, patch, label, given, pairs=isinstance(item, Command))
     if for_parent:
         raise ParentCommand(for_parent)
-    outcome.jumps = [*outcome.goto, *outcome.sends]
+    outcome.jumps = (*outcome.goto, *outcome.sends)
     if given is not None:
         outcome.handed_back = given.handed_back
     return outcome

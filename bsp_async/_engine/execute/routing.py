@@ -117,7 +117,7 @@ async def follow(
             goto.append(node.task)
         elif not (isinstance(target, str) and target == END):
             raise _unknown(attempt, f"{chooser} gave", target, [*nodes, END])
-    outcome.goto, outcome.sends = tuple(goto), sends
+    outcome.goto, outcome.sends = tuple(goto), sends or ()
 
 
 def _is_key(target: Any, paths: Mapping[Any, str]) -> bool:

@@ -17,8 +17,9 @@ from ..run import Attempt, Step
 from .call import stray_cancellation
 from .wide import gather_in_slices
 
-# Tasks that start together all run in one turn of the loop, so this bounds the turn.
-_SPAWN_BATCH = 64
+# Tasks that start together all run in one turn of the loop, so this bounds the turn. What 64 of
+# them allocate would be enough to set off a garbage collection in every turn.
+_SPAWN_BATCH = 32
 _ENDED = object()
 
 
