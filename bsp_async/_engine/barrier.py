@@ -70,10 +70,9 @@ def paused_values(channels: Channels, values: Values, finished: Sequence[Outcome
 
 
 def merge(channels: Channels, values: Values, buffer: WriteBuffer, number: int) -> Values:
-    reducers = channels.reducers
     merged = values.copy()
-    for name, writes in buffer.writes.items():
-        reducer = reducers[name]
+    for name in buffer.writes:
+        reducer, writes = channels.reducers[name], buffer.writes[name]
         if reducer is not None:
             current = merged.get(name, MISSING)
             if len(writes) == 1 and type(current) is type(writes[0]) in reducer.adds_to:

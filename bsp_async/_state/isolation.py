@@ -44,11 +44,9 @@ def copy_items(values: dict[Any, Any]) -> dict[Any, Any]:
     """A copy of the dict and of each container directly in it."""
     owned = values.copy()
     for name in values:
-        value = values[name]
-        if type(value) is list:
-            owned[name] = value.copy()
-        elif type(value) not in SCALARS and (copier := COPIERS[type(value)]) is not None:
-            owned[name] = copier(value)
+        kind = type(values[name])
+        if kind not in SCALARS and (copier := COPIERS[kind]) is not None:
+            owned[name] = copier(values[name])
     return owned
 
 

@@ -23,6 +23,7 @@ from ..program import Task
 from ..run import Attempt, Step
 
 _USUAL = frozenset({dict, str, list, type(None)})  # results that need no slow `isawaitable`
+_set_current = CURRENT.set  # Python would bind the method of an imported name anew at each call
 
 
 class Dependents(Protocol):
@@ -84,7 +85,7 @@ def running_call() -> Call | None:
 async def invoke(call: Call, action: Action, state: Any, on_loop: bool = False) -> Any:
     attempt = call.attempt
     has_returned = False
-    CURRENT.set(call)
+    _set_current(call)
     try:
         fn = partial(action.fn, **call.arguments(action.extras)) if action.extras else action.fn
         if action.is_async:
