@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from .._state.built import Rebuilder
 from .._state.channels import Channels
-from .._state.isolation import SCALARS, shallow_copy
+from .._state.isolation import COPIERS, shallow_copy
 from .._state.reducers import Reducer, WriteRejected, add_all
 from .._state.schema import Field, reducer_advice
 from .._types.control import MISSING, Overwrite, is_edit
@@ -81,8 +81,8 @@ def merge(channels: Channels, values: Values, buffer: WriteBuffer, number: int) 
                 merged[name] = _reduce(reducer, current, buffer, name, number)
         elif len(writes) == 1 or name in channels.unguarded:
             value = writes[-1]
-            if type(value) not in SCALARS:
-                value = shallow_copy(value.value if type(value) is Overwrite else value)
+            if (copier := COPIERS[type(value)]) is not None:
+                value = shallow_copy(value.value) if type(value) is Overwrite else copier(value)
             merged[name] = value
         else:
             raise _conflict(channels.fields[name], buffer.writers(name), number)

@@ -29,16 +29,13 @@ from .routing import follow
 
 async def call_node(action: Action, new_call: NewCall, attempt: Attempt) -> Outcome:
     task = attempt.task
-    node = task.node
-    view = node.view
-    handed: dict[str, Any] | None = None  # the very objects that the node gets, by field
-    unedited = _NOTHING
+    view = task.node.view
+    handed = unedited = _NOTHING  # the very objects that the node gets, by field, and their copies
     if task.origin:
         state, original = copy_value(task.arg, view.deep, view.untracked)
     else:
         step = attempt.step
-        state, original = view.copy_for_node(step.values, step.remaining, node.label)
-        handed = _NOTHING
+        state, original = view.copy_for_node(step.values, step.remaining, task.node.label)
         if view.watches_returns:
             handed = (state if type(state) is dict else fields_of(state)).copy()
             if view.deep:
@@ -53,27 +50,27 @@ async def call_node(action: Action, new_call: NewCall, attempt: Attempt) -> Outc
     if type(result) is dict and result is not state:
         # The usual result needs no interpreting. This is `read_result`, for just that case.
         writes = []
-        for name in result:
-            value = result[name]
+        for write in result.items():
+            name, value = write
             if name not in view.plain_names:
                 break
-            if (kind := type(value)) not in SCALARS:
-                if handed and value is handed.get(name):
-                    break
-                if kind is list or (kind is dict and is_plain_dict(value)):
-                    value = value.copy()
-                elif kind is dict or IS_LAZY[kind]:
-                    break
-                else:
-                    value = shallow_copy(value)
-            writes.append((name, value))
+            if (kind := type(value)) in SCALARS:
+                writes.append(write)
+            elif value is handed.get(name):
+                break
+            elif kind is list or (kind is dict and is_plain_dict(value)):
+                writes.append((name, value.copy()))
+            elif kind is dict or IS_LAZY[kind]:
+                break
+            else:
+                writes.append((name, shallow_copy(value)))
         else:
             if task.origin and len(writes) == 1:
                 outcome = SingleWrite(task, writes)
             elif writes or view.plain_names:
                 outcome = Outcome(task, writes)
     if outcome is None:
-        given = None if handed is None else NodeInput(state, handed, original, [], unedited)
+        given = None if task.origin else NodeInput(state, handed, original, [], unedited)
         outcome = await read_result(attempt, result, given)
     if changed := edited(state, original, view.deep):
         _check_edits(attempt, changed, outcome, result is state)
