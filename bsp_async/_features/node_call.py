@@ -13,6 +13,7 @@ from .._engine.execute.call import Call
 from .._engine.run import Attempt
 from .._types.runtime import ExecutionInfo, When
 from .configurable import Configurable
+from .gate import gate_of
 from .limits import Grant
 from .mixed_engines import Misuse, explain_failure, refuse_passage
 from .once import Effect, LocalClaim, once, once_sync
@@ -101,10 +102,11 @@ class NodeCall(Call):
     async def send(self, chunk: Any, mode: str = "custom") -> None:
         if self._clocks:
             self.heartbeat(is_write=True)
-        run = self.attempt.step.run
+        attempt, run = self.attempt, self.attempt.step.run
         for subscription in self._subscriptions:
-            if mode in subscription.modes and self.is_wanted:
-                await subscription.send(run, mode, chunk, self.attempt)
+            is_due = mode in subscription.modes and self.is_wanted
+            if is_due and (self._has_gate or not subscription.offer(attempt, mode, chunk)):
+                await subscription.send(run, mode, chunk, attempt)
         if perf_counter() > run.family.pacer.deadline:
             await run.family.pacer.yield_if_due()  # or a loop of sends could not be stopped
 
@@ -116,6 +118,10 @@ class NodeCall(Call):
     @cached_property
     def _subscriptions(self) -> list[Subscription]:
         return subscriptions(self.attempt.step.run)
+
+    @cached_property
+    def _has_gate(self) -> bool:
+        return gate_of(self.attempt) is not None
 
     @cached_property
     def _clocks(self) -> list[Clock]:

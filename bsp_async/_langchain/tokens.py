@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from threading import get_ident
 from typing import Any
 from uuid import UUID
 
@@ -37,6 +38,7 @@ class Tokens(BaseCallbackHandler):
 
     def __init__(self) -> None:
         self._replies: dict[UUID, _Reply] = {}
+        self._loops_thread = get_ident()
 
     # A model streams under `invoke` too when one of its handlers has these two methods.
     def tap_output_aiter(self, run_id: UUID, output: Any) -> Any:
@@ -61,7 +63,8 @@ class Tokens(BaseCallbackHandler):
     # function that blocks. LangChain looks the method up for each event.
     @property
     def on_llm_new_token(self) -> Any:
-        return self._write_token if running_loop() is None else self._send_token
+        is_on_loop = get_ident() == self._loops_thread or running_loop()  # the first is quicker
+        return self._send_token if is_on_loop else self._write_token
 
     @property
     def on_llm_end(self) -> Any:

@@ -69,6 +69,14 @@ class Subscription:
         else:
             buffer.put(chunk)
 
+    def offer(self, attempt: Attempt, mode: str, data: Any) -> bool:
+        """For an attempt that is behind no gate. False if the chunk must wait, in `send`."""
+        if self.buffer.is_full:
+            return False
+        details = self.origin(attempt, attempt.number) if self.format.is_v2 else None
+        self.buffer.put(self._chunk(attempt.step.run, mode, data, details))
+        return True
+
     async def send(
         self,
         run: RunState,
@@ -78,7 +86,7 @@ class Subscription:
         details: dict[str, Any] | None = None,
     ) -> None:
         """`attempt` is given for what a node itself says."""
-        if attempt is not None and self.format.is_v2:
+        if attempt is not None:
             details = self.origin(attempt, attempt.number)
         if (early := self.hidden_by(attempt or run.caller)) is not None:
             if len(early.effects) < self.buffer.limit:
