@@ -13,6 +13,7 @@ from bsp_async import (
     HedgePolicy,
     NodeTimeoutError,
     RetryPolicy,
+    Runner,
     StateGraph,
     interrupt,
     task,
@@ -133,6 +134,15 @@ async def test_a_resumed_run_is_freed():
         await graph.ainvoke(Command(resume="yes"), context=context)
 
     await assert_freed(SHAPES["in a subgraph"](pauses), resumed)
+
+
+@pytest.mark.parametrize("node", [returns, pauses])
+async def test_a_background_run_is_freed(node):
+    async def started(graph, context):
+        async with Runner() as runner:
+            await runner.start(graph, {}, context=context).result()
+
+    await assert_freed(in_a_row(a=node), started)
 
 
 @pytest.mark.parametrize("body", [returns, pauses])

@@ -44,7 +44,7 @@ def execute(step: Step) -> Generator[Any, Any, WriteBuffer]:
 def _only_task(step: Step) -> Generator[Any, Any, None]:
     run, task = step.run, step.plan.tasks[0]
     try:
-        outcome = yield from run.perform(Attempt(step, task, run.scope))  # type: ignore[misc]
+        outcome = yield from run.perform(Attempt(step, task, run.scope))
     except Exception as error:
         annotate(error, step, task)
         raise
