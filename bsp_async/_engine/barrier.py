@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from .._state.built import Rebuilder
 from .._state.channels import Channels
-from .._state.isolation import SCALARS, shallow_copy
+from .._state.isolation import COPIERS, shallow_copy
 from .._state.reducers import Reducer, WriteRejected, add_all
 from .._state.schema import Field, reducer_advice
 from .._types.control import MISSING, Overwrite, is_edit
@@ -70,10 +70,9 @@ def paused_values(channels: Channels, values: Values, finished: Sequence[Outcome
 
 
 def merge(channels: Channels, values: Values, buffer: WriteBuffer, number: int) -> Values:
-    reducers = channels.reducers
     merged = values.copy()
-    for name, writes in buffer.writes.items():
-        reducer = reducers[name]
+    for name in buffer.writes:
+        reducer, writes = channels.reducers[name], buffer.writes[name]
         if reducer is not None:
             current = merged.get(name, MISSING)
             if len(writes) == 1 and type(current) is type(writes[0]) in reducer.adds_to:
@@ -82,8 +81,8 @@ def merge(channels: Channels, values: Values, buffer: WriteBuffer, number: int) 
                 merged[name] = _reduce(reducer, current, buffer, name, number)
         elif len(writes) == 1 or name in channels.unguarded:
             value = writes[-1]
-            if type(value) not in SCALARS:
-                value = shallow_copy(value.value if type(value) is Overwrite else value)
+            if (copier := COPIERS[type(value)]) is not None:
+                value = shallow_copy(value.value) if type(value) is Overwrite else copier(value)
             merged[name] = value
         else:
             raise _conflict(channels.fields[name], buffer.writers(name), number)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ..._state.channels import IS_LAZY
+from ..._state.channels import IS_LAZY, is_plain_dict
 from ..._state.isolation import SCALARS, copy_items, shallow_copy
 from ..._state.patches import NodeInput, Write, maybe_doubled, writes_of
 from ..._state.reducers import as_overwrite
@@ -21,7 +21,7 @@ from ..._types.errors import (
 )
 from ..._types.not_offered import refuse_langgraph
 from ..._types.runtime import Action
-from ..outcome import Outcome
+from ..outcome import Outcome, SingleWrite
 from ..run import Attempt, RunState
 from .call import NewCall, invoke
 from .routing import follow
@@ -29,16 +29,13 @@ from .routing import follow
 
 async def call_node(action: Action, new_call: NewCall, attempt: Attempt) -> Outcome:
     task = attempt.task
-    node = task.node
-    view = node.view
-    handed: dict[str, Any] | None = None  # the very objects that the node gets, by field
-    unedited = _NOTHING
+    view = task.node.view
+    handed = unedited = _NOTHING  # the very objects that the node gets, by field, and their copies
     if task.origin:
         state, original = copy_value(task.arg, view.deep, view.untracked)
     else:
         step = attempt.step
-        state, original = view.copy_for_node(step.values, step.remaining, node.label)
-        handed = _NOTHING
+        state, original = view.copy_for_node(step.values, step.remaining, task.node.label)
         if view.watches_returns:
             handed = (state if type(state) is dict else fields_of(state)).copy()
             if view.deep:
@@ -49,25 +46,31 @@ async def call_node(action: Action, new_call: NewCall, attempt: Attempt) -> Outc
     except ParentCommand as handover:  # from a graph that the function called
         result = handover.commands
 
-    outcome = None
+    outcome: Outcome | None = None
     if type(result) is dict and result is not state:
         # The usual result needs no interpreting. This is `read_result`, for just that case.
         writes = []
-        for name in result:
-            value = result[name]
+        for write in result.items():
+            name, value = write
             if name not in view.plain_names:
                 break
-            if type(value) not in SCALARS:
-                if type(value) is dict or IS_LAZY[type(value)]:
-                    break
-                if handed and value is handed.get(name):
-                    break
-                value = value.copy() if type(value) is list else shallow_copy(value)
-            writes.append((name, value))
+            if (kind := type(value)) in SCALARS:
+                writes.append(write)
+            elif value is handed.get(name):
+                break
+            elif kind is list or (kind is dict and is_plain_dict(value)):
+                writes.append((name, value.copy()))
+            elif kind is dict or IS_LAZY[kind]:
+                break
+            else:
+                writes.append((name, shallow_copy(value)))
         else:
-            outcome = Outcome(task, writes) if writes or view.plain_names else None
+            if task.origin and len(writes) == 1:
+                outcome = SingleWrite(task, writes)
+            elif writes or view.plain_names:
+                outcome = Outcome(task, writes)
     if outcome is None:
-        given = None if handed is None else NodeInput(state, handed, original, [], unedited)
+        given = None if task.origin else NodeInput(state, handed, original, [], unedited)
         outcome = await read_result(attempt, result, given)
     if changed := edited(state, original, view.deep):
         _check_edits(attempt, changed, outcome, result is state)
@@ -122,7 +125,7 @@ async def read_result(attempt: Attempt, result: Any, given: NodeInput | None = N
             writes += read_patch(run, patch, label, given, pairs=isinstance(item, Command))
     if for_parent:
         raise ParentCommand(for_parent)
-    outcome.jumps = [*outcome.goto, *outcome.sends]
+    outcome.jumps = (*outcome.goto, *outcome.sends)
     if given is not None:
         outcome.handed_back = given.handed_back
     return outcome

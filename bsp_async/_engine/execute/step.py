@@ -17,28 +17,34 @@ from ..run import Attempt, Step
 from .call import stray_cancellation
 from .wide import gather_in_slices
 
-# Tasks that start together all run in one turn of the loop, so this bounds the turn.
-_SPAWN_BATCH = 64
+# Tasks that start together all run in one turn of the loop, so this bounds the turn. What 64 of
+# them allocate would be enough to set off a garbage collection in every turn.
+_SPAWN_BATCH = 32
+_ENDED = object()
 
 
 @coroutine
 def execute(step: Step) -> Generator[Any, Any, WriteBuffer]:
-    run, tasks = step.run, step.plan.tasks
-    if len(tasks) > 1:
+    if len(step.plan.tasks) > 1:
         step.buffer = yield from _TaskGroup(step).execute().__await__()
         return step.buffer
     # Nothing runs beside a step's only task, so it needs no asyncio task of its own. This is
-    # `pacer.inline` written out, to save a call for the many nodes that never suspend.
-    task = tasks[0]
-    work = run.perform(Attempt(step, task, run.scope))
-    context = copy_context()
+    # `pacer.inline`, less the `StopIteration` that would end the many nodes that never suspend.
+    work, context = _only_task(step), copy_context()
+    if (awaited := context.run(next, work, _ENDED)) is not _ENDED:
+        rest = resume_inline(work, context, awaited, step.run.family.pacer)
+        del awaited  # it may come to hold an error, whose traceback holds this frame
+        yield from rest
+        step.run.scope.forget_cancels()
+    assert step.buffer is not None
+    return step.buffer
+
+
+@coroutine
+def _only_task(step: Step) -> Generator[Any, Any, None]:
+    run, task = step.run, step.plan.tasks[0]
     try:
-        outcome = yield from resume_inline(
-            work, context, context.run(work.send, None), run.family.pacer
-        )
-        run.scope.forget_cancels()
-    except StopIteration as end:
-        outcome = end.value
+        outcome = yield from run.perform(Attempt(step, task, run.scope))
     except Exception as error:
         annotate(error, step, task)
         raise
@@ -46,7 +52,6 @@ def execute(step: Step) -> Generator[Any, Any, WriteBuffer]:
         step.buffer = step.previewed
     else:
         step.buffer = WriteBuffer((outcome,))
-    return step.buffer
 
 
 class _TaskGroup:
@@ -77,30 +82,35 @@ class _TaskGroup:
         except asyncio.CancelledError:
             log_unraised(self._first_failure() if self.failures else None)
             raise
-        del self.scope  # it refers back to us, and a cycle would wait for the collector
-        if self.failures:
-            raise self._first_failure()
-        if self.pauses:
-            raise self._pause()
+        else:
+            if self.failures:
+                raise self._first_failure()
+            if self.pauses:
+                raise self._pause()
+        finally:
+            # All three lead back to us, and a cycle would wait for the collector.
+            del self.scope, self.failures, self.pauses
         run.family.pacer.restart()
         if len(self.outcomes) < 16:
             return WriteBuffer(self.outcomes)
         return await gather_in_slices(self.outcomes, run.family.pacer)
 
     def _finished(self, index: int, done: asyncio.Task[Outcome]) -> None:
-        try:
+        if done.cancelled():
+            if not self.scope.cancelled:
+                self._fail(index, stray_cancellation(self.step, self.step.plan.tasks[index]))
+        elif (error := done.exception()) is None:
             self.outcomes[index] = done.result()
-        except (Pause, Stop) as pause:
-            self.pauses[index] = pause
-        except BaseException as error:
-            if isinstance(error, asyncio.CancelledError):
-                if self.scope.cancelled:
-                    return
-                error = stray_cancellation(self.step, self.step.plan.tasks[index])
-            elif done.cancelling() and isinstance(error.__context__, asyncio.CancelledError):
+        elif isinstance(error, Pause | Stop):
+            self.pauses[index] = error.with_traceback(None)  # its call has it: that is a cycle
+        else:
+            if done.cancelling() and isinstance(error.__context__, asyncio.CancelledError):
                 self.cleanup_failures.add(index)
-            self.failures[index] = error
-            self.scope.cancel()
+            self._fail(index, error)
+
+    def _fail(self, index: int, error: BaseException) -> None:
+        self.failures[index] = error
+        self.scope.cancel()
 
     def _first_failure(self) -> BaseException:
         def rank(index: int) -> tuple[bool, bool, int]:

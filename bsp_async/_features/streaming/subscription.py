@@ -69,6 +69,14 @@ class Subscription:
         else:
             buffer.put(chunk)
 
+    def offer(self, attempt: Attempt, mode: str, data: Any) -> bool:
+        """For an attempt that is behind no gate. False if the chunk must wait, in `send`."""
+        if self.buffer.is_full:
+            return False
+        details = self.origin(attempt, attempt.number) if self.format.is_v2 else None
+        self.buffer.put(self._chunk(attempt.step.run, mode, data, details))
+        return True
+
     async def send(
         self,
         run: RunState,
@@ -80,13 +88,13 @@ class Subscription:
         """`attempt` is given for what a node itself says."""
         if attempt is not None:
             details = self.origin(attempt, attempt.number)
-        early = self.hidden_by(attempt or run.caller)
-        if early is not None and len(early.effects) >= self.buffer.limit:
+        if (early := self.hidden_by(attempt or run.caller)) is not None:
+            if len(early.effects) < self.buffer.limit:
+                return self._forward(early, self._chunk(run, mode, data, details))
             await until_adopted(early)
-            early = None
-        if early is None and self.buffer.is_full and not run.scope.cancelled:
+        if self.buffer.is_full and not run.scope.cancelled:
             await self.buffer.room()
-        self._forward(early, self._chunk(run, mode, data, details))
+        self.buffer.put(self._chunk(run, mode, data, details))
 
     def origin(self, attempt: Attempt, number: int) -> dict[str, Any] | None:
         """Tells apart the chunks of a task that may be attempted more than once."""
