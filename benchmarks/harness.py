@@ -30,6 +30,7 @@ T = TypeVar("T")
 ROOT = Path(__file__).parent.parent
 OURS = "bsp_async"
 LANGGRAPH = "LangGraph"
+DELTA = "LangGraph, DeltaChannel"
 
 # Short enough that a noisy neighbour hits every contender alike, long enough to warm the caches.
 _TURN_SECONDS = 0.05

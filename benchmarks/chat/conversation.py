@@ -9,9 +9,8 @@ from typing import Annotated, Any, TypedDict
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 
-from benchmarks.harness import LANGGRAPH, OURS, langgraph_engine, our_engine
+from benchmarks.harness import DELTA, LANGGRAPH, OURS, langgraph_engine, our_engine
 
-DELTA = "LangGraph, DeltaChannel"
 CONTENDERS = (OURS, LANGGRAPH, DELTA)
 PER_TURN = 4  # messages
 

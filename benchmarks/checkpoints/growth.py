@@ -5,17 +5,21 @@ import statistics
 import time
 from base64 import b64encode
 from functools import partial
+from typing import Annotated, TypedDict
 from unittest.mock import patch
+
+from langgraph.channels import DeltaChannel
 
 from benchmarks import workloads
 from benchmarks.checkpoints.stores import MEMORY, POSTGRES, SQLITE, Store, saved
 from benchmarks.harness import (
+    DELTA,
     LANGGRAPH,
     OURS,
     Engine,
     check_equal,
-    engines,
     format_seconds,
+    langgraph_engine,
     our_engine,
     print_table,
     verdict,
@@ -28,33 +32,47 @@ SLOWDOWN_TARGET = 2
 _WINDOW = 50  # steps on either side of the one that is timed
 
 
-def appending_text(engine: Engine, steps: int) -> workloads.Workload:
+def _extended(log: list[str], writes: list[list[str]]) -> list[str]:
+    return [*log, *(text for write in writes for text in write)]
+
+
+class DeltaLog(TypedDict):
+    count: int
+    log: Annotated[list[str], DeltaChannel(_extended)]
+
+
+def appending_text(engine: Engine, steps: int, state: type = workloads.Log) -> workloads.Workload:
     noise = random.Random(0)  # random, so that no store can compress it away
     texts = [b64encode(noise.randbytes(750)).decode() for _ in range(steps)]
 
     async def append(state):
         return {"count": state["count"] + 1, "log": [texts[state["count"]]]}
 
-    return workloads.loop(engine, steps, append, workloads.Log)
+    return workloads.loop(engine, steps, append, state)
 
 
 async def sizes(server: PostgresServer, quick: bool) -> None:
     steps, rows = 20 if quick else 1000, []
+    contenders = {
+        OURS: (our_engine(), workloads.Log),
+        LANGGRAPH: (langgraph_engine(), workloads.Log),
+        DELTA: (langgraph_engine(), DeltaLog),
+    }
     for kind in (SQLITE, POSTGRES):
         results, size = {}, {}
-        for engine in engines():
+        for name, (engine, state) in contenders.items():
             store = Store(kind, server)
             async with store.saver(engine) as saver:
-                call = saved(partial(appending_text, steps=steps), engine, saver)
-                results[engine.name] = await call()
-            size[engine.name] = store.size()
+                call = saved(partial(appending_text, steps=steps, state=state), engine, saver)
+                results[name] = await call()
+            size[name] = store.size()
         check_equal(results)
-        shown = [f"{size[name] / 1e6:,.2f} MB" for name in (OURS, LANGGRAPH)]
-        rows.append(
-            [kind, *shown, f"under {SIZE_TARGET / 1e6:g} MB", verdict(size[OURS] < SIZE_TARGET)]
-        )
+        judged = [f"under {SIZE_TARGET / 1e6:g} MB", verdict(size[OURS] < SIZE_TARGET)]
+        for name in contenders:
+            shown = [f"{size[name] / 1e6:,.2f} MB", f"{size[name] / size[OURS]:.1f}x"]
+            rows.append([kind, name, *shown, *(judged if name == OURS else ["", ""])])
     print_table(
-        ["Store", OURS, LANGGRAPH, "Target", "Result"],
+        ["Store", "Engine", "Size", "Over ours", "Target", "Result"],
         rows,
         f"On disk after {steps:,} steps that each append 1 kB, with every checkpoint kept.",
     )

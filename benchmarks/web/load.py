@@ -9,7 +9,9 @@ import json
 import math
 import random
 from collections import deque
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from time import perf_counter
 
 from benchmarks.harness import percentile
@@ -37,9 +39,18 @@ class Trial:
         return percentile(self.accepted + [math.inf] * (self.shed + self.unsent), 0.99)
 
 
+def _whole_body(head: bytes, received: bytes) -> bytes | None:
+    """None until all of it has come."""
+    if length := head.partition(b"content-length:")[2].partition(b"\r")[0]:
+        return received if len(received) == int(length) else None
+    if not received.endswith(b"\r\n0\r\n\r\n"):
+        return None
+    return b"".join(received.split(b"\r\n")[1::2])  # sizes and chunks. No chunk has a CRLF.
+
+
 class _Connection(asyncio.Protocol):
-    def __init__(self, on_answer) -> None:
-        self._on_answer = on_answer
+    def __init__(self, requests: Iterator[bytes], on_answer) -> None:
+        self.requests, self._on_answer = requests, on_answer
         self._received = b""
         self.due = 0.0
 
@@ -48,38 +59,38 @@ class _Connection(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         self._received += data
-        head, _, body = self._received.partition(b"\r\n\r\n")
-        if body and len(body) == int(head.partition(b"content-length:")[2].partition(b"\r")[0]):
+        head, _, rest = self._received.partition(b"\r\n\r\n")
+        if rest and (body := _whole_body(head, rest)) is not None:
             self._received = b""
             self._on_answer(self, head[9:12], body)
 
 
 class Load:
-    """A pool of kept-alive connections to one server."""
+    """Kept-alive connections to one server. The one that has been idle longest sends next."""
 
-    def __init__(self, payload: bytes) -> None:
-        self._payload = payload
+    def __init__(self) -> None:
         self._all: list[_Connection] = []
         self._idle: list[_Connection] = []
         self._backlog: deque[float] = deque()
         self._trial = Trial(0)
+        self._dice = random.Random(0)
 
-    async def connect(self, port: int, count: int) -> None:
+    async def connect(self, port: int, clients: Iterable[Iterator[bytes]]) -> None:
+        """Each client is the requests of one connection, which sends one at a time."""
         loop = asyncio.get_running_loop()
-        for _ in range(count):
-            made = await loop.create_connection(
-                lambda: _Connection(self._answer), "127.0.0.1", port
-            )
-            self._all.append(made[1])
+        for requests in clients:
+            connection = partial(_Connection, requests, self._answer)
+            self._all.append((await loop.create_connection(connection, "127.0.0.1", port))[1])
         self._idle = list(self._all)
 
     def close(self) -> None:
         for connection in self._all:
             connection.transport.abort()
 
-    async def offer(self, rate: float, seconds: float) -> Trial:
+    async def offer(self, rate: float, seconds: float, longest_idle: float = math.inf) -> Trial:
+        """An idle server has no queue to work off, so `longest_idle` saves time at low rates."""
         trial = self._trial = Trial(rate)
-        gap = random.Random(rate).expovariate
+        gap = self._dice.expovariate
         due = perf_counter()
         end = due + seconds
         while due < end:
@@ -88,6 +99,8 @@ class Load:
                 self._backlog.append(due)
                 due += gap(rate)
             self._send()
+            if len(self._idle) == len(self._all):
+                due = min(due, now + longest_idle)
             if self._backlog and now - self._backlog[0] > _GIVE_UP_SECONDS:
                 trial.unsent = len(self._backlog) + round((end - due) * rate)
                 self._backlog.clear()
@@ -114,9 +127,9 @@ class Load:
 
     def _send(self) -> None:
         while self._backlog and self._idle:
-            connection = self._idle.pop()
+            connection = self._idle.pop(0)
             connection.due = self._backlog.popleft()
-            connection.transport.write(self._payload)
+            connection.transport.write(next(connection.requests))
 
     def _answer(self, connection: _Connection, status: bytes, body: bytes) -> None:
         if status == b"503":

@@ -1,20 +1,16 @@
 """The highest request rate that each handler keeps up with, and the router at twice that."""
 
-import asyncio
 import json
 import math
-import socket
-import subprocess
-import sys
 from contextlib import AsyncExitStack, asynccontextmanager
 from importlib.util import find_spec
+from itertools import repeat
 
 import httpx
 
 from benchmarks.harness import (
     LANGGRAPH,
     OURS,
-    ROOT,
     check_equal,
     format_seconds,
     percentile,
@@ -22,6 +18,7 @@ from benchmarks.harness import (
     verdict,
 )
 from benchmarks.web.load import Load, Trial, request
+from benchmarks.web.process import loaded
 from benchmarks.web.server import GATHER, REQUEST, ROUTER, RUN_SECONDS, VALUES
 
 P99_LIMIT = 0.050
@@ -69,21 +66,9 @@ class Contender:
 
 @asynccontextmanager
 async def _serving(name: str, *arguments: str):
-    with socket.create_server(("127.0.0.1", 0), backlog=2048) as listener:
-        port, fd = listener.getsockname()[1], listener.fileno()
-        command = [sys.executable, "-m", "benchmarks.web.server", str(fd), name, *arguments]
-        process = subprocess.Popen(command, pass_fds=[fd], cwd=ROOT)
-    load = Load(request("/runs", REQUEST))
-    url = f"http://127.0.0.1:{port}"
-    try:
-        async with httpx.AsyncClient(base_url=url, trust_env=False, timeout=60) as client:
-            await client.post("/cpu")
-            await load.connect(port, _CONNECTIONS)
-            yield Contender(name, load, client)
-    finally:
-        load.close()
-        process.kill()
-        await asyncio.to_thread(process.wait)
+    clients = [repeat(request("/runs", REQUEST))] * _CONNECTIONS
+    async with loaded("benchmarks.web.server", [name, *arguments], clients) as (load, client):
+        yield Contender(name, load, client)
 
 
 async def report(quick: bool) -> None:

@@ -2,16 +2,13 @@
 
 import asyncio
 import operator
-import socket
-import sys
-import time
 from typing import Annotated, TypedDict
 
-import uvicorn
 from fastapi import FastAPI
 from pydantic import BaseModel
 
 from benchmarks.harness import LANGGRAPH, OURS, Engine, langgraph_engine, our_engine
+from benchmarks.web.process import serve_for_load
 
 GATHER, ROUTER = "asyncio.gather", "graph_router"
 NODE_SECONDS = 0.005
@@ -84,13 +81,8 @@ def build_app(name: str, max_runs: str = "") -> FastAPI:
         async def handler(body: Body):
             return {"values": await call({"text": body.input.text})}
 
-    @app.post("/cpu")
-    async def cpu():
-        return time.process_time()
-
     return app
 
 
 if __name__ == "__main__":
-    config = uvicorn.Config(build_app(*sys.argv[2:]), log_level="warning", timeout_keep_alive=600)
-    uvicorn.Server(config).run([socket.socket(fileno=int(sys.argv[1]))])
+    serve_for_load(build_app)
