@@ -15,7 +15,7 @@ from typing import Any
 
 from langchain.agents import create_agent
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
@@ -29,13 +29,20 @@ from benchmarks.harness import (
     Timing,
     check_equal,
     compare,
+    format_seconds,
     langgraph_engine,
     print_comparisons,
+    print_table,
     run,
+    verdict,
 )
 from bsp_async.compat import install
 
 Call = Callable[[], Awaitable[Any]]
+
+ALONE = "langchain-core alone"
+QUESTION = "What is 2 + 3?"
+MOST_SHARE = 0.33
 
 
 class InstantModel(BaseChatModel):
@@ -77,10 +84,25 @@ async def agent_turn(saver_kind: str | None) -> AsyncIterator[Call]:
 
         async def turn() -> Any:
             config = {"configurable": {"thread_id": str(next(threads))}}
-            result = await agent.ainvoke({"messages": [("user", "What is 2 + 3?")]}, config)
+            result = await agent.ainvoke({"messages": [("user", QUESTION)]}, config)
             return [(message.type, message.content) for message in result["messages"]]
 
         yield turn
+
+
+@asynccontextmanager
+async def turn_by_hand() -> AsyncIterator[Call]:
+    """The same calls of the model and the tool, which no engine can spare."""
+    model = InstantModel().bind_tools([add])
+
+    async def turn() -> Any:
+        messages = [HumanMessage(QUESTION)]
+        messages.append(reply := await model.ainvoke(messages))
+        messages.append(await add.ainvoke(reply.tool_calls[0]))
+        messages.append(await model.ainvoke(messages))
+        return [(message.type, message.content) for message in messages]
+
+    yield turn
 
 
 @asynccontextmanager
@@ -88,37 +110,56 @@ async def chain() -> AsyncIterator[Call]:
     yield workloads.chain(langgraph_engine()).ainvoke
 
 
-WORKLOADS = {
+TURNS = {
     "create_agent turn, no saver": partial(agent_turn, None),
     "create_agent turn, InMemorySaver": partial(agent_turn, "memory"),
     "create_agent turn, AsyncSqliteSaver": partial(agent_turn, "sqlite"),
-    "chain of 100": chain,
 }
+WORKLOADS = {**TURNS, "chain of 100": chain}
 
 
-def measure(title: str, seconds: float) -> tuple[Any, Timing]:
+def measure(workload: Callable[[], Any], seconds: float) -> tuple[Any, Timing]:
     """In one side's process."""
 
     async def timed() -> tuple[Any, Timing]:
-        async with WORKLOADS[title]() as call:
-            return await call(), (await compare({title: call}, seconds))[title]
+        async with workload() as call:
+            return await call(), (await compare({"": call}, seconds))[""]
 
     return run(timed())
 
 
 def main(quick: bool) -> None:
-    rounds, seconds = (1, 0.1) if quick else (8, 0.5)
+    rounds, seconds = (1, 0.1) if quick else (16, 0.25)
     new_process = partial(ProcessPoolExecutor, 1, get_context("spawn"))
     comparisons = []
     with new_process(install) as switched, new_process() as plain:
-        sides = {OURS: switched, LANGGRAPH: plain}
-        for title in WORKLOADS:
+        for title, workload in WORKLOADS.items():
+            sides = {OURS: (switched, workload), LANGGRAPH: (plain, workload)}
+            if title in TURNS:
+                sides[ALONE] = plain, turn_by_hand
             timings, results = {name: Timing() for name in sides}, {}
             for _ in range(rounds):
-                for name, side in sides.items():
-                    results[name], timing = side.submit(measure, title, seconds).result()
+                for name, (side, work) in sides.items():
+                    results[name], timing = side.submit(measure, work, seconds).result()
                     timings[name].latencies += timing.latencies
                     timings[name].cpu += timing.cpu
                 check_equal(results)
             comparisons.append(Comparison(title, timings))
     print_comparisons(comparisons)
+    _print_shares([one for one in comparisons if ALONE in one.timings])
+
+
+def _print_shares(comparisons: list[Comparison]) -> None:
+    rows = []
+    for title, timings, _ in comparisons:
+        alone = timings[ALONE].cpu_per_run
+        ours, theirs = (timings[name].cpu_per_run - alone for name in (OURS, LANGGRAPH))
+        judged = [f"at most {MOST_SHARE:.0%}", verdict(ours <= MOST_SHARE * theirs)]
+        costs = map(format_seconds, (alone, ours, theirs))
+        rows.append([title, *costs, f"{ours / theirs:.0%}", *judged])
+    print_table(
+        ["Workload", ALONE, f"{OURS} adds", f"{LANGGRAPH} adds", "Share", "Target", "Result"],
+        rows,
+        "CPU per turn. Alone, the same model and tool are called by hand and nothing is saved. "
+        "The share is what we add to that, over what LangGraph adds.",
+    )
