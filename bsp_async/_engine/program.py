@@ -25,7 +25,7 @@ class Router:
     label: str
     role: str  # tells its calls from those of its node and of the node's other routers
     tasks: Mapping[Any, tuple[Task, ...]]  # what each valid answer starts
-    is_slow: bool = False  # see `routing`
+    is_slow: bool | None = None  # None while that is not known. See `routing`.
 
 
 @dataclass(eq=False, slots=True, weakref_slot=True)

@@ -104,8 +104,20 @@ def _prepare(format: _Format, write: Any) -> Any:
     """The write with ids, in the shape that its node gave it, since `updates` shows it."""
     if type(write) is Overwrite:
         return replace(write, value=_merge(format, [], write.value))  # no reducer will see it
+    if _are_ready_objects(format, write):
+        return write.copy()
     messages = [_prepared(format, item) for item in _as_list(write)]
     return messages if _is_many(write) else messages[0]
+
+
+def _are_ready_objects(format: _Format, given: Any) -> bool:
+    """The usual write: a list of LangChain's own messages, each with an id."""
+    return (
+        type(given) is list
+        and not _holds_dicts(format)
+        and _bridge().READY.issuperset(map(type, given))
+        and None not in map(_ID_OF_OBJECT, given)
+    )
 
 
 def _prepared(format: _Format, item: Any) -> Any:
@@ -191,6 +203,8 @@ def _revised(merged: list[Any], places: dict[Any, int], new: list[Any]) -> list[
 
 def _converted(format: _Format, given: Any) -> list[Any]:
     """Messages with ids, all of the kind that the conversation holds."""
+    if _are_ready_objects(format, given):
+        return list(given)
     messages = map(_with_id, _as_list(given))
     if _holds_dicts(format):
         return [m if isinstance(m, dict) else _bridge().to_dict(m) for m in messages]

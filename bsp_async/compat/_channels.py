@@ -71,8 +71,7 @@ def read_field(name: str, channel: Any) -> Field:
         reducer = _WholeStep(partial(_gather, channel.accumulate))
     elif not _acts_as(channel, theirs.LastValue):
         reducer = _WholeStep(partial(_update, name, channel))
-    start = partial(_empty_value, channel) if _empty_value(channel) is not MISSING else None
-    return Field(name, channel.ValueType, reducer, None, start, None, None, lifetime)
+    return Field(name, channel.ValueType, reducer, None, _start_of(channel), None, None, lifetime)
 
 
 def expires(channel: Any) -> bool:
@@ -87,6 +86,14 @@ def _own_reducer(operator: Any) -> Any:
     if isinstance(operator, partial) and operator.func is _unwrapped_add_messages:
         return add_messages(**operator.keywords)
     return operator
+
+
+def _start_of(channel: Any) -> Callable[[], Any] | None:
+    if (value := _empty_value(channel)) is MISSING:
+        return None
+    if type(channel) is theirs.BinaryOperatorAggregate and type(value) is list and not value:
+        return list  # as its channel would give, but a new one first studies the annotation
+    return partial(_empty_value, channel)
 
 
 def _empty_value(channel: Any) -> Any:

@@ -132,25 +132,13 @@ class Switched(Defined):
     # Running
 
     def _options(self: Any, input: Any, config: Any, given: dict[str, Any], is_sync: bool) -> Any:
-        """LangGraph ignores an option that it does not know, and a breakpoint at no node."""
         graph, merged = self._definition, ensure_config(self.config, config)
-        known = {
-            k: v for k, v in given.items() if k in RunOptions.__optional_keys__ and v is not None
-        }
-        for key in known.keys() & {"interrupt_before", "interrupt_after"}:
-            known[key] = _known(known[key], graph.program) if known[key] else None
-        if not hasattr(types, "GraphOutput"):  # this release has only version 1
-            known.pop("version", None)
-        if known.get("output_keys") == ROOT:
-            del known["output_keys"]
-        if known.get("durability") not in get_args(Durability):
-            known.pop("durability", None)
-        known["context"] = _as_context(self.context_schema, known.get("context"))
+        known = _known_options(given, graph.program, self.context_schema) if given else given
         options, rules = read_options(graph, None, known), Rules()
         options.config, options.hooks = own_config(merged), (rules,)
         private, place = merged["configurable"], options.config["configurable"]
-        if re.split("[:|]", place.get("checkpoint_ns") or "")[0] not in graph.program.nodes:
-            place.pop("checkpoint_ns", None)
+        if "checkpoint_ns" in place and _first_node(place) not in graph.program.nodes:
+            del place["checkpoint_ns"]
         if input is None or isinstance(input, types.Command):
             lenient = LenientInput(is_strict=bool(private.get("__pregel_strict_resume")))
             options.hooks, options.fit_input = (rules, lenient), lenient.fit
@@ -292,6 +280,25 @@ async def _result(graph: Definition, input: Any, options: Options) -> Any:
     if run.step is None and not graph.program.channels.is_root:
         run.values = rules.shown or {}
     return driver.result_of(ending)
+
+
+def _known_options(given: dict[str, Any], program: Program, context_schema: Any) -> dict[str, Any]:
+    """LangGraph ignores an option that it does not know, and a breakpoint at no node."""
+    known = {k: v for k, v in given.items() if k in RunOptions.__optional_keys__ and v is not None}
+    for key in known.keys() & {"interrupt_before", "interrupt_after"}:
+        known[key] = _known(known[key], program) if known[key] else None
+    if not hasattr(types, "GraphOutput"):  # this release has only version 1
+        known.pop("version", None)
+    if known.get("output_keys") == ROOT:
+        del known["output_keys"]
+    if known.get("durability") not in get_args(Durability):
+        known.pop("durability", None)
+    known["context"] = _as_context(context_schema, known.get("context"))
+    return known
+
+
+def _first_node(configurable: Mapping[str, Any]) -> str:
+    return re.split("[:|]", configurable["checkpoint_ns"] or "")[0]
 
 
 def _names_thread(*configs: Any) -> bool:

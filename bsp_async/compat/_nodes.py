@@ -8,7 +8,6 @@ marked here, so that it is saved with the task's result if a sibling keeps the s
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from functools import partial
 from types import SimpleNamespace
 from typing import Any, cast
 
@@ -17,7 +16,7 @@ from langgraph import errors
 from langgraph._internal._runnable import RunnableCallable
 
 from .._engine.execute.call import invoke
-from .._engine.execute.node import read_result
+from .._engine.execute.node import read_patch, read_result
 from .._engine.outcome import Outcome
 from .._engine.program import Program
 from .._engine.run import Attempt
@@ -28,15 +27,15 @@ from .._state.patches import Write
 from .._state.schema import ROOT, Schema
 from .._state.views import Values, View, edited, fields_of
 from .._types.control import Command, ParentCommand, Pause, Stop
-from .._types.errors import InvalidRouteError, NodeCancelledError
+from .._types.errors import NodeCancelledError
 from .._types.runtime import CURRENT, Action
-from .._types.topology import END, START
+from .._types.topology import END
 from ._errors import make_theirs
 from ._graph import Switched
 from ._node_config import enter, input_of, settings_of
 from ._pauses import Handover, hand_over, pause_for
 from ._releases import GraphDrained
-from ._values import COMMANDS, SENDS, as_command, as_list, items_of, own_targets, read_items
+from ._values import COMMANDS, as_command, items_of, own_writes, read_items
 
 
 class SharedView(View):
@@ -137,12 +136,16 @@ def _instead_of(call: NodeCall, raised: errors.GraphBubbleUp) -> Any:
 
 
 def _read(call: NodeCall, result: Any, sent: list[Write]) -> tuple[list[Write], list[Any]]:
-    attempt, items = call.attempt, items_of(result)
+    attempt = call.attempt
+    program = attempt.step.run.program
+    if type(result) is dict and not (sent or program.channels.is_root):
+        return own_writes(program, result.items(), program.channels.names), []
+    items = items_of(result)
     if leaving := [i for i in items if isinstance(i, COMMANDS) and i.graph == Command.PARENT]:
         hand_over(call, leaving)
     if sent:
         items.insert(0, Command(update=sent))
-    return read_items(attempt.step.run.program, items, attempt.task.node.label)
+    return read_items(program, items, attempt.task.node.label)
 
 
 class _AsWritten(Outcome):
@@ -162,8 +165,8 @@ async def call_node(function: Function, attempt: Attempt) -> Outcome:
     step, task, call = attempt.step, attempt.task, NodeCall(attempt)
     state, sent = input_of(attempt), list[Write]()
     is_watched = not task.origin and step.run.thread_id is not None
-    shared = task.node.view.select(step.values) if is_watched else {}
-    before = copy_items(shared)
+    if is_watched:
+        before = copy_items(shared := task.node.view.select(step.values))
     try:
         result = await invoke(call, function.action(call), (state, sent, {}))
     except ParentCommand as handover:  # from one of our own graphs
@@ -172,11 +175,15 @@ async def call_node(function: Function, attempt: Attempt) -> Outcome:
         vars(error).setdefault("node", task.node.name)
         raise
     writes, targets = _read(call, result, sent)
-    outcome = await read_result(attempt, as_command(step.run.program, writes, targets))
-    outcome.__class__ = _AsWritten
-    cast(_AsWritten, outcome).written = writes
-    cast(_AsWritten, outcome).returned = result
-    outcome.handed_back = edited(shared, before, False)
+    program = step.run.program
+    if targets or program.channels.is_root or not 0 < len(patch := dict(writes)) == len(writes):
+        outcome = cast(_AsWritten, await read_result(attempt, as_command(program, writes, targets)))
+        outcome.__class__ = _AsWritten
+    else:
+        outcome = _AsWritten(task, read_patch(step.run, patch, task.node.label))
+    outcome.written, outcome.returned = writes, result
+    if is_watched:
+        outcome.handed_back = edited(shared, before, False)
     return outcome
 
 
@@ -184,16 +191,3 @@ def read_handled(call: NodeCall, result: Any, sent: list[Write]) -> Any:
     """The failed node's edges are not followed, as they are not after any `goto` of a handler."""
     writes, targets = _read(call, result, sent)
     return as_command(call.attempt.step.run.program, writes, targets or [END])
-
-
-def read_routes(ends: Any, label: str, call: NodeCall, result: Any, sent: list[Write]) -> Any:
-    chosen = as_list(result)
-    if ends:
-        chosen = [one if isinstance(one, SENDS) else ends[one] for one in chosen]
-    if any(one is None or one == START for one in chosen):
-        raise InvalidRouteError(f"{label} gave None or START. To end this branch, return END.")
-    return own_targets(call.attempt.step.run.program, chosen, label)
-
-
-def router_action(branch: Any, name: str, label: str) -> Action:
-    return Function(branch.path, name).as_action(partial(read_routes, branch.ends, label))

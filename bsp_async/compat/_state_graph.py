@@ -27,12 +27,10 @@ from ._callbacks import own_trace_policy
 from ._channels import expires, part_of_state, read_field, whole_state
 from ._declaration import declaration_of
 from ._graph import Switched
-from ._nodes import Function, SharedView, call_node, read_handled, router_action
+from ._nodes import Function, SharedView, call_node, read_handled
 from ._policies import own_retries
+from ._routers import is_slow, router_action
 from ._values import timeout_of
-
-# Their routers only look at the state, so they are spared the trip to a thread.
-_QUICK_ROUTERS = ("langchain.agents.", "langgraph.prebuilt.")
 
 
 class CompiledStateGraph(Switched, state.CompiledStateGraph, OurGraph):  # type: ignore[misc,type-arg]
@@ -91,8 +89,7 @@ class _Translation:
             branches = builder.branches.get(name, {}).values()
             for router, branch in zip(node.routers, branches, strict=True):
                 router.view = self._view(program, branch.input_schema or schema)
-                module = getattr(getattr(branch.path, "func", None), "__module__", None)
-                router.is_slow = not str(module).startswith(_QUICK_ROUTERS)
+                router.is_slow = is_slow(branch.path)
         calls: dict[str, Perform] = {n: partial(call_node, f) for n, f in self.functions.items()}
         return program, Layers({START: call_start, **calls})
 

@@ -59,7 +59,7 @@ async def route(new_call: NewCall, attempt: Attempt, outcome: Outcome) -> Outcom
             finally:
                 # A full collection, which resets the last count, is not the router's doing.
                 if perf_counter() - started > _BLOCKING and gc.get_count()[2] >= counts[2]:
-                    router.is_slow = True
+                    router.is_slow = router.is_slow is not False  # which is declared, not guessed
         if changed := edited(state, original, router.view.deep):
             text = f"{router.label} changed {listed(changed)} in place, but a router cannot write."
             step.run.warn(StateMutationWarning(f"{text} Make the change in a node."))
