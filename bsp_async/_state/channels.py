@@ -136,6 +136,8 @@ class Channels:
         self, values: dict[str, Any], written: Container[str], *, for_input: bool = False
     ) -> dict[str, Any]:
         """`values` once a step is over. An ephemeral field that it did not write starts again."""
+        if values.keys().isdisjoint(self.ephemeral):
+            return {**values, **self.with_defaults(values, for_input=for_input)}
         expired = {name for name in self.ephemeral if name not in written}
         filled = self.with_defaults(without(values, expired), for_input=for_input)
         return {**without(values, expired - filled.keys()), **filled}  # in the order that they had

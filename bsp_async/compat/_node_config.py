@@ -62,11 +62,11 @@ def is_in_switched_node() -> bool:
 def current_runtime() -> Any:
     """Also in a node of our own API, whose config has none of LangGraph's keys."""
     if isinstance(call := CURRENT.get(), NodeCall) and not is_in_switched_node():
-        return _runtime_of(call, call.info)
+        return _runtime_of(call, call.info, settings_of(call))
     return get_config()["configurable"][RUNTIME]
 
 
-def _runtime_of(call: NodeCall, info: Any) -> Runtime[Any]:
+def _runtime_of(call: NodeCall, info: Any, settings: CallersSettings) -> Runtime[Any]:
     fields = {
         "context": call.context,
         "store": call.store,
@@ -85,7 +85,7 @@ def _runtime_of(call: NodeCall, info: Any) -> Runtime[Any]:
             node_attempt=info.node_attempt,
             node_first_attempt_time=info.node_first_attempt_time,
         )
-    given = settings_of(call).runtime
+    given = settings.runtime
     return Runtime(**fields) if given is _UNSET.runtime else given.override(**fields)  # for speed
 
 
@@ -98,7 +98,7 @@ def enter(call: NodeCall, sent: list[Write], **keys: Any) -> Any:
         "checkpoint_ns": info.checkpoint_ns,
         "checkpoint_id": None,
         "checkpoint_map": {"|".join(run.ns): info.checkpoint_id or run.id},
-        RUNTIME: _runtime_of(call, info),
+        RUNTIME: _runtime_of(call, info, settings),
         TASK_ID: info.task_id,
         CALL: call,
         "__pregel_checkpointer": settings.checkpointer,

@@ -45,9 +45,12 @@ class SharedView(View):
         super().__init__(schema, channels)
         self.watches_returns = False
         self._managed, self._mapper = managed, mapper
+        self._is_plain = schema.kind == "dict" and not managed and mapper is None
 
     def copy_for_node(self, values: Values, remaining: int, reader: str) -> tuple[Any, Values]:
         state: Any = self.select(values)
+        if self._is_plain:
+            return state, state
         if self.schema.kind == "root":
             state = state.get(ROOT)
         else:
@@ -138,14 +141,21 @@ def _instead_of(call: NodeCall, raised: errors.GraphBubbleUp) -> Any:
 def _read(call: NodeCall, result: Any, sent: list[Write]) -> tuple[list[Write], list[Any]]:
     attempt = call.attempt
     program = attempt.step.run.program
-    if type(result) is dict and not (sent or program.channels.is_root):
-        return own_writes(program, result.items(), program.channels.names), []
+    if not (sent or program.channels.is_root) and (patch := _lone_patch(result)) is not None:
+        return own_writes(program, patch.items(), program.channels.names), []
     items = items_of(result)
     if leaving := [i for i in items if isinstance(i, COMMANDS) and i.graph == Command.PARENT]:
         hand_over(call, leaving)
     if sent:
         items.insert(0, Command(update=sent))
     return read_items(program, items, attempt.task.node.label)
+
+
+def _lone_patch(result: Any) -> dict[str, Any] | None:
+    """The usual results: a dict, or as LangChain's agents give it, `[Command(update=dict)]`."""
+    if type(result) is list and len(result) == 1 and type(only := result[0]) in COMMANDS:
+        result = None if only.goto or only.graph else only.update
+    return result if type(result) is dict else None
 
 
 class _AsWritten(Outcome):

@@ -11,7 +11,7 @@ from .._features.node_call import NodeCall
 from .._state.patches import Write
 from .._types.errors import InvalidRouteError
 from .._types.runtime import CURRENT, Action
-from .._types.topology import START
+from .._types.topology import END, START
 from ._nodes import Function
 from ._values import SENDS, as_list, own_targets
 
@@ -41,10 +41,14 @@ def router_action(branch: Any, name: str, label: str) -> Action:
 
 
 def _read_routes(ends: Any, label: str, call: NodeCall, result: Any, sent: list[Write]) -> Any:
+    program = call.attempt.step.run.program
+    if type(result) is str:  # the usual answer, which the engine has the tasks ready for
+        target = ends[result] if ends else result
+        if type(target) is str and (target in program.nodes or target == END):
+            return target
     chosen = as_list(result)
     if ends:
         chosen = [one if isinstance(one, SENDS) else ends[one] for one in chosen]
     if any(one is None or one == START for one in chosen):
         raise InvalidRouteError(f"{label} gave None or START. To end this branch, return END.")
-    targets = own_targets(call.attempt.step.run.program, chosen, label)
-    return targets[0] if len(targets) == 1 and type(targets[0]) is str else targets
+    return own_targets(program, chosen, label)

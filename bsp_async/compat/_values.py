@@ -74,9 +74,8 @@ def own_writes(program: Program, pairs: Iterable[Write], known: Container[str]) 
         if name in known:
             is_overwrite = isinstance(value, theirs.Overwrite)
             value = value.value if is_overwrite else value
-            if isinstance(program.channels.reducers[name], DeltaReducer):
-                value = _as_delta(value)
-            if program.channels.reducers[name] is not None:
+            if (reducer := program.channels.reducers[name]) is not None:
+                value = _as_delta(value) if isinstance(reducer, DeltaReducer) else value
                 value = _with_ids(value, program.channels.prepared.get(name))
             writes.append((name, Overwrite(value) if is_overwrite else value))
     return writes
