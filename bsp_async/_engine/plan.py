@@ -22,7 +22,7 @@ def plan(program: Program, last: Plan, outcomes: Sequence[Outcome]) -> Plan:
         if follow is not None and only.follows_edges and not only.sends:
             if not goto:
                 return follow
-            if len(goto) == 1 and not follow.tasks and not goto[0].node.waiting:
+            if len(goto) == 1 and not follow.tasks and not goto[0].node.waits:
                 return goto[0].node.alone
     return _follow_edges(program, last, outcomes)
 
