@@ -4,6 +4,7 @@ import asyncio
 import math
 from contextlib import AsyncExitStack
 from importlib.util import find_spec
+from time import perf_counter
 from typing import NamedTuple
 
 from benchmarks.harness import (
@@ -33,17 +34,17 @@ class Plan(NamedTuple):
     users: int
     samples: int  # at the rate that is reported
     spell: float  # seconds of load, before it is the next contender's turn
-    spells: int  # after which a contender keeps its rate, in time or not
+    patience: float  # seconds of spells, after which a contender keeps its rate, in time or not
 
 
-FULL, QUICK = Plan(100, 1000, 2.0, 36), Plan(8, 10, 0.2, 1)
+FULL, QUICK = Plan(100, 1000, 2.0, 60), Plan(8, 10, 0.2, 0)
 
 
 class Search:
     """Starts at all that one core can do. Drops a rate once too many requests have been late."""
 
     def __init__(self, users: Users, plan: Plan) -> None:
-        self._users, self._plan, self._spells = users, plan, 0
+        self._users, self._plan, self._seconds_left = users, plan, plan.patience
         self.rate, self.timing = 0.0, Timing()
 
     async def warm_up(self) -> None:
@@ -53,13 +54,14 @@ class Search:
         self.rate = count / cpu
 
     async def go_on(self) -> None:
-        if not self.is_in_time and self._spells < self._plan.spells:
+        if not self.is_in_time and self._seconds_left > 0:
             self.rate, self.timing = self.rate * _STEP_DOWN, Timing()
+        started = perf_counter()
         offer = self._users.load.offer(self.rate, self._plan.spell, _LONGEST_IDLE)
         trial, cpu = await self._users.checked(offer)
         self.timing.latencies += trial.accepted + [math.inf] * (trial.shed + trial.unsent)
         self.timing.cpu += cpu
-        self._spells += 1
+        self._seconds_left -= perf_counter() - started
 
     @property
     def is_in_time(self) -> bool:
@@ -71,7 +73,7 @@ class Search:
     @property
     def is_over(self) -> bool:
         has_samples = len(self.timing.latencies) >= self._plan.samples
-        return has_samples and (self.is_in_time or self._spells >= self._plan.spells)
+        return has_samples and (self.is_in_time or self._seconds_left <= 0)
 
 
 async def report(postgres: PostgresServer, quick: bool) -> None:
