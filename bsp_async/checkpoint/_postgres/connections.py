@@ -10,7 +10,6 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
-from functools import partial
 from typing import Any, Protocol
 
 import asyncpg  # type: ignore[import-untyped]
@@ -91,19 +90,42 @@ class OwnConnections:
         await asyncio.gather(*goodbyes, return_exceptions=True)
 
 
+class _Connection(asyncpg.Connection):  # type: ignore[misc]
+    prepared: dict[str, Any] | None = None  # None behind a pooler, which may switch sessions
+
+
+async def _connect(**arguments: Any) -> Any:
+    db = await asyncpg.connect(**arguments, statement_cache_size=0, connection_class=_Connection)
+    try:
+        # A pooler greets its clients with process ids of its own making.
+        found = await db.execute(f"SELECT WHERE pg_backend_pid() = {db.get_server_pid():d}")
+    except BaseException:
+        db.terminate()
+        raise
+    db.prepared = {} if found == "SELECT 1" else None
+    return db
+
+
+async def fetch_prepared(db: Any, sql: str, *arguments: Any) -> Any:
+    """Saves a round trip. Only for a statement that has one good plan whatever the tables hold."""
+    if (prepared := getattr(db, "prepared", None)) is None:
+        return await db.fetch(sql, *arguments)
+    if sql not in prepared:
+        prepared[sql] = await db.prepare(sql, name=f"bsp_{len(prepared)}")
+    return await prepared[sql].fetch(*arguments)
+
+
 def connections_to(url: Url, size: int, timeout: float) -> Connections:
     last = len(url.hosts) - 1
     limit = url.connect_timeout or max(timeout / 3 / len(url.hosts), 2)
-    # A pooler may switch sessions between statements, so none is kept prepared.
-    attempt = partial(asyncpg.connect, statement_cache_size=0)
 
     async def connect() -> Any:
         # asyncpg has one time limit for all hosts, so one that is silent would hide the rest.
         for skipped in range(last):
             with suppress(TimeoutError):
                 share = min(limit, timeout / 3 / last)  # or a request's try would end first
-                return await attempt(**url.arguments(skipped), timeout=share)
-        return await attempt(**url.arguments(last), timeout=limit)
+                return await _connect(**url.arguments(skipped), timeout=share)
+        return await _connect(**url.arguments(last), timeout=limit)
 
     return OwnConnections(connect, size, _IDLE_SECONDS)
 

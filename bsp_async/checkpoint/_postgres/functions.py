@@ -1,7 +1,7 @@
 """The functions through which a Postgres store is used, and how they are called.
 
 Each batch of requests is one call, so one statement and one transaction. A client that freezes
-holds no lock, nothing is kept in the session, and the server keeps the plans even behind a pooler.
+holds no lock, nothing depends on the session, and the server keeps the plans even behind a pooler.
 """
 
 from __future__ import annotations

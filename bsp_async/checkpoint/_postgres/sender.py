@@ -14,6 +14,7 @@ from functools import partial
 from typing import Any
 
 from .._requests import Load, Query
+from .connections import fetch_prepared
 from .database import Database
 from .faults import is_refusal
 from .functions import CHANGE, LOAD, change_arguments
@@ -47,7 +48,8 @@ class Sender:
 
     async def _load(self, requests: list[Any], db: Any) -> list[Any]:
         found: list[list[Any]] = [[] for _ in requests]
-        for row in await db.fetch(self._sql(LOAD), self.database.home, json.dumps(requests)):
+        sql = self._sql(LOAD)
+        for row in await fetch_prepared(db, sql, self.database.home, json.dumps(requests)):
             found[row[0]].append(row[1:])
         return found
 
@@ -57,8 +59,8 @@ class Sender:
         arguments = change_arguments([requests[n] for n in order])
         attempt, voided = secrets.randbits(63), list(self._given_up)
         try:
-            answers = await db.fetchval(
-                self._sql(CHANGE), self.database.home, *arguments, attempt, str(voided)
+            [(answers,)] = await fetch_prepared(
+                db, self._sql(CHANGE), self.database.home, *arguments, attempt, str(voided)
             )
         except BaseException as error:
             if not is_refusal(error):
