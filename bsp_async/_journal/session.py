@@ -115,9 +115,17 @@ class ThreadSession:
 
     @property
     def is_ending(self) -> bool:
+        if (run := self._holding_run) is None:
+            return False
         call = CURRENT.get()  # one of its own nodes would wait for itself
-        is_own = isinstance(call, Call) and call.attempt.step.run.root is self._run
-        return self._run.scope.cancelled or self.is_pausing or (self.will_pause and not is_own)
+        is_own = isinstance(call, Call) and call.attempt.step.run.root is run
+        return run.scope.cancelled or self.is_pausing or (self.will_pause and not is_own)
+
+    @property
+    def _holding_run(self) -> RunState | None:
+        """For other threads. None after the release, from when the run may be freed."""
+        run = self._run  # first, since it becomes a proxy only once the lease is gone
+        return None if self.lease is None else run
 
     @property
     def may_have_saved(self) -> bool:
@@ -242,7 +250,8 @@ class ThreadSession:
         self._stop(RunCancelledError(f"The run on thread {self.thread_id!r} was asked to stop."))
 
     def _stop(self, reason: Exception) -> None:
-        call_on(self._loop, self._run.stop, reason)
+        if (run := self._holding_run) is not None:
+            call_on(self._loop, run.stop, reason)
 
     def put(self, rows: list[Row], gate: EffectGate | None = None) -> None:
         """Queue rows, which are written in order and together. Callable from any thread."""

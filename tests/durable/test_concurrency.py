@@ -1,5 +1,7 @@
 import asyncio
+import gc
 import signal
+import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -7,6 +9,7 @@ from contextlib import suppress
 import pytest
 
 from bsp_async import CheckpointError, Command, InvalidResumeError, ThreadBusyError, get_runtime
+from bsp_async.checkpoint import InMemorySaver
 from tests.durable import programs
 from tests.durable.kit import Gate, open_saver, sketch
 from tests.loops import idle
@@ -147,3 +150,26 @@ def test_a_frozen_holder_cannot_write_after_a_takeover(address, thread, config, 
         state = graph.get_state(config)
         assert (state.values, state.status) == (done, "done")
         assert done == {"log": ["a", "side", "first"]}
+
+
+async def test_a_holder_that_is_freed_while_the_next_run_looks_at_it(config):
+    def let_it_end():
+        leave.set()
+        first.result(10)
+        pool.shutdown()
+        gc.collect()
+
+    def node(state):
+        entered.set()
+        leave.wait(10)
+        return {"log": ["a"]}
+
+    entered, leave = threading.Event(), threading.Event()
+    graph = sketch("START a", a=node).compile(InMemorySaver())
+    with ThreadPoolExecutor(1) as pool:
+        first = pool.submit(asyncio.run, graph.ainvoke({}, config))
+        entered.wait(10)
+        second = asyncio.create_task(graph.ainvoke({}, config))
+        await asyncio.sleep(0)  # it starts its run, which finds the holder in the next turn
+        asyncio.get_running_loop().call_soon(let_it_end)
+        assert await second == {"log": ["a", "a"]}
