@@ -80,11 +80,11 @@ def _checkpoint(ns: str, columns: Sequence[Any]) -> CheckpointRow:
     return CheckpointRow(ns, unescape(row_id), parent_id, unescape(base_id), data)
 
 
-def _net_effect(lease: Lease, rows: Sequence[CheckpointRow | RecordRow]) -> Write:
+def _net_effect(lease: Lease, rows: Sequence[CheckpointRow | RecordRow], is_last: bool) -> Write:
     """Rows in order, as one set of deletes followed by one set of upserts."""
     thread, graph = key_of(lease.thread_id), optional(lease.graph)
     status, mail = status_to_write(lease), mail_of(lease)
-    write = Write(thread, lease.token, graph, status, [], [], [], [], [], mail.is_last_write)
+    write = Write(thread, lease.token, graph, status, [], [], [], [], [], is_last)
     for verb, id, value in mail.orders:
         if isinstance(value, Direct):
             write.orders.append((verb, id, [key_of(value.graph), value.kind, key_of(value.key)]))
@@ -168,7 +168,11 @@ class SqlSaver(BaseCheckpointSaver):
 
     async def write(self, lease: Lease, rows: Sequence[CheckpointRow | RecordRow]) -> None:
         (mail := mail_of(lease)).current = None
-        answer = await self._change(_net_effect(lease, rows))
+        # An override of one of these may still have a use for the lease.
+        is_last = mail.is_last_write and all(
+            getattr(getattr(self, own.__name__), "__func__", None) is own for own in _OWN_ENDING
+        )
+        answer = await self._change(_net_effect(lease, rows, is_last))
         if answer == LOST:
             raise lost(lease.thread_id)
         if answer == ENTRY_GONE:
@@ -255,3 +259,4 @@ class SqlSaver(BaseCheckpointSaver):
 
 
 _OWN_LOAD = SqlSaver.load
+_OWN_ENDING = SqlSaver.write, SqlSaver.release, SqlSaver.release_thread

@@ -18,7 +18,7 @@ from bsp_async import (
     Send,
     SerializationError,
 )
-from bsp_async.checkpoint import InMemorySaver
+from bsp_async.checkpoint import InMemorySaver, SqliteSaver
 from bsp_async.checkpoint._rows import CheckpointRow
 from tests.durable.kit import (
     Gate,
@@ -297,3 +297,18 @@ async def test_a_cancel_at_any_turn_of_the_loop_leaves_a_thread_that_goes_on(sav
         await asyncio.wait([run])
         is_saved = (await graph.aget_state(config)).metadata is not None
         assert await graph.ainvoke(None if is_saved else {}, config) == {"total": 4}
+
+
+@pytest.mark.parametrize("method", ["write", "release_thread"])
+async def test_a_subclass_holds_the_thread_until_its_release(tmp_path, config, method):
+    async def renewing(self, lease, argument):
+        if method == "write":
+            await SqliteSaver.write(self, lease, argument)
+        await SqliteSaver.write(self, lease, [])
+        if method == "release_thread":
+            await SqliteSaver.release_thread(self, lease, argument)
+
+    async with type("Subclass", (SqliteSaver,), {method: renewing})(tmp_path / "db") as saver:
+        graph = sketch("START a").compile(saver)
+        assert await graph.ainvoke({}, config) == {"log": ["a"]}
+        assert (await graph.aget_state(config)).status == "done"
