@@ -27,7 +27,7 @@ from .._state.json_answers import as_given
 from .._types.control import MISSING, BadAnswer, Interrupt, Pause, Sleep
 from .._types.errors import InterruptTimeoutError, NoCheckpointerError
 from .._types.runtime import When
-from .._types.waits import is_expiry, seconds_until
+from .._types.waits import is_expiry, plain_time, seconds_until
 from .doubts import past_doubts
 from .inherited_ids import inherited_id
 from .replay_log import ReplayLog, replay_log
@@ -78,7 +78,7 @@ class Questions:
         raise self._pause(call, Interrupt(value, question_id, shown, deadline), position)
 
     def sleep(self, call: Call, duration: When, position: int | str | None) -> None:
-        log = _log_for(call, "sleep()")
+        log, duration = _log_for(call, "sleep()"), plain_time(duration)
         assert log.saving is not None
         position = position or self._position(call, "z", duration, _LENGTH)
         sleep_id = past_doubts(log, self._id_at(call, "z", position), duration, _LENGTH)

@@ -15,6 +15,7 @@ EXPIRED: Final = b"bsp_async.expired"
 
 _LONGEST = timedelta(days=365_000).total_seconds()
 _SLEEP = "sleep"
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def is_expiry(answer: object) -> bool:
@@ -37,6 +38,21 @@ def unpack_interrupts(rows: Iterable[list[Any]]) -> tuple[Interrupt, ...]:
         )
         for value, id, schema, *rest in rows
     )
+
+
+def plain_time(when: float | timedelta | datetime) -> float | timedelta | datetime:
+    """As Python's own type, so that one of numpy, pandas or dateutil can be saved too."""
+    if isinstance(when, datetime):
+        return when if when.utcoffset() is None else _EPOCH + _plain_length(when - _EPOCH)
+    if isinstance(when, timedelta):
+        return _plain_length(when)
+    if isinstance(when, float):
+        return float(when)
+    return int(when) if isinstance(when, int) and not isinstance(when, bool) else when
+
+
+def _plain_length(length: timedelta) -> timedelta:
+    return timedelta(seconds=length.total_seconds())
 
 
 def seconds_until(what: str, when: object, now: float) -> float:

@@ -3,7 +3,8 @@
 import asyncio
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, tzinfo
+from enum import IntEnum
 from multiprocessing import get_context
 
 import pytest
@@ -175,3 +176,26 @@ async def test_a_saver_with_no_queue_says_so_and_does_all_else(runner, config):
         await graph.asignal(config, {"note": 1})
     await graph.ainvoke({}, config)
     assert await graph.ainvoke(Command(resume="yes"), config) == {"log": ["yes"]}
+
+
+class Zone(tzinfo):
+    """As those of dateutil and pytz, it is nothing that a saver knows."""
+
+    def utcoffset(self, moment):
+        return timedelta(hours=1)
+
+
+@pytest.mark.parametrize(
+    "length",
+    [
+        datetime(2999, 1, 1, tzinfo=Zone()),
+        type("Moment", (datetime,), {})(2999, 1, 1, tzinfo=UTC),
+        type("Length", (timedelta,), {})(days=1),
+        type("Seconds", (float,), {})(3600),
+        IntEnum("Wait", {"HOUR": 3600}).HOUR,
+    ],
+)
+async def test_a_length_need_not_be_of_a_type_that_can_be_saved(config, length):
+    graph = sketch("START a", a=sleeps(length)).compile(InMemorySaver())
+    await graph.ainvoke({}, config)
+    assert (await graph.aget_state(config)).status == "sleeping"
