@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Annotated, TypedDict
 from uuid import uuid4
+from weakref import ref
 
 import pytest
 from hypothesis import given, settings
@@ -172,6 +173,15 @@ def test_messages_that_nobody_holds_are_not_built_again(saver, config):
     assert ids_in(graph, config)[:200] == first[:200]
     held = graph.get_state(config).values["messages"]
     assert {*map(id, held + filler)}.isdisjoint(ids_in(graph, config))
+
+
+def test_a_weak_reference_counts_as_holding(config):
+    graph = chat(InMemorySaver())
+    graph.invoke({"messages": said(0, 400), "order": ("add", 0)}, config)
+    for _ in range(3):
+        watched = list(map(ref, graph.get_state(config).values["messages"]))
+    fresh = graph.get_state(config).values["messages"]
+    assert not any(old() is new for old, new in zip(watched, fresh, strict=True))
 
 
 def test_it_holds_no_more_than_its_bytes():

@@ -17,6 +17,7 @@ from itertools import chain, compress, filterfalse
 from operator import is_
 from typing import Any
 from uuid import UUID
+from weakref import getweakrefcount
 
 from .classes import Classes
 
@@ -38,7 +39,7 @@ class Reusable:
         self._sized = list(filter(None, containers))
         self._empty = list(filterfalse(None, containers))
         self._dicts = [part for part in self._sized if type(part) is dict]
-        self._rest = self._sized + instances
+        self._rest, self._instances = self._sized + instances, instances
         self._held = get_referents(*self._rest)
         self._lengths = list(map(len, self._sized))
         self._keys = list(chain.from_iterable(self._dicts))  # text keys are no referents
@@ -58,6 +59,8 @@ class Reusable:
         taken = self._items.copy()  # first, so that a taker on another thread sees them in use
         counts = map(sys.getrefcount, self._parts)
         if self._parts and (next(counts) != self._first_count or list(counts) != self._counts):
+            return None
+        if any(map(getweakrefcount, self._instances)):  # such as the keys of a caller's memo
             return None
         is_as_decoded = (
             not any(self._empty)
