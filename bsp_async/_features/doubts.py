@@ -19,7 +19,7 @@ def mark_of(identified: bytes) -> str:
 
 def past_doubts(log: ReplayLog, wait_id: str, content: Any, what: str) -> str:
     if wait_id in log.doubted and log.saving is not None:
-        mark = mark_of(log.saving.identify(content, what))
+        mark = mark_of(log.saving.identify(content, what, sorts_sets=True))
         while log.doubted.get(wait_id, mark) != mark:
             wait_id = digest(wait_id)
     return wait_id

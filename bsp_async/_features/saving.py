@@ -44,7 +44,7 @@ class Saving(Hook):
         """The store's time, for a timer. `what` names that if the store keeps none."""
 
     @abstractmethod
-    def identify(self, value: Any, what: str) -> bytes:
+    def identify(self, value: Any, what: str, *, sorts_sets: bool = False) -> bytes:
         """Bytes by which to know the value again, after a deploy too. `what` names it in errors."""
 
     @abstractmethod

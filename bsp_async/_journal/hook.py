@@ -289,8 +289,8 @@ class Journal(Saving):
         require_queue(self.session.saver, what)
         return self.session.mail.now()
 
-    def identify(self, value: Any, what: str) -> bytes:
-        return self.writer.codec.identify(value, what)
+    def identify(self, value: Any, what: str, *, sorts_sets: bool = False) -> bytes:
+        return self.writer.codec.identify(value, what, sorts_sets=sorts_sets)
 
     def codec_for(self, program: Program, classes: tuple[type, ...]) -> Codec:
         return codec_for(program, self.session.saver, classes)

@@ -100,7 +100,7 @@ def marks_of_waits(
     """The records for `doubts`. A task's next pause replaces the waits that it has got past."""
     is_signalled &= not saved.is_upgraded  # another version words its questions in its own way
     marks = {
-        wait.id: mark_of(writer.codec.identify(wait.value, "a saved question"))
+        wait.id: mark_of(writer.codec.identify(wait.value, "a saved question", sorts_sets=True))
         for waits in saved.pauses.values()
         for wait in waits
         if is_signalled or wait.id in answers

@@ -200,6 +200,15 @@ async def test_a_signal_moves_no_answer_to_another_question(build, config, is_an
     assert (await graph.ainvoke(Command(resume="refund"), config))["log"] == ["refund"]
 
 
+async def test_a_set_in_another_order_is_the_same_question(build, config):
+    orders = iter([(0, 8), (8, 0)])  # these collide, so a set has them as they were added
+    asked = sketch("START a", a=lambda state: {"log": [interrupt({"one of": set(next(orders))})]})
+    graph = build(asked)
+    await graph.ainvoke({}, config)
+    await graph.asignal(config, {"note": "news"})
+    assert await graph.ainvoke(Command(resume=8), config) == {"log": [8], "note": "news"}
+
+
 async def test_a_question_that_differs_each_time_is_asked_again_only_once(build, config):
     numbers = iter(range(9))
     graph = build(sketch("START a", a=lambda state: {"log": [interrupt(next(numbers))]}))

@@ -134,6 +134,12 @@ def _big_int(value: int) -> list[Any]:
     return [_MARKS[Tag.BIG_INT], value.to_bytes(value.bit_length() // 8 + 1, signed=True)]
 
 
+def _sorted_set(items: list[Any]) -> list[Any]:
+    """A set's order depends on its history, and on the process."""
+    is_set = bool(items) and items[0] in (_MARKS[Tag.SET], _MARKS[Tag.FROZENSET])
+    return [items[0], *sorted(items[1:], key=pack_plain)] if is_set else items
+
+
 def _tag(code: int, data: bytes) -> Tag:
     return _TAGS[code]
 
@@ -159,9 +165,10 @@ class Codec:
         """For what is inside a library's object."""
         return self._variant(_in_host=True)
 
-    def identify(self, value: Any, what: str) -> bytes:
+    def identify(self, value: Any, what: str, *, sorts_sets: bool = False) -> bytes:
         """`encode` without stamps: bytes that stay the same when only a class has changed."""
-        return self._variant(_stamps=False).encode(value, what)
+        data = self._variant(_stamps=False).pack(value, what)
+        return seal(pack_plain(unpack_plain(data, list_hook=_sorted_set)) if sorts_sets else data)
 
     def encode(self, value: Any, what: str) -> bytes:
         """Sealed bytes. `what`, such as "field 'score'", names the value in an error."""
