@@ -398,4 +398,5 @@ class Journal(Saving):
 def _ends_the_run(step: Step) -> bool:
     """Of a step that planned no task: no later hook has a reason to pause the run or to fail it."""
     run = step.run
-    return run.remaining > 0 and not (step.is_input or run.plan.arrived or run.find(Breakpoints))
+    may_stop = run.find(Breakpoints) is not None
+    return run.remaining > 0 and not (step.is_input or run.plan.arrived or may_stop)
