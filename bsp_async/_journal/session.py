@@ -323,7 +323,6 @@ class ThreadSession:
                 if not self.mail.is_released:  # or these tell of a cancellation that came too late
                     self.mail.is_last_write = count == self._last and self.status == "done"
                     await self.saver.write(lease, rows)
-                    self.mail.is_last_write = self.mail.is_released
                 self._written, self.is_settled = count, count == self._queued
                 wake(self._waiters)
         except BaseException as error:
@@ -332,6 +331,7 @@ class ThreadSession:
                 raise
         finally:
             self._is_writing, self.mail.orders = False, ()
+            self.mail.is_last_write = self.mail.is_released
             rest_as(lease, self.status)
 
     def fail(self, error: BaseException) -> None:

@@ -1,8 +1,11 @@
 """A saver's cache of thread heads changes no result."""
 
+import gc
 import operator
+import tracemalloc
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import product
 from typing import Annotated, TypedDict
 from uuid import uuid4
 from weakref import ref
@@ -191,6 +194,32 @@ def test_it_holds_no_more_than_its_bytes():
         graph.invoke({"messages": said(0, 100), "order": ("add", 0)}, config)
     assert 50_000 < saver._heads._bytes <= 100_000
     assert saver._heads.row_of("h") and not saver._heads.row_of("a")
+
+
+@pytest.mark.parametrize(
+    "held",
+    [dict.fromkeys(range(2000), 1), [[{"n": n} for n in range(40)]] * 200, said(0, 200)],
+    ids=["entries", "small rows", "messages"],
+)
+def test_it_counts_about_the_memory_that_it_holds(held):
+    reducer = operator.or_ if type(held) is dict else lambda old, new: old or new
+    hint, types = Annotated[type(held), reducer], {*map(type, said(0, 2))}
+
+    class State(TypedDict):
+        held: hint
+
+    builder = StateGraph(State).add_node("a", lambda state: None).add_edge(START, "a")
+    graph = builder.compile(saver := InMemorySaver(types=types))
+    tracemalloc.start()
+    try:
+        for thread, value in product("abc", [held, *[{1: 2} if type(held) is dict else held] * 2]):
+            graph.invoke({"held": value}, {"configurable": {"thread_id": thread}})
+        gc.collect()
+        counted, before = saver._heads._bytes, tracemalloc.get_traced_memory()[0]
+        saver._heads.forget()
+        assert 0.3 < (before - tracemalloc.get_traced_memory()[0]) / counted < 1.3
+    finally:
+        tracemalloc.stop()
 
 
 def test_a_turn_asks_the_store_only_for_what_is_new(address, config, monkeypatch):

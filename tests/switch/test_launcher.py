@@ -97,7 +97,7 @@ COMMANDS = {
     "module": ["-m", "bsp_async.compat", "-m", "package.module", "a b"],
     "by hand": ["package/by_hand.py"],
     "guarded": ["-c", GUARDED],
-    "pytest": ["-m", "bsp_async.compat", "-m", "pytest", "-Werror", "--version", "--version"],
+    "pytest": ["-m", "bsp_async.compat", "-m", "pytest", "-Werror", "-pno:anyio", "-VV"],
     "no file": ["-m", "bsp_async.compat", "absent.py"],
     "nothing": ["-m", "bsp_async.compat", "-m"],
 }

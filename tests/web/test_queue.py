@@ -81,7 +81,7 @@ async def test_cancelling_a_queued_run_that_has_started_lets_the_next_one_go(bui
 async def test_a_queued_run_is_followed_from_before_it_starts(build, thread):
     async with routed(build(sketch("START a b"))) as client:
         for path in ("/threads/{thread}/events", "{run}/events"):
-            run = await queued(client, thread, input={}, delay=SOON)
+            run = await queued(client, thread, input={}, delay=0.5)
             events = await read_all(client, path.format(thread=thread, run=run))
             assert names(events) == ["updates", "updates", "end"]
         assert len(events[-1].data["values"]["log"]) == 4

@@ -41,6 +41,7 @@ from .kept_list import KeptList, is_worth_keeping
 # state's size, and a snapshot costs no more than the rows that led to it.
 _ROW_COST = 200
 _SLACK = 4096
+_HEAD_BYTES = 1200  # of memory, for one that holds nothing
 _NUMBERS = frozenset({int, bool, float})
 _STAMP = "__schema__"  # stored as a field, so that only a snapshot repeats it
 _TIME_DIGITS = 14
@@ -96,7 +97,8 @@ class Head(NamedTuple):
     @property
     def weight(self) -> int:
         """About how many bytes of memory it holds."""
-        return self.image.size + len(self.row.data) + sum([k.weight for k in self.lists.values()])
+        lists = sum([kept.weight for kept in self.lists.values()])
+        return _HEAD_BYTES + self.image.weight + len(self.row.data) + lists
 
 
 class Packed(NamedTuple):

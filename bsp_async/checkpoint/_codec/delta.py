@@ -20,6 +20,7 @@ import msgpack  # type: ignore[import-untyped, unused-ignore]
 
 Edit = bytes | list[Any] | dict[bytes, bytes] | None
 
+_ENTRY_BYTES = 130  # of memory, besides its content
 SMALL = 64  # a value under this many bytes is cheaper to write whole
 _ARRAY, _MAP = (0x90, 0xDC), (0x80, 0xDE)  # first bytes of the short and the 16-bit header
 _EMPTY_EXTENSION = b"\xc7"
@@ -157,6 +158,12 @@ class Image:
     def __init__(self) -> None:
         self.fields: dict[str, bytes | Spliced | Entries] = {}
         self.size = 0
+
+    @property
+    def weight(self) -> int:
+        """About how many bytes of memory it holds."""
+        entries = [len(held.items) for held in self.fields.values() if type(held) is Entries]
+        return self.size + _ENTRY_BYTES * (len(self.fields) + sum(entries))
 
     def spliced(self, name: str) -> Spliced:
         held = self.fields[name]

@@ -21,14 +21,13 @@ _PIECE_BYTES = 16_384
 _FEWEST_ITEMS = 8  # in a piece
 _SMALLEST_ITEM = 64  # bytes on average. Smaller ones decode as fast as they could be checked.
 _COPIES = 2  # a caller often holds its last result until it has the next
-_MEMORY_PER_BYTE = 8  # of a copy, as measured on messages
 
 
 class _Piece:
-    __slots__ = ("copies", "count", "data")
+    __slots__ = ("copies", "count", "data", "weight")
 
     def __init__(self, data: bytes, count: int) -> None:
-        self.data, self.count = data, count
+        self.data, self.count, self.weight = data, count, len(data)
         self.copies: deque[Reusable] | None = deque(maxlen=_COPIES)  # None if none can be kept
 
     def items(self, codec: Codec) -> list[Any]:
@@ -45,6 +44,7 @@ class _Piece:
             self.copies = None
             return items
         self.copies.appendleft(fresh)
+        self.weight = len(self.data) + len(self.copies) * (len(self.data) + fresh.weight)
         return fresh.seal()
 
 
@@ -57,9 +57,7 @@ class KeptList:
     @property
     def weight(self) -> int:
         """About how many bytes of memory it holds."""
-        return sum(
-            [len(p.data) * (1 + _MEMORY_PER_BYTE * len(p.copies or ())) for p in self._pieces]
-        )
+        return sum([piece.weight for piece in self._pieces])
 
     def unpack(self, codec: Codec, data: bytes) -> list[Any]:
         """`data` is one that `is_worth_keeping`."""

@@ -28,6 +28,7 @@ _IMMUTABLE = frozenset(
     {type(None), bool, int, float, str, bytes, date, datetime, time, timedelta, Decimal, UUID}
 )
 _CONTAINERS = frozenset({dict, list, set, tuple, frozenset})
+_PART_BYTES, _ITEM_BYTES = 220, 55  # of memory, besides their text
 _HOLDS_NOTHING = id(())  # shared by all, so its references say nothing
 
 
@@ -43,10 +44,9 @@ class Reusable:
         self._held = get_referents(*self._rest)
         self._lengths = list(map(len, self._sized))
         self._keys = list(chain.from_iterable(self._dicts))  # text keys are no referents
-        self._first_count, self._counts = (
-            0,
-            list[int](),
-        )  # the first alone tells most that are in use
+        self._first_count = 0  # which alone tells most of those that are in use
+        self._counts: list[int] = []
+        self.weight = _PART_BYTES * len(self._parts) + _ITEM_BYTES * len(self._held)
 
     def seal(self) -> list[Any]:
         """Its items, for the first time. The caller must hold no other reference to them."""
