@@ -31,7 +31,7 @@ MOST_GROWTH = 3
 
 
 def _cpu_per_turn(server: PostgresServer, kind: str, case: Case, quick: bool) -> dict[str, float]:
-    rounds, seconds = (1, 0.001) if quick else (4, 0.75)
+    rounds, seconds = (1, 0.001) if quick else (3, 0.75)
     if quick:
         case = case._replace(messages=min(case.messages, 20), at_once=min(case.at_once, 2))
     timings, results = {name: Timing() for name in CONTENDERS}, {}

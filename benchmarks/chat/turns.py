@@ -10,6 +10,7 @@ from benchmarks.chat.conversation import PER_TURN, agent, history, question
 from benchmarks.checkpoints.stores import open_saver
 from benchmarks.harness import OURS, Timing, run
 
+_SLOW_TO_GROW = 1000  # messages, from which a round has only one conversation
 _GROWTH = 1.05  # past which a conversation no longer counts as one of its length
 
 
@@ -49,7 +50,7 @@ async def _measure(
     timing, first = Timing(), None
     async with AsyncExitStack() as stack:
         graphs = [await new_graph(stack) for _ in range(case.replicas or 1)]
-        while sum(timing.latencies) < seconds:
+        while sum(timing.latencies) < seconds and not (first and case.messages >= _SLOW_TO_GROW):
             talks = [_Conversation() for _ in range(case.at_once)]
             for talk in talks:
                 await talk.grow(graphs, case.messages, by_turns=contender == OURS)
