@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from functools import partial
+from statistics import median
 from typing import Any
 
 from langchain_core.callbacks import AsyncCallbackHandler
@@ -84,12 +85,13 @@ def main(quick: bool) -> None:
         calls |= {engine.name: partial(read_graph, chatbot(engine, model)) for engine in engines()}
         timings = run(compare(calls, 0.1 if quick else 12))
         for name, timing in timings.items():
-            ratio = timing.cpu_per_run / timings[BARE].cpu_per_run
+            ratio = median(timing.latencies) / median(timings[BARE].latencies)
             judged = [f"{MOST_RATIO}x", verdict(ratio <= MOST_RATIO)] if name == OURS else ["", ""]
             workload = f"{TOKENS} tokens, {title}" if name == BARE else ""
             rows.append([workload, name, *timing_cells(timing), f"{ratio:.2f}x", *judged])
     print_table(
         ["Workload", "Read through", *TIMING_HEADERS, "Ratio", "Target", "Result"],
         rows,
-        f"The ratio is CPU per run over that of the model's own `astream`. {PERCENTILE_NOTE}",
+        "The ratio is the p50 over that of the model's own `astream`. The means depend on whose "
+        f"turn each full collection falls in. {PERCENTILE_NOTE}",
     )
