@@ -14,12 +14,18 @@ from ._codec.chain import Head
 from ._rows import CheckpointRow, Stored
 
 _MOST_HEADS = 4096  # however small, since each full collection walks them
+# It walks their lists' objects too, at 3 µs a message. With those of a hundred busy threads kept,
+# a service's pauses doubled and it saved no CPU, since they had left the processor's cache.
+_MOST_WITH_LISTS = 16
+
+_Key = tuple[str, str]  # a thread's id, and a namespace
 
 
 class Heads:
     def __init__(self, most_bytes: int) -> None:
         self._most_bytes, self._bytes = most_bytes, 0
-        self._heads: OrderedDict[tuple[str, str], tuple[Head, int]] = OrderedDict()
+        self._heads: OrderedDict[_Key, tuple[Head, int]] = OrderedDict()
+        self._with_lists: dict[_Key, None] = {}  # also with the oldest first
         self._lock = threading.Lock()
 
     def row_of(self, thread_id: str) -> CheckpointRow | None:
@@ -29,18 +35,34 @@ class Heads:
 
     def take(self, thread_id: str, ns: str) -> Head | None:
         with self._lock:
-            head, weight = self._heads.pop((thread_id, ns), (None, 0))
-            self._bytes -= weight
-        return head
+            return self._remove((thread_id, ns))
 
     def keep(self, thread_id: str, head: Head | None) -> None:
         if head is None or (weight := head.weight) > self._most_bytes:
             return
         with self._lock:
-            self._bytes += weight - self._heads.pop(key := (thread_id, head.row.ns), (None, 0))[1]
+            self._remove(key := (thread_id, head.row.ns))
             self._heads[key] = head, weight
+            self._bytes += weight
+            if head.lists:
+                self._with_lists[key] = None
+                if len(self._with_lists) > _MOST_WITH_LISTS:
+                    self._drop_lists(next(iter(self._with_lists)))
             while self._bytes > self._most_bytes or len(self._heads) > _MOST_HEADS:
-                self._bytes -= self._heads.popitem(last=False)[1][1]
+                self._remove(next(iter(self._heads)))
+
+    def _remove(self, key: _Key) -> Head | None:
+        head, weight = self._heads.pop(key, (None, 0))
+        self._bytes -= weight
+        self._with_lists.pop(key, None)
+        return head
+
+    def _drop_lists(self, key: _Key) -> None:
+        del self._with_lists[key]
+        head, weight = self._heads[key]
+        bare = head._replace(lists={})
+        self._heads[key] = bare, bare.weight
+        self._bytes += bare.weight - weight
 
     def forget(self, thread_id: str | None = None) -> None:
         """One thread's, or all."""

@@ -17,6 +17,7 @@ from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
 
 from bsp_async import END, START, Command, StateGraph, add_messages, interrupt
 from bsp_async.checkpoint import InMemorySaver, PostgresSaver, SqliteSaver
+from bsp_async.checkpoint import _heads as heads
 from bsp_async.checkpoint._codec import kept_list
 from bsp_async.checkpoint._requests import Claim, Load, Write
 from tests.storage.values import thorough
@@ -71,6 +72,7 @@ EDITS = {
     "deep": lambda message: [
         c["args"]["for"].append(1) for c in getattr(message, "tool_calls", ())
     ],
+    "fields set": lambda message: message.model_fields_set.discard("id"),
     "extra": lambda message: setattr(message, "mood", "odd"),
 }
 
@@ -121,7 +123,10 @@ class World:
         except Exception as error:
             return type(error)
         return [
-            ([(vars(one), one.model_extra) for one in held.get("messages", ())], held.get("notes"))
+            (
+                [(vars(m), m.model_extra, m.model_fields_set) for m in held.get("messages", ())],
+                held.get("notes"),
+            )
             for held in self.held
         ]
 
@@ -185,6 +190,27 @@ def test_a_weak_reference_counts_as_holding(config):
         watched = list(map(ref, graph.get_state(config).values["messages"]))
     fresh = graph.get_state(config).values["messages"]
     assert not any(old() is new for old, new in zip(watched, fresh, strict=True))
+
+
+def test_only_the_latest_threads_keep_their_messages(monkeypatch):
+    monkeypatch.setattr(heads, "_MOST_WITH_LISTS", 2)
+    graph = chat(saver := InMemorySaver())
+
+    def messages_alive():
+        gc.collect()
+        return sum(type(one) is HumanMessage for one in gc.get_objects())
+
+    before, alive = messages_alive(), []
+    for thread in "abcde":
+        config = {"configurable": {"thread_id": thread}}
+        graph.invoke({"messages": said(0, 400), "order": ("add", 0)}, config)
+        assert [len(ids_in(graph, config)) for _ in range(2)] == [400, 400]
+        alive.append(messages_alive() - before)
+    assert alive[0] > 100 and alive[1:] == [2 * alive[0]] * 4
+    assert all(map(saver._heads.row_of, "abcde"))
+    assert len(ids_in(graph, {"configurable": {"thread_id": "a"}})) == 400
+    saver._heads.forget()
+    assert saver._heads._bytes == 0
 
 
 def test_it_holds_no_more_than_its_bytes():
