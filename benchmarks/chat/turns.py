@@ -10,14 +10,19 @@ from benchmarks.chat.conversation import PER_TURN, agent, history, question
 from benchmarks.checkpoints.stores import open_saver
 from benchmarks.harness import OURS, Timing, run
 
-_SLOW_TO_GROW = 1000  # messages, from which a round has only one conversation
-_GROWTH = 1.05  # past which a conversation no longer counts as one of its length
+_MOST_TURNS_AWAY = 10
 
 
 class Case(NamedTuple):
     messages: int
     replicas: int = 1  # savers that take turns. With 0, each turn has a new one.
     at_once: int = 1  # conversations
+
+    @property
+    def lengths(self) -> range:
+        """At which turns are timed: as many below `messages` as above, and within a fifth of it."""
+        reach = PER_TURN * min(self.messages // 5 // PER_TURN, _MOST_TURNS_AWAY)
+        return range(self.messages - reach, self.messages + reach + 1, PER_TURN)
 
 
 class _Conversation:
@@ -50,18 +55,17 @@ async def _measure(
     timing, first = Timing(), None
     async with AsyncExitStack() as stack:
         graphs = [await new_graph(stack) for _ in range(case.replicas or 1)]
-        while sum(timing.latencies) < seconds and not (first and case.messages >= _SLOW_TO_GROW):
+        deadline = time.monotonic() + 4 * seconds  # growing a long thread takes most of the time
+        while sum(timing.latencies) < seconds and not (first and time.monotonic() > deadline):
             talks = [_Conversation() for _ in range(case.at_once)]
             for talk in talks:
-                await talk.grow(graphs, case.messages, by_turns=contender == OURS)
-            while len(talks[0].messages) <= case.messages * _GROWTH:
+                await talk.grow(graphs, case.lengths[0], by_turns=contender == OURS)
+            for _ in case.lengths:
                 async with AsyncExitStack() as own:
                     graphs.append(graph := graphs.pop(0))
                     graph = graph if case.replicas else await new_graph(own)
                     await _time([talk.turn(graph) for talk in talks], timing)
-                first = first or [message.model_dump() for message in talks[0].messages]
-                if sum(timing.latencies) >= seconds:
-                    break
+            first = first or [message.model_dump() for message in talks[0].messages]
     return first, timing
 
 
@@ -73,5 +77,5 @@ async def _time(turns: list[Any], timing: Timing) -> None:
 
 
 def measure(*arguments: Any) -> tuple[Any, Timing]:
-    """The conversation after its first timed turn, and the times."""
+    """The first conversation as it ended, and the times."""
     return run(_measure(*arguments))
