@@ -3,6 +3,7 @@
 CALL_SECONDS, REPLY_SECONDS = 0.010, 0.040
 MODEL_SECONDS = CALL_SECONDS + REPLY_SECONDS
 TOKENS = 60
+DEFAULT, FROZEN = "default", "frozen"  # the server's heap: as it comes, or after `gc.freeze()`
 
 
 def reply_tokens(question: str, messages_seen: int) -> list[str]:

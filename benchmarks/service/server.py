@@ -1,5 +1,6 @@
-"""One contender's server: `python -m benchmarks.service.server FD NAME DSN`."""
+"""One contender's server: `python -m benchmarks.service.server FD NAME DSN HEAP`."""
 
+import gc
 from contextlib import aclosing, asynccontextmanager
 from typing import Any
 
@@ -11,7 +12,7 @@ from pydantic import BaseModel
 from benchmarks.chat.conversation import engine_of, history, reply_to, state_of
 from benchmarks.checkpoints.stores import POSTGRES, open_saver
 from benchmarks.service.model import PacedModel
-from benchmarks.service.script import event
+from benchmarks.service.script import FROZEN, event
 from benchmarks.web.process import serve_for_load
 
 
@@ -38,11 +39,13 @@ def agent(contender: str, saver: Any) -> Any:
     return builder.compile(checkpointer=saver)
 
 
-def build_app(contender: str, dsn: str) -> FastAPI:
+def build_app(contender: str, dsn: str, heap: str) -> FastAPI:
     @asynccontextmanager
     async def lifespan(app: FastAPI):
         async with open_saver(contender, POSTGRES, dsn) as saver:
             app.state.graph = agent(contender, saver)
+            if heap == FROZEN:
+                gc.freeze()
             yield
 
     app = FastAPI(lifespan=lifespan)

@@ -50,9 +50,9 @@ class Users:
         self._users = [_User(self._expected) for _ in range(size)]
 
     @asynccontextmanager
-    async def served(self, dsn: str) -> AsyncIterator[None]:
+    async def served(self, dsn: str, heap: str) -> AsyncIterator[None]:
         """Another replica fills new threads, so every collection of the first falls in a trial."""
-        server = partial(loaded, "benchmarks.service.server", [self._contender, dsn])
+        server = partial(loaded, "benchmarks.service.server", [self._contender, dsn, heap])
         async with (
             server(self._users) as (self.load, self._client),
             server([]) as (_, self._filler),
