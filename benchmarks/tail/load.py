@@ -5,7 +5,6 @@ when it was due. So an engine that falls behind is charged for the wait.
 """
 
 import asyncio
-import gc
 import random
 import time
 from collections import Counter, defaultdict
@@ -68,7 +67,6 @@ async def offer(graph: Any, backend: Backend, runs: range, rate: float) -> Measu
             measured.latencies.append(now() - due)
             measured.results[run] = result
 
-    gc.collect()  # so that no engine pays for the garbage of the one before it
     gaps, cpu = random.Random(0), time.process_time()
     started = due = now()
     async with asyncio.TaskGroup() as group:

@@ -1,7 +1,9 @@
 """Runs each workload on each contender, checks their results, and judges the targets."""
 
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -50,18 +52,22 @@ STALE = Workload(
 )
 
 
+def _measure_alone(name: str, workload: Workload, count: int) -> Measured:
+    engine = harness.langgraph_engine() if name == LANGGRAPH else harness.our_engine()
+    options = workload.options if name == OURS else {}
+    # Another graph warms the interpreter, so that the policies start with nothing learnt.
+    harness.run(workload.build(engine, Backend(lambda *_: 0), options).ainvoke({"run": 0}))
+    backend, runs = Backend(workload.latency), range(workload.calm, workload.calm + count)
+    graph = workload.build(engine, backend, options)
+    return harness.run(offer(graph, backend, runs, workload.rate))
+
+
 def measure(workload: Workload, count: int) -> Contenders:
-    ours, langgraph = harness.engines()
-    entrants = {OURS: (ours, workload.options), PLAIN: (ours, {}), LANGGRAPH: (langgraph, {})}
-    if not workload.with_plain:
-        del entrants[PLAIN]
-    runs, measured = range(workload.calm, workload.calm + count), {}
-    for name, (engine, options) in entrants.items():
-        # Another graph warms the interpreter, so that the policies start with nothing learnt.
-        harness.run(workload.build(engine, Backend(lambda *_: 0), options).ainvoke({"run": 0}))
-        backend = Backend(workload.latency)
-        graph = workload.build(engine, backend, options)
-        measured[name] = harness.run(offer(graph, backend, runs, workload.rate))
+    measured = {}
+    for name in (OURS, PLAIN, LANGGRAPH) if workload.with_plain else (OURS, LANGGRAPH):
+        # Or one engine's full collections would walk the other's modules.
+        with ProcessPoolExecutor(1, get_context("spawn")) as process:
+            measured[name] = process.submit(_measure_alone, name, workload, count).result()
     if workload is SEARCH:
         _check_subsets(measured)
     else:
@@ -136,8 +142,8 @@ def main(quick: bool, times: int = 1, plot: Path | None = None) -> None:
         [row for each in workloads for row in _rows(each, results[each.title])],
         "Arrivals are open-loop, and each run is timed from its scheduled start. Discarded is the "
         "share of the backend's time spent on calls whose result was not used, and CPU the share "
-        "of one core. The garbage collector is on, and its settings are Python's own. "
-        f"{harness.PERCENTILE_NOTE}",
+        "of one core. Each contender has a new process that loads its engine, with the garbage "
+        f"collector as Python sets it. {harness.PERCENTILE_NOTE}",
     )
     harness.print_table(
         ["Workload", "Target", "Measured", "Result"],
