@@ -14,7 +14,7 @@ import anyio
 from .._graph.definition import Definition, definition_of
 from .._types.errors import nearest
 from ..checkpoint import BaseCheckpointSaver
-from ..checkpoint._base import behind
+from ..checkpoint._internals import behind
 from ..tracing._text import counted, printable
 from .problems import FAILED, Problem, say
 from .stores import open_saver, outlives_process

@@ -10,6 +10,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from .._graph.compiled import AnyGraph, CompiledStateGraph
+from .._types.errors import needs_extra
 from ..checkpoint import InMemorySaver
 from .problems import Problem, say
 from .stores import open_saver, outlives_process
@@ -37,7 +38,7 @@ def serve(
         )
     for package in ("fastapi", "sse_starlette", "uvicorn"):
         if find_spec(package) is None:
-            raise Problem(f"serve needs {package}: install bsp-async[web] from its source")
+            raise Problem(needs_extra("serve", package, "web"))
     import uvicorn
 
     graph = load_graph(target)

@@ -11,7 +11,7 @@ import anyio
 from .._graph.definition import Definition
 from .._types.errors import nearest
 from ..checkpoint import BaseCheckpointSaver, InMemorySaver, ThreadInfo
-from ..checkpoint._base import behind
+from ..checkpoint._internals import behind
 from .problems import Problem
 from .target import load_graph
 

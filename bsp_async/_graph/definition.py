@@ -124,7 +124,7 @@ class Definition:
         """Whether it has no saver but that one."""
         if self.saver is None:
             return True
-        from ..checkpoint._base import behind
+        from ..checkpoint._internals import behind
 
         return behind(self.saver) is behind(parents)
 

@@ -16,8 +16,8 @@ from .._journal.rewind import lasting
 from .._journal.snapshots import address
 from .._journal.travel import is_open
 from .._types.errors import GraphError, SerializationError
-from ..checkpoint._base import require_queue
 from ..checkpoint._codec.codec import Codec
+from ..checkpoint._internals import require_queue
 from ..checkpoint._queue.contract import Kind
 from ..checkpoint._rows import Stored
 from .definition import Definition

@@ -27,10 +27,10 @@ from .._types.errors import (
     SerializationError,
 )
 from .._types.policies import positive_int
-from ..checkpoint._base import codec_class, heads_of, load_newest
 from ..checkpoint._codec.chain import Packed, read_body
 from ..checkpoint._codec.codec import Codec
 from ..checkpoint._codec.history import packed_history
+from ..checkpoint._internals import codec_class, heads_of, load_newest
 from .config import Config, merge_configs, read_config, require_thread
 from .definition import Definition
 from .subgraph_listing import subgraph_of

@@ -28,7 +28,7 @@ from .._types.errors import (
 )
 from .._types.runtime import When
 from .._types.waits import seconds_until
-from ..checkpoint._base import require_queue
+from ..checkpoint._internals import require_queue
 from ..checkpoint._queue.contract import Kind, NewEntry, Payload, Verdict
 from .config import Config, read_config
 from .definition import Definition

@@ -10,8 +10,9 @@ from __future__ import annotations
 from contextlib import suppress
 
 from .._types.errors import ThreadBusyError
-from ..checkpoint._base import BaseCheckpointSaver, keeps_resting_status
+from ..checkpoint._base import BaseCheckpointSaver
 from ..checkpoint._codec.codec import Codec
+from ..checkpoint._internals import keeps_resting_status
 from ..checkpoint._leases.lease import rest_as
 from ..checkpoint._rows import RecordRow, ThreadInfo, ThreadStatus
 from . import format as fmt

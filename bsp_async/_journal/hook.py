@@ -33,8 +33,8 @@ from .._features.subgraphs.children import ChildRun
 from .._features.subgraphs.parent_writes import ParentWrites
 from .._types.control import Pause
 from .._types.errors import CheckpointError, InvalidGraphError, SerializationError
-from ..checkpoint._base import require_queue
 from ..checkpoint._codec.codec import Codec
+from ..checkpoint._internals import require_queue
 from ..checkpoint._queue.contract import PAUSED, Order
 from ..checkpoint._rows import ThreadStatus
 from . import format as fmt

@@ -24,15 +24,15 @@ from .._engine.run import RunState
 from .._features.gate import EffectGate, closed_gate
 from .._types.errors import LeaseLostError, RunCancelledError
 from .._types.runtime import CURRENT
-from ..checkpoint._base import (
-    BaseCheckpointSaver,
+from ..checkpoint._base import BaseCheckpointSaver
+from ..checkpoint._codec.codec import Codec
+from ..checkpoint._internals import (
     behind,
     codec_class,
     keeps_resting_status,
     owe_cancel,
     write_now_of,
 )
-from ..checkpoint._codec.codec import Codec
 from ..checkpoint._leases.lease import Lease, Mail, lost, mail_of, rest_as
 from ..checkpoint._queue.contract import Direct, Entry, EntryGone, Order
 from ..checkpoint._rows import CheckpointRow, RecordRow, ThreadInfo, ThreadStatus

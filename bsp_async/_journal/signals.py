@@ -19,7 +19,7 @@ from .._engine.outcome import Outcome, WriteBuffer
 from .._engine.run import RunState
 from .._features.doubts import mark_of
 from .._types.control import MISSING
-from ..checkpoint._base import require_queue
+from ..checkpoint._internals import require_queue
 from ..checkpoint._queue.contract import Entry, Order, Payload
 from . import format as fmt
 from .body import Part

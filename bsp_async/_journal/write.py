@@ -17,8 +17,9 @@ from .._features.subgraphs.parent_writes import ParentWrites
 from .._state.isolation import shallow_copy, without
 from .._types.control import MISSING, Overwrite
 from .._types.errors import InvalidArgumentError, SerializationError
-from ..checkpoint._base import BaseCheckpointSaver, heads_of, load_newest
+from ..checkpoint._base import BaseCheckpointSaver
 from ..checkpoint._codec.chain import Appended, Chain, Change, pack_content
+from ..checkpoint._internals import heads_of, load_newest
 from ..checkpoint._rows import RecordRow
 from . import format as fmt
 from .body import Part, check_payloads, join, outline_of, part_of

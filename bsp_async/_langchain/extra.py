@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-HOW_TO_INSTALL = (
-    "It comes with bsp-async's `langchain` extra: pip install '.[langchain]' in a clone."
-)
+from .._types.errors import needs_extra
 
 
 def runnable_class(needed_by: str) -> Any:
     try:
         from langchain_core.runnables import Runnable
     except ImportError as error:
-        raise ImportError(f"{needed_by} needs langchain-core. {HOW_TO_INSTALL}") from error
+        raise ImportError(needs_extra(needed_by, "langchain-core", "langchain")) from error
     return Runnable

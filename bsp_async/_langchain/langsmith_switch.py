@@ -11,8 +11,7 @@ from typing import Any
 
 from .._engine.program import Program
 from .._state.messages import holds_dicts
-from .._types.errors import GraphWarning
-from .extra import HOW_TO_INSTALL
+from .._types.errors import GraphWarning, needs_extra
 
 _SWITCHES = (
     "LANGSMITH_TRACING_V2",
@@ -67,7 +66,7 @@ def _load_langchain(program: Program) -> bool:
     try:
         import_module("langchain_core")
     except ImportError:
-        _warn_once("Tracing needs langchain-core.")
+        _warn_once(needs_extra("Tracing", "langchain-core", "langchain"))
         return False
     return True
 
@@ -82,4 +81,4 @@ def _has_conversation_of_dicts(program: Program) -> bool:
 @cache
 def _warn_once(reason: str) -> None:
     text = f"LangSmith's tracing is switched on, but the graph is not traced. {reason}"
-    warnings.warn(f"{text} {HOW_TO_INSTALL}", GraphWarning, stacklevel=2)
+    warnings.warn(text, GraphWarning, stacklevel=2)

@@ -34,7 +34,7 @@ from .._types.errors import (
     ThreadBusyError,
 )
 from ..checkpoint import ThreadInfo
-from ..checkpoint._base import require_queue
+from ..checkpoint._internals import require_queue
 from ..checkpoint._leases.status import status_of
 from ..checkpoint._queue.contract import PAUSED, Direct, Due, Entry, EntryGone
 from ..checkpoint._rows import describe

@@ -11,7 +11,7 @@ import asyncio
 from .._journal.halt import Halted, halt, is_still_stopped
 from .._types.errors import EmptyInputError, RunCancelledError, ThreadBusyError
 from ..checkpoint import ThreadInfo
-from ..checkpoint._base import queue_of
+from ..checkpoint._internals import queue_of
 from ..checkpoint._queue.contract import Payload
 from .background import BackgroundRun
 from .dispatch import carry_out

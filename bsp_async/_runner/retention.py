@@ -20,9 +20,9 @@ from .._journal import format as fmt
 from .._types.errors import LeaseLostError
 from .._types.policies import positive_int, seconds
 from ..checkpoint import BaseCheckpointSaver, Lease, ThreadRow
-from ..checkpoint._base import require_queue
 from ..checkpoint._codec.chain import read_body
 from ..checkpoint._codec.codec import Codec
+from ..checkpoint._internals import require_queue
 from ..checkpoint._leases.holder import GIVES_WAY
 from ..checkpoint._leases.status import status_of
 from ..checkpoint._prune import survivors

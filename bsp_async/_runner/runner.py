@@ -146,7 +146,7 @@ class Runner:
         `context` is each run's, or a function as for `recover`. Finished threads are deleted after
         `delete_after`, and keep their newest `keep_checkpoints`. Options are `astream`'s.
         """
-        from ..checkpoint._base import require_queue
+        from ..checkpoint._internals import require_queue
         from .retention import Retention
         from .unattended import Unattended
         from .watch import RECOVER_EVERY, Watch

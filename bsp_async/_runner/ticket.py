@@ -26,7 +26,7 @@ from .._types.errors import (
 )
 from .._types.runtime import When
 from ..checkpoint import BaseCheckpointSaver, ThreadInfo, ThreadRow
-from ..checkpoint._base import require_queue
+from ..checkpoint._internals import require_queue
 from ..checkpoint._leases.status import status_of
 from ..checkpoint._queue.contract import ENDED, PAUSED, Entry, Queue
 from ..checkpoint._rows import describe

@@ -7,7 +7,7 @@ import logging
 
 from .._aio.scope import Scope
 from .._langchain.ambient import outside_any_node
-from ..checkpoint._base import queue_of
+from ..checkpoint._internals import queue_of
 from .dispatch import Dispatcher
 from .recovery import Recovery
 from .retention import Retention

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._types.errors import InvalidArgumentError
+from .._types.errors import InvalidArgumentError, needs_extra
 
 try:
     from langchain_core import messages as lc
 except ImportError as error:
-    raise ImportError(
-        "These messages need langchain-core: install bsp-async[langchain] from its source"
-    ) from error
+    raise ImportError(needs_extra("This kind of message", "langchain-core", "langchain")) from error
 
 READY = frozenset({lc.HumanMessage, lc.AIMessage, lc.SystemMessage, lc.ToolMessage})
 

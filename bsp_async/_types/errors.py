@@ -178,6 +178,14 @@ def nearest(name: object, valid: Iterable[object]) -> str:
     return f"Choose from {listed(list(by_text.values()), 'or')}." if by_text else "There are none."
 
 
+def needs_extra(who: str, package: str, extra: str) -> str:
+    """The project is not on PyPI, so the command names a folder."""
+    return (
+        f"{who} needs {package}. It comes with bsp-async's `{extra}` extra: "
+        f"pip install '.[{extra}]' in a clone."
+    )
+
+
 def listed(names: Sequence[object], word: str = "and", most: int = 8) -> str:
     """`'a', 'b' and 'c'`, cut short when there are many."""
     shown = [repr(name) for name in names[:most]]

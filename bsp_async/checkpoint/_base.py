@@ -10,13 +10,12 @@ import math
 import os
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+from collections.abc import Coroutine, Iterable, Mapping, Sequence
 from typing import Any, Self, TypeVar, cast, get_args
 
 from .._aio.portal import running_loop
-from .._types.errors import ArgumentTypeError, InvalidArgumentError, NotSupportedError, nearest
+from .._types.errors import ArgumentTypeError, InvalidArgumentError, nearest
 from ._arguments import check_count, check_filters, check_seconds, check_text
-from ._codec.chain import Head
 from ._codec.codec import Codec
 from ._heads import Heads
 from ._jobs import off_loop
@@ -354,60 +353,6 @@ class BaseCheckpointSaver(ABC):
 
     async def __aexit__(self, *exc_info: object) -> None:
         await self.aclose()
-
-
-def behind(saver: T) -> T:
-    """The saver that this one only stands in front of, or else itself. For telling two apart."""
-    return cast(T, getattr(saver, "_behind", saver))
-
-
-def codec_class(saver: BaseCheckpointSaver) -> type[Codec]:
-    """The kind of codec with which this saver's rows are written and read."""
-    return saver._codec_class  # noqa: SLF001
-
-
-def heads_of(saver: BaseCheckpointSaver) -> Heads:
-    return saver._heads  # noqa: SLF001
-
-
-async def load_newest(
-    saver: BaseCheckpointSaver, thread_id: str, ns: str, lease: Lease | None = None
-) -> tuple[Stored | None, Head | None]:
-    """With the head that `open_chain` must be given. `lease` is one that has written nothing."""
-    if (known := heads_of(saver).take(thread_id, ns)) is None:
-        return await saver.load(thread_id, ns), None
-    return await saver._load_since(thread_id, known.row, lease), known  # noqa: SLF001
-
-
-def queue_of(saver: BaseCheckpointSaver) -> Queue | None:
-    return saver._open_queue()  # noqa: SLF001
-
-
-def require_queue(saver: BaseCheckpointSaver, what: str) -> Queue:
-    if (queue := queue_of(saver)) is None:
-        raise NotSupportedError(
-            f"{what} needs a saver that keeps timers, queued runs and signals, and "
-            f"{type(saver).__name__} does not. Use InMemorySaver, SqliteSaver or PostgresSaver, or "
-            "a subclass of one."
-        )
-    return queue
-
-
-def keeps_resting_status(saver: BaseCheckpointSaver) -> bool:
-    """Whether a thread whose holder is gone has the status of its last write."""
-    return saver._keeps_resting_status  # noqa: SLF001
-
-
-def owe_cancel(saver: BaseCheckpointSaver, lease: Lease) -> None:
-    """After its release has failed: keep trying to release it as "cancelled"."""
-    saver._late.owe(saver.release_thread, lease)  # noqa: SLF001
-
-
-def write_now_of(
-    saver: BaseCheckpointSaver,
-) -> Callable[[Lease, Sequence[CheckpointRow | RecordRow]], bool]:
-    """The saver's `write` with no await. It returns False if it did nothing."""
-    return saver._write_now  # noqa: SLF001
 
 
 def _wait_for(work: Coroutine[Any, Any, T]) -> T:

@@ -8,7 +8,7 @@ import sys
 import threading
 from importlib.metadata import PackageNotFoundError, version
 
-from .._types.errors import NotSupportedError
+from .._types.errors import NotSupportedError, needs_extra
 
 TESTED = (1, 0, 10), (1, 3)  # the oldest release and the newest series
 
@@ -36,10 +36,7 @@ def _check_version() -> None:
     try:
         found = version("langgraph")
     except PackageNotFoundError:
-        raise ImportError(
-            "The switch needs LangGraph. It comes with bsp-async's `compat` extra: "
-            "pip install '.[compat]' in a clone."
-        ) from None
+        raise ImportError(needs_extra("The switch", "LangGraph", "compat")) from None
     release = tuple(map(int, re.findall(r"\d+", found)[:3]))
     if release < TESTED[0] or release[:2] > TESTED[1]:
         oldest, (major, newest) = ".".join(map(str, TESTED[0])), TESTED[1]

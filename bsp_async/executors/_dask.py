@@ -13,7 +13,7 @@ from contextvars import Context
 from itertools import count
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .._types.errors import ArgumentTypeError, InvalidArgumentError
+from .._types.errors import ArgumentTypeError, InvalidArgumentError, needs_extra
 from ._dask_channel import DaskChannel, listen
 from ._pickling import Ending, dump_call, dumps, load_call, loads
 from ._protocol import Shared, WorkerLostError
@@ -41,7 +41,7 @@ class DaskExecutor:
         try:
             from distributed import Client
         except ImportError as error:
-            error.add_note("DaskExecutor needs an extra: install bsp-async[dask] from its source")
+            error.add_note(needs_extra("DaskExecutor", "distributed", "dask"))
             raise
         if not isinstance(client, Client):
             raise ArgumentTypeError(

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from .._types import observer as o
+from .._types.errors import needs_extra
 
 if TYPE_CHECKING:
     from opentelemetry.metrics import MeterProvider
@@ -35,10 +36,8 @@ class OpenTelemetryObserver:
         try:
             from opentelemetry import context, metrics, trace
         except ImportError as error:
-            raise ImportError(
-                "OpenTelemetryObserver needs opentelemetry-api: "
-                "install bsp-async[otel] from its source"
-            ) from error
+            text = needs_extra("OpenTelemetryObserver", "opentelemetry-api", "otel")
+            raise ImportError(text) from error
         self._context, self._trace = context, trace
         self._tracer = trace.get_tracer("bsp_async", tracer_provider=tracer_provider)
         meter = metrics.get_meter("bsp_async", meter_provider=meter_provider)

@@ -6,10 +6,9 @@ try:
 except ModuleNotFoundError as error:
     if (error.name or "").partition(".")[0] not in ("fastapi", "starlette", "sse_starlette"):
         raise
-    raise ModuleNotFoundError(
-        f"bsp_async.web needs {error.name}. Install bsp-async with its `web` extra: "
-        "pip install '.[web]' in a clone.",
-        name=error.name,
-    ) from error
+    from .._types.errors import needs_extra
+
+    text = needs_extra("bsp_async.web", str(error.name), "web")
+    raise ModuleNotFoundError(text, name=error.name) from error
 
 __all__ = ["EventStreamResponse", "graph_router"]

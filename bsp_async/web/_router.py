@@ -17,7 +17,7 @@ from .._runner import Runner
 from .._types.errors import ArgumentTypeError, InvalidArgumentError
 from .._types.policies import positive_int, seconds
 from ..checkpoint import ThreadInfo
-from ..checkpoint._base import behind
+from ..checkpoint._internals import behind
 from ._body import RequestReader
 from ._calls import CONTEXT, OWNER
 from ._exposure import Expose, Exposure

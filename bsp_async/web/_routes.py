@@ -12,7 +12,7 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from .._runner.pool import RunPool
-from ..checkpoint._base import queue_of
+from ..checkpoint._internals import queue_of
 from ._body import RequestReader
 from ._endpoints import Endpoints
 from ._follow import Follower

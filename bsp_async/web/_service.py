@@ -23,7 +23,7 @@ from .._state.large_json import HAS_LARGE_INPUT
 from .._types.control import MISSING, Command, Interrupt
 from .._types.errors import GraphError
 from ..checkpoint import ThreadInfo
-from ..checkpoint._base import queue_of
+from ..checkpoint._internals import queue_of
 from ..checkpoint._queue.contract import Direct, Kind, Queue
 from ._answers import check_answer
 from ._body import RunRequest

@@ -18,7 +18,7 @@ from .._runner.cancel import cancel_thread
 from .._types.control import StateSnapshot
 from .._types.errors import ThreadBusyError
 from ..checkpoint import ThreadInfo
-from ..checkpoint._base import queue_of
+from ..checkpoint._internals import queue_of
 from ..checkpoint._queue.contract import PAUSED, Entry, Kind, State
 from ._problems import Problem
 

@@ -20,7 +20,7 @@ from .._runner.ticket import queue_for
 from .._runner.unattended import Start, Unattended
 from .._runner.watch import Watch
 from .._types.errors import ArgumentTypeError, InvalidArgumentError
-from ..checkpoint._base import queue_of
+from ..checkpoint._internals import queue_of
 from ._problems import Problem, log
 
 _MAKE_A_CONTEXT = (

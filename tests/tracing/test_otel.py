@@ -139,5 +139,5 @@ async def test_with_no_sdk_set_up_it_does_nothing(caplog):
 
 def test_without_the_extra_it_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "opentelemetry", None)
-    with pytest.raises(ImportError, match=r"bsp-async\[otel\]"):
+    with pytest.raises(ImportError, match=r"pip install '\.\[otel\]'"):
         OpenTelemetryObserver()

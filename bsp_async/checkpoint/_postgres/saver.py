@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..._aio.portal import new_loop
-from ..._types.errors import ArgumentTypeError, CheckpointError, InvalidArgumentError
+from ..._types.errors import ArgumentTypeError, CheckpointError, InvalidArgumentError, needs_extra
 from .._arguments import check_count, check_seconds, check_text
 from .._base import CACHE_BYTES
 from .._jobs import off_loop
@@ -193,9 +193,7 @@ class PostgresSaver(SqlSaver):
 
 def require_asyncpg() -> None:
     if find_spec("asyncpg") is None:
-        raise ImportError(
-            "PostgresSaver needs asyncpg: install bsp-async[postgres] from its source"
-        )
+        raise ImportError(needs_extra("PostgresSaver", "asyncpg", "postgres"))
 
 
 def _check_database(database: object) -> None:

@@ -22,7 +22,7 @@ from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary
 
 from ..._types.errors import GraphWarning, NotSupportedError
 from ...checkpoint import BaseCheckpointSaver, InMemorySaver, Lease, PostgresSaver, SqliteSaver
-from ...checkpoint._base import heads_of, require_queue
+from ...checkpoint._internals import heads_of, require_queue
 from ...checkpoint._queue.contract import Queue
 from .kinds import kind_of, refusal, unheeded
 from .postgres import url_of

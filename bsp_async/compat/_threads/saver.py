@@ -14,7 +14,7 @@ from ..._graph.definition import Definition
 from ..._types.errors import NotSupportedError
 from ...checkpoint import BaseCheckpointSaver, Lease, ThreadInfo
 from ...checkpoint._arguments import check_text
-from ...checkpoint._base import codec_class, keeps_resting_status, write_now_of
+from ...checkpoint._internals import codec_class, keeps_resting_status, write_now_of
 from ...checkpoint._rows import CheckpointRow, Stored
 from .._savers.heads import heads_of
 from .._savers.theirs import acall, without_overrides
