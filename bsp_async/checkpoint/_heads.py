@@ -46,10 +46,15 @@ class Heads:
             self._bytes += weight
             if head.lists:
                 self._with_lists[key] = None
-                if len(self._with_lists) > _MOST_WITH_LISTS:
-                    self._drop_lists(next(iter(self._with_lists)))
+            while self._has_too_many_lists:
+                self._drop_lists(next(iter(self._with_lists)))
             while self._bytes > self._most_bytes or len(self._heads) > _MOST_HEADS:
                 self._remove(next(iter(self._heads)))
+
+    @property
+    def _has_too_many_lists(self) -> bool:
+        """They go before any head does, since they take most of the room and save less."""
+        return len(self._with_lists) > (_MOST_WITH_LISTS if self._bytes <= self._most_bytes else 1)
 
     def _remove(self, key: _Key) -> Head | None:
         head, weight = self._heads.pop(key, (None, 0))

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
 
 from bsp_async import END, START, Command, StateGraph, add_messages, interrupt
-from bsp_async.checkpoint import InMemorySaver, PostgresSaver, SqliteSaver
+from bsp_async.checkpoint import Converter, InMemorySaver, PostgresSaver, SqliteSaver
 from bsp_async.checkpoint import _heads as heads
 from bsp_async.checkpoint._codec import kept_list
 from bsp_async.checkpoint._requests import Claim, Load, Write
@@ -211,6 +211,32 @@ def test_only_the_latest_threads_keep_their_messages(monkeypatch):
     assert len(ids_in(graph, {"configurable": {"thread_id": "a"}})) == 400
     saver._heads.forget()
     assert saver._heads._bytes == 0
+
+
+def test_built_messages_make_room_before_a_thread_does():
+    graph = chat(saver := InMemorySaver(cache_bytes=3_000_000))  # for one thread's messages
+    for thread in "abcde":
+        config = {"configurable": {"thread_id": thread}}
+        graph.invoke({"messages": said(0, 400), "order": ("add", 0)}, config)
+        assert [len(ids_in(graph, config)) for _ in range(2)] == [400, 400]
+    assert all(map(saver._heads.row_of, "abcde")) and saver._heads._bytes <= 3_000_000
+
+
+def test_a_converter_is_asked_at_every_load(config):
+    class Tool:
+        pass
+
+    class State(TypedDict):
+        calls: list
+
+    known = {}
+    saver = InMemorySaver(types=[Converter(Tool, save=lambda _: "search", load=known.get)])
+    builder = StateGraph(State).add_node("a", lambda state: None).add_edge(START, "a")
+    graph = builder.compile(saver)
+    graph.invoke({"calls": [{"tool": Tool(), "text": "t" * 100} for _ in range(300)]}, config)
+    for number in range(4):
+        known["search"] = number
+        assert {call["tool"] for call in graph.get_state(config).values["calls"]} == {number}
 
 
 def test_it_holds_no_more_than_its_bytes():

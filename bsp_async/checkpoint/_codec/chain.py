@@ -200,6 +200,7 @@ class Chain:
             self.pack_small = new_packer().pack  # lets go of the buffer that has grown
         if image.size + size > MAX_BYTES:
             self._check_size(edits)
+        self._row = None  # so that an interrupt from here on leaves no head to keep
         image.apply(edits)
         self._cost += size + _ROW_COST
         if base_id is None or self._cost > 2 * image.size + _SLACK:

@@ -45,7 +45,7 @@ class Classes:
         self.converters = {item.cls: item for item in types if isinstance(item, Converter)}
         self.hosts: set[type] = set()  # the libraries' classes, which may hold guests
         self.last_refit = object()  # replaced whenever an instance is loaded under another stamp
-        self.last_guest = object()  # and whenever a guest is
+        self.last_unsettled = object()  # and whenever the same bytes may give another value later
         self.quick: dict[str, Callable[..., Any]] = {}  # builders of libraries' models, by name
         self._opaque = opaque
         self._by_name: dict[str, type] = {}
@@ -126,7 +126,7 @@ class Classes:
         if cls is None and self._opaque:
             return as_data(tag, parts, Fields)
         if cls is None and is_guest:
-            self.last_guest = object()
+            self.last_unsettled = object()  # it depends on what is imported
             guest = imported(name) or _guests.get(name) or _moved(name, list(self._known))
             return _build_guest(tag, guest, parts)
         if cls is None:
@@ -178,6 +178,7 @@ class Classes:
                 f"This thread holds a value of class {name!r}, which a Converter saved. List that "
                 "Converter on this saver too, in types=[...]."
             )
+        self.last_unsettled = object()  # its `load` may look the value up
         try:
             return self.converters[cls].load(data)
         except Exception as error:

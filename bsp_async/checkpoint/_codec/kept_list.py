@@ -34,12 +34,12 @@ class _Piece:
         for copy in self.copies or ():
             if (taken := copy.take()) is not None:
                 return taken
-        mark = codec.classes.last_refit, codec.classes.last_guest
+        mark = codec.classes.last_refit, codec.classes.last_unsettled
         items: list[Any] = codec.unpack(list_header(self.count) + self.data)
         if self.copies is None:
             return items
-        # A refit runs the user's code, and what a guest becomes depends on what is imported.
-        is_settled = mark == (codec.classes.last_refit, codec.classes.last_guest)
+        # A refit runs the user's code, which may do otherwise next time.
+        is_settled = mark == (codec.classes.last_refit, codec.classes.last_unsettled)
         if (fresh := reusable(items, codec.classes) if is_settled else None) is None:
             self.copies = None
             return items
