@@ -31,7 +31,7 @@ MOST_GROWTH = 3
 
 
 def _cpu_per_turn(server: PostgresServer, kind: str, case: Case, quick: bool) -> dict[str, float]:
-    rounds, seconds = (1, 0.001) if quick else (3, 0.75)
+    rounds, seconds = (1, 0.001) if quick else (5, 0.5)
     if quick:
         case = case._replace(messages=min(case.messages, 20), at_once=min(case.at_once, 2))
     timings, results = {name: Timing() for name in CONTENDERS}, {}
@@ -70,6 +70,8 @@ def main(quick: bool) -> None:
     print_table(
         ["Store", "Thread", OURS, LANGGRAPH, "Ratio", "Target", "Result", "DeltaChannel", "Ratio"],
         rows,
-        "CPU per turn in the caller's process, with its saver's threads and its collections.",
+        "CPU per turn in the caller's process, with its saver's threads and its collections. "
+        "One thread is in use at a time, unless the row says otherwise. Ours are grown by real "
+        "turns, and LangGraph's by one large write and three turns, which it reads faster.",
     )
     print_table(["Store", "A turn at 2,000 messages over one at 10", "Target", "Result"], growth)

@@ -10,7 +10,6 @@ from typing import Any
 from benchmarks.harness import OURS, Engine
 from benchmarks.postgres import PostgresServer
 from benchmarks.workloads import Workload
-from bsp_async import checkpoint
 
 MEMORY, SQLITE, POSTGRES = "memory", "SQLite", "Postgres"
 POOL_SIZE = 10
@@ -51,7 +50,9 @@ async def open_saver(engine_name: str, kind: str, address: str) -> AsyncIterator
             yield await _langgraphs(kind, address, stack)
 
 
-def _ours(kind: str, address: str) -> checkpoint.BaseCheckpointSaver:
+def _ours(kind: str, address: str) -> Any:
+    from bsp_async import checkpoint
+
     if kind == POSTGRES:
         return checkpoint.PostgresSaver(address, pool_size=POOL_SIZE)
     return checkpoint.SqliteSaver(address) if kind == SQLITE else checkpoint.InMemorySaver()

@@ -20,7 +20,7 @@ from benchmarks.harness import (
 )
 from benchmarks.postgres import PostgresServer
 from benchmarks.service.script import DEFAULT, FROZEN, MODEL_SECONDS, TOKENS
-from benchmarks.service.search import P99_LIMIT, STEP_DOWN, Plan, Search, Steady
+from benchmarks.service.search import LONGEST_IDLE, P99_LIMIT, STEP, Plan, Search, Steady
 from benchmarks.service.users import LONGEST, SHORTEST, Users
 
 TARGET = 4
@@ -85,8 +85,10 @@ def _print_rates(found: dict[str, dict[str, Search]]) -> None:
         f"on one uvicorn process with {'httptools' if find_spec('httptools') else 'h11'}. The "
         f"model takes {format_seconds(MODEL_SECONDS)} and streams {TOKENS} tokens. The highest "
         f"rate has a p99 within {format_seconds(P99_LIMIT)}, to the response's end. Rates fall in "
-        f'steps of {1 - STEP_DOWN:.0%}, and "under" marks a search that found none. A frozen '
-        "server calls `gc.freeze()` once, as it starts.",
+        f'steps of {1 - 1 / STEP:.0%}, and "under" marks a search that found none. A frozen '
+        "server calls `gc.freeze()` once, as it starts. In both tables the load comes in spells "
+        "that each start with no queue, and a rate holds while a request is in flight: time "
+        f"with none is cut to {format_seconds(LONGEST_IDLE)}.",
     )
 
 
@@ -100,6 +102,8 @@ def _print_ratios(found: dict[str, dict[str, Search]]) -> None:
                 shown = f"{'' if peer.is_in_time else 'over '}{ratio:.1f}x"
             else:
                 shown = f"under {ratio:.1f}x" if peer.is_in_time else "n/a"
-            judged = [f"{TARGET}x", verdict(ours.is_in_time and ratio >= TARGET)]
+            is_met = ours.is_in_time and ratio >= TARGET
+            is_open = ours.is_in_time and not (peer.is_in_time or is_met)
+            judged = [f"{TARGET}x", "undecided" if is_open else verdict(is_met)]
             rows.append([heap, name, shown, *(judged if heap == DEFAULT else ["", ""])])
     print_table(["Heap", f"{OURS}'s rate over that of", "Ratio", "Target", "Result"], rows)

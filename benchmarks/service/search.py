@@ -8,8 +8,8 @@ from benchmarks.service.script import MODEL_SECONDS
 from benchmarks.service.users import Users
 
 P99_LIMIT = MODEL_SECONDS + 0.100
-STEP_DOWN = 0.8
-_LONGEST_IDLE = 0.005
+STEP = 1.25  # from one rate to the next
+LONGEST_IDLE = 0.005
 _WARM_UP_WIDTH = 4
 
 
@@ -36,7 +36,7 @@ class Steady:
         self.rate = count / cpu
 
     async def go_on(self) -> None:
-        offer = self._users.load.offer(self.rate, self._plan.spell, _LONGEST_IDLE)
+        offer = self._users.load.offer(self.rate, self._plan.spell, LONGEST_IDLE)
         trial, cpu = await self._users.checked(offer)
         self.timing.latencies += trial.accepted + [math.inf] * (trial.shed + trial.unsent)
         self.timing.cpu += cpu
@@ -47,11 +47,20 @@ class Steady:
 
 
 class Search(Steady):
-    """Drops a rate once too many requests have been late."""
+    """Drops a rate once too many requests have been late. All searches try the same rates."""
+
+    _rung = 0
+
+    async def warm_up(self) -> None:
+        await super().warm_up()
+        self._go_to(max(0, math.floor(math.log(self.rate / self._plan.lowest_rate, STEP))))
+
+    def _go_to(self, rung: int) -> None:
+        self._rung, self.rate, self.timing = rung, self._plan.lowest_rate * STEP**rung, Timing()
 
     async def go_on(self) -> None:
         if not self.is_in_time:
-            self.rate, self.timing = max(self.rate * STEP_DOWN, self._plan.lowest_rate), Timing()
+            self._go_to(self._rung - 1)
         await super().go_on()
 
     @property
@@ -65,4 +74,4 @@ class Search(Steady):
     def is_over(self) -> bool:
         if self.is_in_time:
             return len(self.timing.latencies) >= self._plan.search_samples
-        return self.rate <= self._plan.lowest_rate
+        return not self._rung

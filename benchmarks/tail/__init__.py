@@ -1,5 +1,7 @@
 """The barrier's long tail, beside LangGraph. See also `python -m benchmarks.tail --help`."""
 
-from benchmarks.tail.suite import main
 
-__all__ = ["main"]
+def main(quick: bool) -> None:
+    from benchmarks.tail import suite  # here, so that LangGraph's process does not load our engine
+
+    suite.main(quick)

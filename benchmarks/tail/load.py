@@ -12,6 +12,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from benchmarks import harness
+
 # Seconds for a call, given its run's number, its name, and dice that are the same for every engine.
 Latency = Callable[[int, Any, random.Random], float]
 
@@ -57,7 +59,7 @@ class Measured:
     cpu_share: float = 0.0
 
 
-async def offer(graph: Any, backend: Backend, runs: range, rate: float) -> Measured:
+async def _offer(graph: Any, backend: Backend, runs: range, rate: float) -> Measured:
     """Poisson arrivals, numbered from 0. Those before `runs` are served but not measured."""
     measured, now = Measured(backend, runs), time.perf_counter
 
@@ -77,3 +79,17 @@ async def offer(graph: Any, backend: Backend, runs: range, rate: float) -> Measu
             group.create_task(serve(run, due))
         measured.cpu_share = (time.process_time() - cpu) / (now() - started)
     return measured
+
+
+def build_and_offer(
+    build: Callable[..., Any],
+    engine: Callable[[], harness.Engine],
+    options: dict[str, Any],
+    latency: Latency,
+    runs: range,
+    rate: float,
+) -> Measured:
+    # Another graph warms the interpreter, so that the policies start with nothing learnt.
+    harness.run(build(engine(), Backend(lambda *_: 0), options).ainvoke({"run": 0}))
+    backend = Backend(latency)
+    return harness.run(_offer(build(engine(), backend, options), backend, runs, rate))

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from benchmarks import harness
 from benchmarks.harness import LANGGRAPH, OURS, ResultsDiffer, format_seconds, percentile
 from benchmarks.tail import graphs
-from benchmarks.tail.load import Backend, Latency, Measured, offer
+from benchmarks.tail.load import Latency, Measured, build_and_offer
 from bsp_async import HedgePolicy, Quorum
 
 PLAIN = f"{OURS}, plain"
@@ -52,22 +52,15 @@ STALE = Workload(
 )
 
 
-def _measure_alone(name: str, workload: Workload, count: int) -> Measured:
-    engine = harness.langgraph_engine() if name == LANGGRAPH else harness.our_engine()
-    options = workload.options if name == OURS else {}
-    # Another graph warms the interpreter, so that the policies start with nothing learnt.
-    harness.run(workload.build(engine, Backend(lambda *_: 0), options).ainvoke({"run": 0}))
-    backend, runs = Backend(workload.latency), range(workload.calm, workload.calm + count)
-    graph = workload.build(engine, backend, options)
-    return harness.run(offer(graph, backend, runs, workload.rate))
-
-
 def measure(workload: Workload, count: int) -> Contenders:
-    measured = {}
+    runs, measured = range(workload.calm, workload.calm + count), {}
     for name in (OURS, PLAIN, LANGGRAPH) if workload.with_plain else (OURS, LANGGRAPH):
+        engine = harness.langgraph_engine if name == LANGGRAPH else harness.our_engine
+        options = workload.options if name == OURS else {}
+        arguments = workload.build, engine, options, workload.latency, runs, workload.rate
         # Or one engine's full collections would walk the other's modules.
         with ProcessPoolExecutor(1, get_context("spawn")) as process:
-            measured[name] = process.submit(_measure_alone, name, workload, count).result()
+            measured[name] = process.submit(build_and_offer, *arguments).result()
     if workload is SEARCH:
         _check_subsets(measured)
     else:
@@ -126,7 +119,8 @@ def _targets(results: dict[str, Contenders]) -> Iterator[tuple[Workload, str, st
     fifth = len(results[STALE.title][OURS].runs) // 5
     first, last = extra(STALE, slice(fifth)), extra(STALE, slice(-fifth, None))
     shown = f"{first:.0%} to {last:.0%}"
-    yield STALE, "extra calls fall tenfold, first fifth of runs to last", shown, last <= first / 10
+    has_fallen = first > 0 and last <= first / 10
+    yield STALE, "extra calls fall tenfold, first fifth of runs to last", shown, has_fallen
 
 
 def eighth_fastest(searches: Measured) -> list[float]:

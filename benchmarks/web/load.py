@@ -72,6 +72,7 @@ class Load:
         self._all: list[_Connection] = []
         self._idle: list[_Connection] = []
         self._backlog: deque[float] = deque()
+        self._width = math.inf  # the most requests in flight
         self._trial = Trial(0)
         self._dice = random.Random(0)
 
@@ -112,21 +113,21 @@ class Load:
     async def burst(self, count: int, width: int) -> Trial:
         """`count` requests, `width` at a time: a warm-up, and a first guess at the highest rate."""
         trial = self._trial = Trial(0)
-        spare, self._idle = self._idle[width:], self._idle[:width]
+        self._width = width
         self._backlog.extend([started := perf_counter()] * count)
         self._send()
-        await self._settled(len(self._all) - len(spare))
-        self._idle += spare
+        await self._settled()
+        self._width = math.inf
         trial.rate = count / (perf_counter() - started)
         return trial
 
-    async def _settled(self, connections: int | None = None) -> None:
+    async def _settled(self) -> None:
         async with asyncio.timeout(120):
-            while len(self._idle) < (connections or len(self._all)):
+            while len(self._idle) < len(self._all):
                 await asyncio.sleep(0.005)
 
     def _send(self) -> None:
-        while self._backlog and self._idle:
+        while self._backlog and self._idle and len(self._all) - len(self._idle) < self._width:
             connection = self._idle.pop(0)
             connection.due = self._backlog.popleft()
             connection.transport.write(next(connection.requests))
