@@ -6,13 +6,14 @@ import sys
 from collections import Counter
 from contextlib import ExitStack, redirect_stdout
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import anyio
 
 from .._graph.definition import Definition, definition_of
-from .._types.errors import nearest
+from .._types.errors import nearest, needs_extra
 from ..checkpoint import BaseCheckpointSaver
 from ..checkpoint._internals import behind
 from ..tracing._text import counted, printable
@@ -46,7 +47,8 @@ def import_threads(request: Request) -> int:
         from ..compat import install
 
         install()
-    _needs("langgraph", "bsp-async[compat]")
+    if find_spec("langgraph") is None:
+        raise Problem(needs_extra("import-threads", "LangGraph", "compat"))
     from ..compat._threads.importer import Importer
 
     graph = _their_graph(request.graph)

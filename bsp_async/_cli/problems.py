@@ -9,7 +9,7 @@ from itertools import dropwhile, filterfalse
 from pathlib import Path
 from typing import Final
 
-from .._types.errors import GraphError, GraphWarning
+from .._types.errors import IN_AN_EXTRA, GraphError, GraphWarning
 
 FAILED: Final = 1
 BAD_USE: Final = 2
@@ -53,7 +53,7 @@ def _one_line(message: str, code: int) -> int:
 
 
 def _is_missing_extra(error: BaseException) -> bool:
-    return isinstance(error, ImportError) and "bsp-async[" in str(error)
+    return isinstance(error, ImportError) and IN_AN_EXTRA in str(error)
 
 
 def _is_typers(error: BaseException) -> bool:

@@ -178,11 +178,14 @@ def nearest(name: object, valid: Iterable[object]) -> str:
     return f"Choose from {listed(list(by_text.values()), 'or')}." if by_text else "There are none."
 
 
+IN_AN_EXTRA = "It comes with bsp-async's"  # by which the command line knows these errors
+
+
 def needs_extra(who: str, package: str, extra: str) -> str:
-    """The project is not on PyPI, so the command names a folder."""
+    """The project is not on PyPI, so each command says where it is."""
     return (
-        f"{who} needs {package}. It comes with bsp-async's `{extra}` extra: "
-        f"pip install '.[{extra}]' in a clone."
+        f"{who} needs {package}. {IN_AN_EXTRA} `{extra}` extra. With this environment's pip, run "
+        f"pip install '.[{extra}]' in a clone, or pip install 'bsp-async[{extra}] @ git+URL'."
     )
 
 

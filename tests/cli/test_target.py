@@ -75,6 +75,7 @@ def test_an_invalid_graph_is_one_line_with_its_place(cli, project):
     [
         ("asyncpg", "threads --db postgresql://127.0.0.1/none", "postgres"),
         ("uvicorn", "serve flows.py:graph", "web"),
+        ("langgraph", "import-threads flows.py:graph --into flows.py:graph", "compat"),
         ("opentelemetry", "run traced.py:g", "otel"),
     ],
 )
