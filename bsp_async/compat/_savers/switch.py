@@ -16,6 +16,7 @@ from langgraph.checkpoint.base import BaseCheckpointSaver as LangGraphSaver
 
 from ..._aio.portal import run_sync, running_loop
 from ..._types.errors import ArgumentTypeError, InvalidArgumentError, NotSupportedError
+from ...checkpoint._internals import heads_of
 from .kinds import kind_of, own_kind, refusal
 from .memory import DICTS, watched
 from .sqlite import checked_setup
@@ -146,6 +147,7 @@ async def _delete(saver: Any, thread_id: Any) -> None:
     try:
         await acall(without_overrides(saver), "delete_thread", thread_id)
         await ours.replace_checkpoints(lease, ())
+        heads_of(ours).forget(lease.thread_id)
     finally:
         await ours.release(lease, None)
 
